@@ -1,0 +1,86 @@
+"""A row of the benchmark, and how it is checked and timed."""
+
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+Call = Callable[[], Any]
+
+
+@dataclass
+class Row:
+    ours: Call
+    # The first is the baseline. A peer is None if it is not installed or cannot use the device.
+    peers: dict[str, Call | None]
+    inputs: list[Tensor]
+    target: float | None
+    # Ours again, on the same values in another layout or dtype.
+    variants: dict[str, Call] = field(default_factory=dict)
+    # Reduces a result to what every implementation must agree on.
+    essence: Callable[[Tensor], Tensor] = lambda result: result
+    tolerance: float = 1e-3
+
+
+def check(row: Row) -> Tensor:
+    """Returns our result, once every other call agrees with it."""
+    result = row.ours()
+    ours = row.essence(result).cpu().double()
+    for name, call in (row.peers | row.variants).items():
+        if call is not None:
+            theirs = torch.as_tensor(call())
+            tolerance = 0.1 if theirs.dtype == torch.bfloat16 else row.tolerance
+            torch.testing.assert_close(
+                row.essence(theirs).cpu().double(),
+                ours,
+                rtol=tolerance if result.is_floating_point() else 0,
+                atol=tolerance,
+                msg=lambda difference, name=name: f"{name} disagrees: {difference}",  # type: ignore[misc]
+            )
+    return result
+
+
+def memory_floor(inputs: list[Tensor], result: Tensor) -> Call:
+    """Reads each input once, and writes as much as the result into memory that is already mapped."""
+    output = torch.empty_like(result)
+    return lambda: ([tensor.max() for tensor in inputs], output.fill_(1))
+
+
+def _seconds(call: Call, device: str) -> float:
+    if device == "cpu":
+        start = time.perf_counter()
+        call()
+        return time.perf_counter() - start
+    begin, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    begin.record()
+    call()
+    end.record()
+    end.synchronize()
+    return begin.elapsed_time(end) / 1000
+
+
+def median_milliseconds(calls: dict[str, Call], device: str, rounds: int) -> dict[str, float]:
+    """The calls take turns, so a machine that drifts slows them alike."""
+    turn_seconds, patience_seconds = 0.08, 3.0
+    samples: dict[str, list[float]] = {name: [] for name in calls}
+    for _ in range(rounds):
+        for name, call in calls.items():
+            if sum(samples[name]) > patience_seconds:
+                continue
+            time.sleep(0.02)  # lets the last library's threads stop spinning
+            turn = [_seconds(call, device)]
+            while sum(turn) < turn_seconds:
+                turn.append(_seconds(call, device))
+            samples[name].append(statistics.median(turn))
+    return {name: 1000 * statistics.median(times) for name, times in samples.items()}
+
+
+def other_formats(make_call: Callable[[Tensor], Call], maps: Tensor) -> dict[str, Call]:
+    return {
+        "channels_last": make_call(maps.contiguous(memory_format=torch.channels_last)),
+        "bfloat16": make_call(maps.bfloat16()),
+    }

@@ -1,0 +1,67 @@
+"""One ONNX operator, run by the other CPU runtimes that are installed."""
+
+import importlib.util
+import os
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .measure import Call
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+
+def installed(*modules: str) -> bool:
+    return all(importlib.util.find_spec(module) for module in modules)
+
+
+def onnx_runtimes(
+    operator: str, inputs: list[Tensor], constants: list[Tensor], **attributes: Any
+) -> dict[str, Call | None]:
+    calls: dict[str, Call | None] = {"onnxruntime": None, "OpenVINO": None}
+    if not installed("onnx") or not inputs[0].is_cpu:
+        return calls
+    feed = {f"input{i}": tensor.contiguous().numpy() for i, tensor in enumerate(inputs)}
+    model = _model(operator, feed, constants, attributes)
+    if installed("onnxruntime"):
+        calls["onnxruntime"] = _onnxruntime(model, feed)
+    if installed("openvino"):
+        calls["OpenVINO"] = _openvino(model, feed)
+    return calls
+
+
+def _model(
+    operator: str, feed: dict[str, Any], constants: list[Tensor], attributes: dict[str, Any]
+) -> bytes:
+    from onnx import helper, numpy_helper
+
+    fixed = [numpy_helper.from_array(c.numpy(), f"constant{i}") for i, c in enumerate(constants)]
+    node = helper.make_node(operator, [*feed, *(c.name for c in fixed)], ["output"], **attributes)
+    inputs = [
+        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(a.dtype), a.shape)
+        for name, a in feed.items()
+    ]
+    output = helper.make_empty_tensor_value_info("output")
+    graph = helper.make_graph([node], operator, inputs, [output], fixed)
+    opsets = [helper.make_opsetid("", 18)]
+    return helper.make_model(graph, opset_imports=opsets, ir_version=9).SerializeToString()
+
+
+def _onnxruntime(model: bytes, feed: dict[str, Any]) -> Call:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    session = onnxruntime.InferenceSession(model, options)
+    return lambda: session.run(None, feed)[0]
+
+
+def _openvino(model: bytes, feed: dict[str, Any]) -> Call:
+    import openvino
+
+    core = openvino.Core()
+    settings = {"INFERENCE_NUM_THREADS": torch.get_num_threads(), "INFERENCE_PRECISION_HINT": "f32"}
+    request = core.compile_model(core.read_model(model), "CPU", settings).create_infer_request()
+    return lambda: request.infer(feed, share_inputs=True, share_outputs=True)[0]

@@ -1,0 +1,95 @@
+#include "binding/checks.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "binding/views.h"
+
+namespace detops {
+
+Checks::Checks(const char* op, const at::Tensor& first) : op_(op), device_(first.device()) {
+  expect(device_.is_cpu() || device_.is_cuda(), "CPU or CUDA tensors, got one on ", device_);
+}
+
+void Checks::fail(const std::string& expectation) const {
+  TORCH_CHECK(false, "detops::", op_, ": expected ", expectation);
+}
+
+void Checks::tensor(const char* name, const at::Tensor& tensor) const {
+  expect(tensor.device() == device_, name, " on ", device_, " like the first argument, got ",
+         tensor.device());
+  expect(tensor.layout() == at::kStrided && !tensor.is_nested(), name,
+         " to be a dense tensor, got a sparse or nested one");
+  expect(dtype_of(tensor.scalar_type()).has_value(), name,
+         " of a floating-point or integer dtype, got ", tensor.scalar_type());
+}
+
+void Checks::shape(const char* name, const at::Tensor& given,
+                   std::initializer_list<Dim> shape) const {
+  tensor(name, given);
+  const auto fits = [](const Dim& dim, int64_t size) { return dim.name || dim.size == size; };
+  if (std::ranges::equal(shape, given.sizes(), fits)) return;
+  std::string expected;
+  for (const Dim& dim : shape) {
+    expected += (expected.empty() ? "" : ", ") + (dim.name ? dim.name : std::to_string(dim.size));
+  }
+  fail(c10::str(name, " of shape [", expected, "], got ", given.sizes()));
+}
+
+void Checks::floating(const char* name, const at::Tensor& tensor) const {
+  expect(tensor.is_floating_point(), name, " of dtype float32, float64, float16 or bfloat16, got ",
+         tensor.scalar_type());
+}
+
+void Checks::within(const char* name, int64_t value, int64_t low, int64_t high) const {
+  expect(low <= value && value <= high, name, " from ", low, " to ", high, ", got ", value);
+}
+
+void Checks::at_least(const char* name, int64_t value, int64_t low) const {
+  expect(value >= low, name, " of at least ", low, ", got ", value);
+}
+
+void Checks::positive(const char* name, double value) const {
+  expect(std::isfinite(value) && value > 0, name, " to be finite and positive, got ", value);
+}
+
+void Checks::not_nan(const char* name, std::optional<double> value) const {
+  expect(!value || !std::isnan(*value), name, " to be a number, got NaN");
+}
+
+void Checks::map_sizes(const char* name, at::IntArrayRef sizes) const {
+  expect(sizes.size() == 4 && std::ranges::min(sizes) >= 0, name, " of shape [N, C, H, W], got ",
+         sizes);
+  expect(sizes[2] <= kMaxSide && sizes[3] <= kMaxSide, name, " with sides of at most ", kMaxSide,
+         ", got ", sizes[2], " x ", sizes[3]);
+}
+
+void Checks::maps(const char* name, const at::Tensor& given) const {
+  tensor(name, given);
+  map_sizes(name, given.sizes());
+}
+
+void Checks::output_size(int64_t height, int64_t width, const char* name) const {
+  within(name, height, 1, kMaxSide);
+  within(name, width, 1, kMaxSide);
+}
+
+void Checks::sampling_ratio(int64_t ratio) const {
+  constexpr int kMost = 1024;
+  expect(ratio <= kMost, "sampling_ratio of at most ", kMost, ", got ", ratio);
+}
+
+void Checks::batch_indices(const at::Tensor& rois, int64_t batch, StrayIndex stray) const {
+  if (rois.is_cuda()) return;
+  const Array rows = array_of(rois);
+  const int64_t count = rois.size(0), width = rois.size(1);
+  with_type(Reals{}, rows.dtype, [&]<class Real>(Real) {
+    for (int64_t row = 0; row < count; ++row) {
+      const Real index = rows.as<Real>()[row * width];
+      expect(fate_of_index(index, batch, stray) != Fate::kBadIndex, "the batch index in row ", row,
+             " of boxes to be -1 or a whole number below the batch size ", batch, ", got ", index);
+    }
+  });
+}
+
+}  // namespace detops

@@ -1,0 +1,32 @@
+// From tensors to the views that kernels take.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <optional>
+
+#include "core/maps.h"
+
+namespace detops {
+
+// Empty for complex, quantized, boolean and 8-bit float types.
+std::optional<DType> dtype_of(at::ScalarType type);
+
+// The tensor must be contiguous, and outlive the view.
+Array array_of(const at::Tensor& tensor);
+
+Maps maps_of(const at::Tensor& tensor);
+Pyramid pyramid_of(at::TensorList levels);
+
+// Contiguous, in the dtype of geometry: float64 stays, and all else becomes float32.
+at::Tensor as_geometry(const at::Tensor& boxes);
+
+// The memory format that results inherit. Mirrored by is_channels_last in Python.
+at::MemoryFormat format_of(const at::Tensor& maps);
+
+at::MemoryFormat format_if(bool channels_last);
+
+// `maps` itself if it is dense in either format, and otherwise a contiguous copy.
+at::Tensor as_dense(const at::Tensor& maps);
+
+}  // namespace detops

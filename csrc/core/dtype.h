@@ -1,0 +1,71 @@
+// Element types, and the step from a run-time dtype to a template argument.
+#pragma once
+
+#include <torch/headeronly/util/BFloat16.h>
+#include <torch/headeronly/util/Half.h>
+
+#include <cstdint>
+#include <stdexcept>
+#include <type_traits>
+
+#include "core/portable.h"
+
+namespace detops {
+
+using Half = c10::Half;
+using BFloat16 = c10::BFloat16;
+
+template <class... T>
+struct Types {};
+
+using Reals = Types<float, double>;
+using Floats = Types<float, double, Half, BFloat16>;
+using FloatsAndBytes = Types<float, double, Half, BFloat16, uint8_t>;
+using Numbers = Types<float, double, Half, BFloat16, uint8_t, int8_t, uint16_t, int16_t, uint32_t,
+                      int32_t, uint64_t, int64_t>;
+
+struct DType {
+  enum Kind : uint8_t { kFloat, kBrainFloat, kSigned, kUnsigned };
+
+  Kind kind;
+  uint8_t bytes;
+
+  constexpr bool operator==(const DType&) const = default;
+};
+
+template <class T>
+inline constexpr DType kDType{std::is_same_v<T, BFloat16> ? DType::kBrainFloat
+                              : !std::is_integral_v<T>    ? DType::kFloat
+                              : std::is_signed_v<T>       ? DType::kSigned
+                                                          : DType::kUnsigned,
+                              sizeof(T)};
+
+// The type in which values of T are summed.
+template <class T>
+using Sum = std::conditional_t<std::is_same_v<T, double>, double, float>;
+
+template <class... T>
+constexpr bool contains(Types<T...>, DType dtype) {
+  return ((dtype == kDType<T>) || ...);
+}
+
+// Calls `body` with a value of the listed type that `dtype` names.
+template <class... T, class Body>
+void with_type(Types<T...>, DType dtype, Body&& body) {
+  if (!((dtype == kDType<T> && (body(T{}), true)) || ...)) {
+    throw std::logic_error("detops: no kernel was compiled for this dtype");
+  }
+}
+
+// A dense array whose element type is known at run time.
+struct Array {
+  void* data = nullptr;
+  DType dtype{};
+
+  template <class T>
+  DETOPS_INLINE T* as() const {
+    return static_cast<T*>(data);
+  }
+};
+
+}  // namespace detops

@@ -1,0 +1,42 @@
+// Strided views of [N, C, H, W] tensors.
+#pragma once
+
+#include "core/dtype.h"
+
+namespace detops {
+
+// float32 geometry cannot name every pixel of a longer side.
+inline constexpr int kMaxSide = 1 << 24;
+inline constexpr int kMaxLevels = 8;
+
+struct Maps {
+  void* data;
+  DType dtype;
+  int64_t batch, channels;
+  int height, width;
+  int64_t image_stride, channel_stride, row_stride, pixel_stride;
+
+  DETOPS_INLINE int64_t area() const { return int64_t{height} * width; }
+  DETOPS_INLINE int64_t numel() const { return batch * channels * area(); }
+  DETOPS_INLINE bool channels_innermost() const { return channel_stride == 1 && channels > 1; }
+
+  DETOPS_INLINE int64_t offset(int64_t image, int64_t channel, int y = 0, int x = 0) const {
+    return image * image_stride + channel * channel_stride + y * row_stride + x * pixel_stride;
+  }
+
+  template <class T>
+  DETOPS_INLINE T* at(int64_t image, int64_t channel, int y = 0, int x = 0) const {
+    return static_cast<T*>(data) + offset(image, channel, y, x);
+  }
+};
+
+// Maps of one batch, channel count and dtype, at several resolutions. A single map is a pyramid
+// of one level.
+struct Pyramid {
+  Maps level[kMaxLevels];
+  int levels;
+
+  static Pyramid of(const Maps& maps) { return {{maps}, 1}; }
+};
+
+}  // namespace detops

@@ -1,0 +1,92 @@
+// Scalar helpers that compile for the host and for the device.
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+#include <limits>
+
+#ifdef __CUDACC__
+#define DETOPS_INLINE __host__ __device__ __forceinline__
+#else
+#define DETOPS_INLINE inline __attribute__((always_inline))
+#endif
+
+#if defined(__CUDA_ARCH__) || defined(__clang__)
+#define DETOPS_UNROLL _Pragma("unroll")
+#elif defined(__CUDACC__)
+#define DETOPS_UNROLL
+#else
+#define DETOPS_UNROLL _Pragma("GCC unroll 16")
+#endif
+
+namespace detops {
+
+template <class T>
+inline constexpr T kNaN = std::numeric_limits<T>::quiet_NaN();
+
+template <class T>
+inline constexpr T kInfinity = std::numeric_limits<T>::infinity();
+
+template <class T>
+DETOPS_INLINE constexpr T lesser(T a, T b) {
+  return b < a ? b : a;
+}
+
+template <class T>
+DETOPS_INLINE constexpr T greater(T a, T b) {
+  return a < b ? b : a;
+}
+
+// NaN gives `low`, so the result is always safe to convert to an integer.
+template <class T>
+DETOPS_INLINE constexpr T clamp(T value, T low, T high) {
+  return lesser(greater(low, value), high);
+}
+
+template <class T, class U>
+DETOPS_INLINE constexpr T ceil_div(T count, U step) {
+  return (count + step - 1) / step;
+}
+
+template <class... T>
+DETOPS_INLINE bool all_finite(T... values) {
+  return (((values - values) + ...) == 0);
+}
+
+// The integers in [begin, end).
+struct Span {
+  int begin = 0;
+  int end = 0;
+
+  DETOPS_INLINE int size() const { return end - begin; }
+  DETOPS_INLINE bool empty() const { return end <= begin; }
+  DETOPS_INLINE bool contains(int i) const { return begin <= i && i < end; }
+
+  DETOPS_INLINE Span intersect(Span other) const {
+    return {greater(begin, other.begin), lesser(end, other.end)};
+  }
+
+  DETOPS_INLINE bool overlaps(Span other) const { return !intersect(other).empty(); }
+
+  DETOPS_INLINE Span hull(Span other) const {
+    if (empty()) return other;
+    if (other.empty()) return *this;
+    return {lesser(begin, other.begin), greater(end, other.end)};
+  }
+};
+
+// The first integer of `span` that passes `test`, which must turn from false to true only once.
+template <class Test>
+DETOPS_INLINE int first_where(Span span, Test test) {
+  while (!span.empty()) {
+    const int middle = span.begin + span.size() / 2;
+    if (test(middle)) {
+      span.end = middle;
+    } else {
+      span.begin = middle + 1;
+    }
+  }
+  return span.begin;
+}
+
+}  // namespace detops

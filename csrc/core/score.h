@@ -1,0 +1,25 @@
+// Scores as integers that sort in the order in which NMS visits them.
+#pragma once
+
+#include <cstring>
+#include <type_traits>
+
+#include "core/portable.h"
+
+namespace detops {
+
+template <class Real>
+using ScoreKey = std::conditional_t<sizeof(Real) == 4, int32_t, int64_t>;
+
+// Keys ascend as scores descend. Every NaN comes first, and the two zeros tie.
+template <class Real>
+DETOPS_INLINE ScoreKey<Real> score_key(Real score) {
+  using Key = ScoreKey<Real>;
+  constexpr Key kMagnitude = std::numeric_limits<Key>::max();
+  Key bits;
+  memcpy(&bits, &score, sizeof bits);
+  const Key magnitude = bits & kMagnitude;
+  return score != score ? -kMagnitude : bits < 0 ? magnitude : -magnitude;
+}
+
+}  // namespace detops

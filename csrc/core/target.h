@@ -1,0 +1,43 @@
+// How the binding calls a kernel.
+//
+// Note [Tasks]
+// A task is a plain struct of views and parameters with one member,
+//
+//   template <Target> void run(Context&) const;
+//
+// A family's cpu.cpp is compiled once per instruction set and specialises it for that target;
+// its cuda.cu specialises it for Target::kCuda. The binding validates, allocates, fills in the
+// struct and picks the target.
+#pragma once
+
+#include <cstdint>
+
+#include "core/dtype.h"
+
+namespace detops {
+
+enum class Target { kBaseline, kAvx2, kAvx512, kCuda };
+
+// What a kernel may ask of torch, on the device of its tensors.
+class Context {
+ public:
+  // The cudaStream_t to launch on.
+  virtual void* stream() const = 0;
+
+  // Uninitialised memory that lasts until the task returns, in stream order.
+  template <class T>
+  T* scratch(int64_t count) {
+    return static_cast<T*>(allocate(count * static_cast<int64_t>(sizeof(T))));
+  }
+
+  // The stable ascending order of each row of signed integer `keys`, in scratch memory.
+  virtual const int64_t* argsort_rows(Array keys, int64_t rows, int64_t length) = 0;
+
+ protected:
+  ~Context() = default;
+
+ private:
+  virtual void* allocate(int64_t bytes) = 0;
+};
+
+}  // namespace detops

@@ -1,0 +1,97 @@
+// The pixels that a box's kernel works on: in a tensor, or in a band. See Note [Routes].
+#pragma once
+
+#include <algorithm>
+#include <bit>
+
+#include "cpu/interleave.h"
+#include "cpu/runtime.h"
+#include "cpu/schedule.h"
+#include "cpu/simd.h"
+
+namespace detops {
+inline namespace DETOPS_ISA {
+
+// One image, stored as T and seen as a Pack of channels per pixel.
+template <class T, class P>
+struct Pixels {
+  using Pack = P;
+
+  T* data;
+  int64_t origin, row_stride, pixel_stride;
+  int row_mask;  // wraps the rows of a band
+
+  static Pixels of(const Maps& maps, int64_t image, int64_t channel) {
+    return {static_cast<T*>(maps.data), maps.offset(image, channel), maps.row_stride,
+            maps.pixel_stride, -1};
+  }
+
+  DETOPS_INLINE int64_t row(int y) const { return origin + (y & row_mask) * row_stride; }
+  DETOPS_INLINE T* at(int64_t row, int x) const { return data + (row + x * pixel_stride); }
+  DETOPS_INLINE Pack read(int64_t row, int x) const { return load<Pack>(at(row, x)); }
+};
+
+// A ring of rows of one job's map, with the job's channels innermost.
+template <class Pack>
+class Band {
+ public:
+  using L = Lane<Pack>;
+
+  Band(const Maps& maps, const Job& job, Buffer<L>& memory)
+      : maps_(maps), job_(job), live_{job.rows.begin, job.rows.begin} {
+    const int64_t row_stride = int64_t{job.columns.size()} * kLanes<Pack>;
+    const int ring = static_cast<int>(std::bit_ceil(static_cast<unsigned>(job.band_height)));
+    const bool wraps = ring < job.rows.size();
+    const int64_t corner = int64_t{job.columns.begin} * kLanes<Pack> +
+                           (wraps ? 0 : job.rows.begin * row_stride);
+    pixels_ = {memory.reserve(lesser(ring, job.rows.size()) * row_stride), -corner, row_stride,
+               kLanes<Pack>, wraps ? ring - 1 : -1};
+  }
+
+  const Pixels<L, Pack>& pixels() const { return pixels_; }
+
+  // For reading: brings in the rows that `footprint` needs.
+  void load_for(const Footprint& footprint) {
+    if (footprint.empty()) return;
+    for (int y = greater(live_.end, footprint.shelf()); y < footprint.rows.end; ++y) {
+      interleave(strip(y), row(y), kLanes<Pack>);
+    }
+    live_.end = greater(live_.end, footprint.rows.end);
+  }
+
+  // For summing: writes out the rows that no box will touch again, and clears those that
+  // `footprint` is the first to touch.
+  void clear_for(const Footprint& footprint) {
+    flush_above(footprint.shelf());
+    for (; live_.end < lesser(footprint.rows.end, job_.rows.end); ++live_.end) {
+      std::fill_n(row(live_.end), pixels_.row_stride, L(0));
+    }
+  }
+
+  void flush_above(int end) {
+    for (; live_.begin < end; ++live_.begin) {
+      if (live_.empty()) {
+        fill_with_zeros(strip(live_.begin));
+      } else {
+        deinterleave(row(live_.begin), kLanes<Pack>, strip(live_.begin));
+      }
+    }
+    live_.end = greater(live_.end, live_.begin);
+  }
+
+ private:
+  L* row(int y) const { return pixels_.at(pixels_.row(y), job_.columns.begin); }
+
+  Strip strip(int y) const {
+    return Strip::of_row(maps_, job_.image, job_.first_channel, static_cast<int>(job_.channels), y,
+                         job_.columns);
+  }
+
+  const Maps& maps_;
+  const Job job_;
+  Pixels<L, Pack> pixels_;
+  Span live_;
+};
+
+}  // namespace DETOPS_ISA
+}  // namespace detops

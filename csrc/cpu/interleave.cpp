@@ -1,0 +1,146 @@
+#include "cpu/interleave.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "cpu/transpose.h"
+
+namespace detops {
+inline namespace DETOPS_ISA {
+namespace {
+
+enum class Direction { kToPacks, kToStrip };
+
+// Both directions walk the same elements in the same order; only the assignment differs.
+template <Direction kDirection, class T, class P>
+class Exchange {
+ public:
+  Exchange(const Strip& strip, P* packs, int lanes)
+      : strip_(strip), data_(strip.first.as<T>()), packs_(packs), lanes_(lanes) {}
+
+  void run() const {
+    int done = 0;
+#ifdef DETOPS_X86_SIMD
+    if constexpr (std::is_same_v<P, float> && contains(FloatsAndBytes{}, kDType<T>) &&
+                  !std::is_same_v<T, double>) {
+      if (strip_.pixel_stride == 1 && lanes_ == 1) return convert_plane();
+      if (strip_.channel_stride == 1) {
+        done = strip_.channels & ~7;
+        convert_pixels(done);
+      } else if (strip_.pixel_stride == 1 && strip_.pixels >= 8) {
+        for (; done + 8 <= strip_.channels; done += 8) transpose_channels(done);
+      }
+    }
+#endif
+    for (int channel = done; channel < strip_.channels; ++channel) {
+      for (int64_t pixel = 0; pixel < strip_.pixels; ++pixel) move_one(pixel, channel);
+    }
+  }
+
+ private:
+  static constexpr bool kToPacks = kDirection == Direction::kToPacks;
+
+  DETOPS_INLINE void move_one(int64_t pixel, int channel) const {
+    T& element = data_[pixel * strip_.pixel_stride + channel * strip_.channel_stride];
+    P& lane = packs_[pixel * lanes_ + channel];
+    if constexpr (kToPacks) {
+      lane = static_cast<P>(element);
+    } else {
+      element = static_cast<T>(lane);
+    }
+  }
+
+#ifdef DETOPS_X86_SIMD
+  static DETOPS_INLINE void move_eight(T* elements, P* lanes) {
+    if constexpr (kToPacks) {
+      store8(lanes, load8(elements));
+    } else {
+      store8(elements, load8(lanes));
+    }
+  }
+
+  void convert_plane() const {
+    int64_t pixel = 0;
+    for (; pixel + 8 <= strip_.pixels; pixel += 8) move_eight(data_ + pixel, packs_ + pixel);
+    for (; pixel < strip_.pixels; ++pixel) move_one(pixel, 0);
+  }
+
+  void convert_pixels(int channels) const {
+    for (int64_t pixel = 0; pixel < strip_.pixels; ++pixel) {
+      T* elements = data_ + pixel * strip_.pixel_stride;
+      for (int channel = 0; channel < channels; channel += 8) {
+        if (channel * sizeof(T) % kCacheLine == 0) prefetch(elements + channel);
+        move_eight(elements + channel, packs_ + pixel * lanes_ + channel);
+      }
+    }
+  }
+
+  void transpose_channels(int channel) const {
+    const int64_t stride = strip_.channel_stride;
+    for (int64_t start = 0; start < strip_.pixels; start += 8) {
+      const int64_t pixel = lesser(start, strip_.pixels - 8);  // the last tile overlaps
+      T* elements = data_ + channel * stride + pixel;
+      P* lanes = packs_ + pixel * lanes_ + channel;
+      if (start * sizeof(T) % kCacheLine == 0) {
+        for (int i = 0; i < 8; ++i) prefetch(elements + i * stride);
+      }
+      if constexpr (kToPacks) {
+        transpose_8x8(elements, stride, lanes, lanes_);
+      } else {
+        transpose_8x8(lanes, lanes_, elements, stride);
+      }
+    }
+  }
+
+  // Strips are too short and too many for the hardware to see them coming.
+  DETOPS_INLINE void prefetch(const T* element) const {
+    __builtin_prefetch(element + strip_.next, !kToPacks, 2);
+  }
+#endif
+
+  const Strip strip_;
+  T* const data_;
+  P* const packs_;
+  const int lanes_;
+};
+
+template <Direction kDirection, class P>
+void exchange(const Strip& strip, P* packs, int lanes) {
+  with_type(Numbers{}, strip.first.dtype,
+            [&]<class T>(T) { Exchange<kDirection, T, P>(strip, packs, lanes).run(); });
+}
+
+}  // namespace
+
+template <class T>
+void interleave(const Strip& strip, T* packs, int lanes) {
+  if (strip.channels < lanes) std::fill_n(packs, strip.pixels * lanes, T(0));
+  exchange<Direction::kToPacks>(strip, packs, lanes);
+}
+
+template <class T>
+void deinterleave(const T* packs, int lanes, const Strip& strip) {
+  exchange<Direction::kToStrip>(strip, const_cast<T*>(packs), lanes);
+}
+
+template void interleave(const Strip&, float*, int);
+template void interleave(const Strip&, double*, int);
+template void deinterleave(const float*, int, const Strip&);
+template void deinterleave(const double*, int, const Strip&);
+
+void fill_with_zeros(const Strip& strip) {
+  const int64_t bytes = strip.first.dtype.bytes;
+  char* first = strip.first.as<char>();
+  if (strip.pixel_stride == 1) {
+    for (int channel = 0; channel < strip.channels; ++channel) {
+      std::memset(first + channel * strip.channel_stride * bytes, 0, strip.pixels * bytes);
+    }
+  } else {
+    for (int64_t pixel = 0; pixel < strip.pixels; ++pixel) {
+      std::memset(first + pixel * strip.pixel_stride * bytes, 0, strip.channels * bytes);
+    }
+  }
+}
+
+}  // namespace DETOPS_ISA
+}  // namespace detops

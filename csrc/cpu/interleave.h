@@ -1,0 +1,48 @@
+// Moves pixels between a tensor of any layout and dtype, and packs with their channels innermost.
+#pragma once
+
+#include "core/maps.h"
+#include "cpu/isa.h"
+
+namespace detops {
+inline namespace DETOPS_ISA {
+
+// A run of evenly spaced pixels, in a few neighbouring channels.
+struct Strip {
+  Array first;
+  int64_t pixels, pixel_stride;
+  int channels;
+  int64_t channel_stride;
+  int64_t next;  // elements from here to the strip that will be wanted next, to prefetch
+
+  static Strip of_row(const Maps& maps, int64_t image, int64_t channel, int channels, int y,
+                      Span columns) {
+    char* first = static_cast<char*>(maps.data) +
+                  maps.offset(image, channel, y, columns.begin) * maps.dtype.bytes;
+    return {{first, maps.dtype}, columns.size(),      maps.pixel_stride,
+            channels,            maps.channel_stride, maps.row_stride};
+  }
+
+  // The rows of `maps` must follow each other without a gap.
+  static Strip of_image(const Maps& maps, int64_t image, int64_t channel, int channels,
+                        int64_t next_image) {
+    Strip strip = of_row(maps, image, channel, channels, 0, {0, maps.width});
+    strip.pixels = maps.area();
+    strip.pixel_stride = maps.width > 1 ? maps.pixel_stride : maps.row_stride;
+    strip.next = (next_image - image) * maps.image_stride;
+    return strip;
+  }
+};
+
+// packs[pixel * lanes + channel] = strip(pixel, channel). Lanes past the last channel get zero.
+template <class T>
+void interleave(const Strip& strip, T* packs, int lanes);
+
+// The reverse, rounding to the strip's dtype.
+template <class T>
+void deinterleave(const T* packs, int lanes, const Strip& strip);
+
+void fill_with_zeros(const Strip& strip);
+
+}  // namespace DETOPS_ISA
+}  // namespace detops

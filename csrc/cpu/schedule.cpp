@@ -1,0 +1,171 @@
+#include "cpu/schedule.h"
+
+#include <algorithm>
+#include <cmath>
+#include <tuple>
+
+#include "cpu/runtime.h"
+
+namespace detops {
+inline namespace DETOPS_ISA {
+namespace {
+
+constexpr double kCyclesToTransposePixel = 24;
+// In planes. In place, pixels are far apart and compete for a few sets of the cache.
+constexpr double kPriceOfBlock = 4, kPriceOfBlockInPlace = 5;
+constexpr int kJobsPerThread = 8;
+
+struct Extent {
+  Span rows, columns;
+  int band_height = 0;
+  int covered_rows = 0;
+  double cycles = 0;
+};
+
+Extent measure(std::span<const int64_t> boxes, std::span<const Footprint> footprints) {
+  Extent extent;
+  for (const int64_t box : boxes) {
+    const Footprint& footprint = footprints[box];
+    extent.cycles += footprint.cycles;
+    if (footprint.empty()) continue;
+    const int first_new_row = greater(extent.rows.end, footprint.shelf());
+    extent.covered_rows += greater(0, footprint.rows.end - first_new_row);
+    extent.rows = extent.rows.hull({footprint.shelf(), footprint.rows.end});
+    extent.columns = extent.columns.hull(footprint.columns);
+    extent.band_height = greater(extent.band_height, footprint.rows.end - footprint.shelf());
+  }
+  return extent;
+}
+
+// Removes from the front of `boxes` those that lie on the given map.
+std::span<const int64_t> take_map(std::span<const int64_t>& boxes,
+                                  std::span<const Footprint> footprints, int level, int64_t image) {
+  const auto end = std::find_if(boxes.begin(), boxes.end(), [&](int64_t box) {
+    return footprints[box].level != level || footprints[box].image != image;
+  });
+  const std::span<const int64_t> taken(boxes.begin(), end);
+  boxes = {end, boxes.end()};
+  return taken;
+}
+
+// Into how many parts, at most `most`, to cut work of `cycles` so that none exceeds `limit`.
+int64_t parts_within(double cycles, double limit, int64_t most) {
+  return static_cast<int64_t>(clamp<double>(std::ceil(cycles / limit - 0.01), 1, most));
+}
+
+}  // namespace
+
+Schedule::Schedule(std::span<const Footprint> footprints) {
+  std::vector<std::tuple<int64_t, int64_t, int64_t>> keys;
+  keys.reserve(footprints.size());
+  for (const Footprint& footprint : footprints) {
+    keys.emplace_back(int64_t{footprint.level} << 56 | footprint.image,
+                      int64_t{footprint.shelf()} << 32 | footprint.columns.begin, keys.size());
+  }
+  std::sort(keys.begin(), keys.end());
+  order_.reserve(keys.size());
+  for (const auto& key : keys) order_.push_back(std::get<2>(key));
+}
+
+Schedule Schedule::for_pooling(const Pyramid& input, std::span<const Footprint> footprints,
+                               int lanes, bool can_read_in_place) {
+  Schedule schedule(footprints);
+  const int64_t channels = input.level[0].channels;
+  const int64_t blocks = ceil_div(channels, lanes);
+
+  struct MapWork {
+    Route route;
+    std::span<const int64_t> boxes;
+    double cycles;
+  };
+  std::vector<MapWork> maps;
+  for (std::span<const int64_t> rest = schedule.order_; !rest.empty();) {
+    const Footprint& first = footprints[rest.front()];
+    const auto boxes = take_map(rest, footprints, first.level, first.image);
+    const Extent extent = measure(boxes, footprints);
+    const double transposing =
+        kCyclesToTransposePixel * extent.covered_rows * extent.columns.size();
+    MapWork best{Route::kPlane, boxes, channels * extent.cycles};
+    const auto consider = [&](Route route, double cycles_per_block) {
+      if (blocks * cycles_per_block < best.cycles) best = {route, boxes, blocks * cycles_per_block};
+    };
+    consider(Route::kBand, extent.cycles * kPriceOfBlock + transposing);
+    if (can_read_in_place && input.level[first.level].channel_stride == 1 && channels >= lanes) {
+      consider(Route::kInPlace, extent.cycles * kPriceOfBlockInPlace);
+    }
+    maps.push_back(best);
+    schedule.cycles += maps.back().cycles;
+  }
+
+  const double thread_share = schedule.cycles / threads_for(schedule.cycles);
+  for (const auto& [route, boxes, cycles] : maps) {
+    const Footprint& first = footprints[boxes.front()];
+    const int64_t count = static_cast<int64_t>(boxes.size());
+    int64_t box_parts, channel_step;
+    if (route == Route::kBand) {
+      // Each part of the boxes transposes its rows again, so cut them only to occupy threads.
+      channel_step = lanes;
+      box_parts = parts_within(cycles / blocks, thread_share, count);
+    } else {
+      const int64_t parts = parts_within(cycles, thread_share / kJobsPerThread, count * channels);
+      const int unit = route == Route::kInPlace ? lanes : 1;
+      box_parts = lesser(parts, count);
+      channel_step = ceil_div(ceil_div(channels, unit), parts / box_parts) * unit;
+    }
+    for (int64_t part = 0; part < box_parts; ++part) {
+      const int64_t begin = count * part / box_parts, end = count * (part + 1) / box_parts;
+      const auto some = boxes.subspan(begin, end - begin);
+      const Extent extent = measure(some, footprints);
+      for (int64_t channel = 0; channel < channels; channel += channel_step) {
+        schedule.jobs.push_back({route, first.level, first.image, some, channel,
+                                 lesser(channel_step, channels - channel), extent.rows,
+                                 extent.columns, extent.band_height});
+      }
+    }
+  }
+  return schedule;
+}
+
+Schedule Schedule::for_spreading(const Pyramid& output, std::span<const Footprint> footprints,
+                                 int lanes) {
+  Schedule schedule(footprints);
+  const int64_t channels = output.level[0].channels;
+  const Route route = channels <= kPriceOfBlock ? Route::kPlane : Route::kBand;
+  const int channel_step = route == Route::kPlane ? 1 : lanes;
+  const double price = route == Route::kPlane ? 1 : kPriceOfBlock;
+  const auto cycles_of_job = [&](double pooling, int64_t pixels) {
+    return price * pooling + static_cast<double>(pixels) * channel_step;
+  };
+
+  double pooling = 0;
+  int64_t pixels = 0;
+  for (const Footprint& footprint : footprints) pooling += footprint.cycles;
+  for (int i = 0; i < output.levels; ++i) pixels += output.level[i].batch * output.level[i].area();
+  schedule.cycles = cycles_of_job(pooling, pixels) * ceil_div(channels, channel_step);
+  const double thread_share = schedule.cycles / threads_for(schedule.cycles);
+
+  std::span<const int64_t> rest = schedule.order_;
+  for (int level = 0; level < output.levels; ++level) {
+    const Maps& maps = output.level[level];
+    for (int64_t image = 0; image < maps.batch; ++image) {
+      const auto boxes = take_map(rest, footprints, level, image);
+      if (maps.area() == 0) continue;
+      const Extent extent = measure(boxes, footprints);
+      const int64_t parts =
+          parts_within(cycles_of_job(extent.cycles, maps.area()), thread_share, maps.height);
+      for (int64_t part = 0; part < parts; ++part) {
+        const Span rows{static_cast<int>(maps.height * part / parts),
+                        static_cast<int>(maps.height * (part + 1) / parts)};
+        for (int64_t channel = 0; channel < channels; channel += channel_step) {
+          schedule.jobs.push_back({route, level, image, boxes, channel,
+                                   lesser<int64_t>(channel_step, channels - channel), rows,
+                                   Span{0, maps.width}, extent.band_height});
+        }
+      }
+    }
+  }
+  return schedule;
+}
+
+}  // namespace DETOPS_ISA
+}  // namespace detops

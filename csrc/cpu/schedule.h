@@ -1,0 +1,71 @@
+// Cuts the pooling of many boxes into jobs for threads.
+//
+// Note [Routes]
+// Vectors run across channels, so a pixel's channels must be neighbours in memory. A job gets
+// them that way by one of three routes, which all give the same bits:
+//
+//   in place   channels_last maps are read as they are.
+//   band       other maps are transposed, one Block of channels at a time, into a ring of rows
+//              that slides down the map and stays in cache. Boxes are visited top to bottom.
+//   plane      one channel at a time, where channels or boxes are too few to repay a transpose.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "core/maps.h"
+#include "cpu/isa.h"
+
+namespace detops {
+inline namespace DETOPS_ISA {
+
+// The pixels that a box touches.
+struct Footprint {
+  // Boxes whose top rows are this close are visited left to right.
+  static constexpr int kShelf = 8;
+
+  int level = 0;
+  int64_t image = 0;
+  Span rows, columns;
+  double cycles = 0;  // to pool one channel
+
+  bool empty() const { return rows.empty() || columns.empty(); }
+
+  // Neither this box nor a later one of its map touches a row above this.
+  int shelf() const { return rows.begin & -kShelf; }
+};
+
+enum class Route { kInPlace, kBand, kPlane };
+
+struct Job {
+  Route route;
+  int level;
+  int64_t image;
+  std::span<const int64_t> boxes;
+  int64_t first_channel, channels;
+  Span rows, columns;  // all that the job reads or writes of its map
+  int band_height;     // the most rows in use at once
+};
+
+class Schedule {
+ public:
+  // Every (box, channel) is in one job.
+  static Schedule for_pooling(const Pyramid& input, std::span<const Footprint> footprints,
+                              int lanes, bool can_read_in_place);
+
+  // Every element of the maps is in one job, with all the boxes that may touch it. Their order
+  // does not depend on the number of threads, so neither do the sums.
+  static Schedule for_spreading(const Pyramid& output, std::span<const Footprint> footprints,
+                                int lanes);
+
+  std::vector<Job> jobs;
+  double cycles = 0;
+
+ private:
+  explicit Schedule(std::span<const Footprint> footprints);
+
+  std::vector<int64_t> order_;  // by level, image, shelf and left edge; jobs point into it
+};
+
+}  // namespace DETOPS_ISA
+}  // namespace detops

@@ -1,0 +1,195 @@
+// A spatial index of kept boxes that never misses one that would suppress a candidate.
+//
+// Note [Box grid]
+// Along an axis, IoU > t needs an overlap above t * max(a, b), for sides a and b. That bounds
+//
+//   the ratio of the sides:        t < a / b < 1 / t
+//   the distance of the centres:   under max(1/2 - t, 0) * a + min(1/2, 1 - t) * b.
+//
+// So a kept box is filed in the cells that the middle part of it covers, and a candidate looks in
+// the cells that the middle part of it covers, which from t = 1/2 up is just its centre.
+//
+// Cells have the shape of the typical box. Boxes far larger or smaller go to levels with cells of
+// their own scale, so each is filed in a few cells only. Cells are hashed into buckets, so the
+// extent of the image does not matter, and a collision only costs a test.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <span>
+#include <vector>
+
+#include "cpu/runtime.h"
+#include "ops/nms/box_chunk.h"
+
+namespace detops {
+inline namespace DETOPS_ISA {
+
+template <class Real>
+class BoxGrid {
+ public:
+  // The bounds of Note [Box grid] assume areas that do not underflow.
+  static bool can_hold(const Box<Real>& box) {
+    return box.area() >= std::numeric_limits<Real>::min() / std::numeric_limits<Real>::epsilon();
+  }
+
+  // Prepares for up to `most_boxes` boxes like those of `sample`. Needs iou_threshold >= 0.
+  void reset(std::span<const Box<Real>> sample, int most_boxes, Real iou_threshold) {
+    // The slack covers the rounding of the IoU. Cells would shrink to nothing towards 1.
+    const Real t = lesser(iou_threshold * Real(0.999) - Real(1e-5), Real(0.8));
+    least_ratio_ = greater(t, Real(0));
+    most_ratio_ = 1 / least_ratio_;
+    kept_inset_ = greater(t - Real(0.5), Real(0));
+    probe_inset_ = clamp(t, Real(0), Real(0.5));
+
+    per_width_ = 1 / median(sample, [](const Box<Real>& box) { return box.width(); });
+    per_height_ = 1 / median(sample, [](const Box<Real>& box) { return box.height(); });
+    const Real cell_size = kCellSize * (1 - 2 * kept_inset_);
+    for (int level = 0; level < kLevels; ++level) {
+      const Real scale = std::ldexp(1 / cell_size, (kTypicalLevel - level) * kOctavesPerLevel);
+      levels_[level] = {per_width_ * scale, per_height_ * scale};
+    }
+    occupied_ = 0;
+
+    const int bucket_bits = greater<int>(std::bit_width(static_cast<unsigned>(most_boxes)) - 1, 8);
+    bucket_shift_ = 32 - bucket_bits;
+    buckets_.assign(size_t{1} << bucket_bits, Bucket{});
+    chunks_.assign(1, BoxChunk<Real>::vacant());  // chunk 0 ends every list
+    older_.assign(1, 0);
+    chunks_.reserve(most_boxes);
+  }
+
+  void insert(const Box<Real>& box) {
+    const int level = level_of(size_of(box));
+    occupied_ |= 1u << level;
+    const Cells cells = cells_of(box, kept_inset_, level);
+    if (cells.count() > kMostCells) return append(oversized(), box);
+    for (int y = cells.y.begin; y < cells.y.end; ++y) {
+      for (int x = cells.x.begin; x < cells.x.end; ++x) append(bucket_of(level, x, y), box);
+    }
+  }
+
+  DETOPS_INLINE bool suppresses(const Box<Real>& box, const Probe<Real>& probe) const {
+    const Real size = size_of(box);
+    const unsigned from = ~0u << level_of(size * least_ratio_);
+    const unsigned through = ~(~1u << level_of(lesser(kInfinity<Real>, size * most_ratio_)));
+    for (unsigned rest = occupied_ & from & through; rest != 0; rest &= rest - 1) {
+      const int level = std::countr_zero(rest);
+      const Cells cells = cells_of(box, probe_inset_, level);
+      if (cells.count() > std::ssize(chunks_)) {
+        return std::ranges::any_of(chunks_, [&](auto& chunk) { return probe.suppressed_by(chunk); });
+      }
+      for (int y = cells.y.begin; y < cells.y.end; ++y) {
+        for (int x = cells.x.begin; x < cells.x.end; ++x) {
+          if (holds_suppressor(bucket_of(level, x, y), probe)) return true;
+        }
+      }
+    }
+    return holds_suppressor(oversized(), probe);
+  }
+
+  // Starts to fetch the chunk that `box` will most likely meet.
+  DETOPS_INLINE void prefetch(const Box<Real>& box) const {
+    const int level = level_of(size_of(box));
+    const Cells cells = cells_of(box, Real(0.5), level);
+    const auto* chunk = &chunks_[buckets_[bucket_of(level, cells.x.begin, cells.y.begin)].newest];
+    __builtin_prefetch(&chunk->x1);
+    __builtin_prefetch(&chunk->x2);
+  }
+
+ private:
+  static constexpr int kLevels = 31, kTypicalLevel = 15, kOctavesPerLevel = 4;
+  static constexpr Real kCellSize = 2.5;  // in middle parts of a level's typical box
+  static constexpr int kMostCells = 64;
+
+  struct Level {
+    Real cells_per_x, cells_per_y;
+  };
+
+  struct Bucket {
+    int newest = 0;
+    int vacant_lanes = 0;
+  };
+
+  struct Cells {
+    Span x, y;
+
+    int64_t count() const { return int64_t{x.size()} * y.size(); }
+  };
+
+  template <class Measure>
+  static Real median(std::span<const Box<Real>> boxes, Measure measure) {
+    std::array<Real, 63> values;
+    for (size_t i = 0; i < values.size(); ++i) {
+      values[i] = measure(boxes[i * boxes.size() / values.size()]);
+    }
+    std::ranges::nth_element(values, values.begin() + values.size() / 2);
+    return clamp<Real>(values[values.size() / 2], 1e-15, 1e15);
+  }
+
+  DETOPS_INLINE Real size_of(const Box<Real>& box) const {
+    return greater(box.width() * per_width_, box.height() * per_height_);
+  }
+
+  // The typical level holds sizes from 1/4 to 4.
+  static DETOPS_INLINE int level_of(Real size) {
+    const int octave = static_cast<int>(std::bit_cast<uint32_t>(static_cast<float>(size)) >> 23 & 255) - 127;
+    const int from_lowest = octave + kOctavesPerLevel / 2 + kTypicalLevel * kOctavesPerLevel;
+    return clamp(from_lowest, 0, kLevels * kOctavesPerLevel - 1) / kOctavesPerLevel;
+  }
+
+  // Every step rounds monotonically, so intervals that meet still share a cell.
+  static DETOPS_INLINE Span cell_span(Real low, Real high, Real inset, Real cells_per_unit) {
+    const auto cell = [&](Real at) {
+      return static_cast<int>(std::floor(clamp<Real>(at * cells_per_unit, -1e9, 1e9)));
+    };
+    const Real margin = (high - low) * inset;
+    const int first = cell(low + margin), last = cell(high - margin);
+    return {lesser(first, last), greater(first, last) + 1};
+  }
+
+  DETOPS_INLINE Cells cells_of(const Box<Real>& box, Real inset, int level) const {
+    return {cell_span(box.x1, box.x2, inset, levels_[level].cells_per_x),
+            cell_span(box.y1, box.y2, inset, levels_[level].cells_per_y)};
+  }
+
+  // Bucket 0 is set aside for boxes beyond the last level. Every candidate meets them.
+  static int oversized() { return 0; }
+
+  DETOPS_INLINE int bucket_of(int level, int x, int y) const {
+    const uint32_t hash = static_cast<uint32_t>(x) * 0xc13fa9a9u +
+                          static_cast<uint32_t>(y) * 0x91e10da5u + level * 0x9e3779b9u;
+    return static_cast<int>(greater(hash >> bucket_shift_, 1u));
+  }
+
+  DETOPS_INLINE void append(int index, const Box<Real>& box) {
+    Bucket& bucket = buckets_[index];
+    if (bucket.vacant_lanes == 0) {
+      older_.push_back(bucket.newest);
+      bucket = {static_cast<int>(chunks_.size()), BoxChunk<Real>::kCapacity};
+      chunks_.push_back(BoxChunk<Real>::vacant());
+    }
+    chunks_[bucket.newest].set(--bucket.vacant_lanes, box);
+  }
+
+  DETOPS_INLINE bool holds_suppressor(int bucket, const Probe<Real>& probe) const {
+    for (int chunk = buckets_[bucket].newest; chunk != 0; chunk = older_[chunk]) {
+      if (probe.suppressed_by(chunks_[chunk])) return true;
+    }
+    return false;
+  }
+
+  Real least_ratio_, most_ratio_;  // of the sizes of two boxes that can suppress each other
+  Real kept_inset_, probe_inset_;  // the share of a side cut from each end, leaving the middle part
+  Real per_width_, per_height_;    // of the typical box
+  std::array<Level, kLevels> levels_;
+  unsigned occupied_;  // a bit per level
+  int bucket_shift_;
+  std::vector<Bucket> buckets_;
+  std::vector<BoxChunk<Real>> chunks_;
+  std::vector<int> older_;  // the next chunk of the same bucket
+};
+
+}  // namespace DETOPS_ISA
+}  // namespace detops

@@ -1,0 +1,100 @@
+// The greedy selection among boxes of one label that are already in order.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "ops/nms/box_grid.h"
+#include "ops/nms/nms.h"
+
+namespace detops {
+inline namespace DETOPS_ISA {
+
+// Keeps its memory from one group of boxes to the next.
+template <class Real>
+class Greedy {
+ public:
+  // Returns the positions in `boxes` of the first `limit` that are kept.
+  std::span<const int> select(std::span<const Box<Real>> boxes, Real iou_threshold, int limit) {
+    boxes_ = boxes;
+    threshold_ = iou_threshold;
+    limit_ = lesser(limit, static_cast<int>(boxes.size()));
+    kept_.reserve(limit_);
+    kept_count_ = listed_ = 0;
+    list_.reserve(ceil_div(limit_, kChunk));
+
+    int next = scan_list(0, kLongestList);
+    if (kept_count_ < limit_ && std::ssize(boxes) - next >= kLongestList && suits_grid()) {
+      scan_grid(next);
+    } else {
+      scan_list(next, limit_);
+    }
+    return {kept_.data(), static_cast<size_t>(kept_count_)};
+  }
+
+ private:
+  static constexpr int kChunk = BoxChunk<Real>::kCapacity;
+  static constexpr int kLongestList = 192;  // about where the grid starts to repay its upkeep
+  static constexpr int kPrefetchDistance = 8;
+
+  // Tests candidates against every kept box until `longest` are listed. Returns the next one.
+  int scan_list(int next, int longest) {
+    for (; next < std::ssize(boxes_) && kept_count_ < limit_ && listed_ < longest; ++next) {
+      const Box<Real>& box = boxes_[next];
+      if (takes_part(box, threshold_)) {
+        if (list_suppresses(Probe<Real>(box, threshold_))) continue;
+        if (listed_ % kChunk == 0) list_[listed_ / kChunk] = BoxChunk<Real>::vacant();
+        list_[listed_ / kChunk].set(listed_ % kChunk, box);
+        ++listed_;
+      }
+      kept_[kept_count_++] = next;
+    }
+    return next;
+  }
+
+  DETOPS_INLINE bool list_suppresses(const Probe<Real>& probe) const {
+    for (int i = 0, chunks = ceil_div(listed_, kChunk); i < chunks; ++i) {
+      if (probe.suppressed_by(list_[i])) return true;
+    }
+    return false;
+  }
+
+  bool suits_grid() const {
+    return threshold_ >= 0 && std::ranges::all_of(boxes_, [&](const Box<Real>& box) {
+             return BoxGrid<Real>::can_hold(box) || !takes_part(box, threshold_);
+           });
+  }
+
+  void scan_grid(int next) {
+    sample_.clear();
+    for (int i = 0; i < kept_count_; ++i) {
+      if (takes_part(boxes_[kept_[i]], threshold_)) sample_.push_back(boxes_[kept_[i]]);
+    }
+    grid_.reset(sample_, limit_, threshold_);
+    for (const Box<Real>& box : sample_) grid_.insert(box);
+
+    const int count = static_cast<int>(boxes_.size());
+    for (; next < count && kept_count_ < limit_; ++next) {
+      grid_.prefetch(boxes_[lesser(next + kPrefetchDistance, count - 1)]);
+      const Box<Real>& box = boxes_[next];
+      if (takes_part(box, threshold_)) {
+        if (grid_.suppresses(box, Probe<Real>(box, threshold_))) continue;
+        grid_.insert(box);
+      }
+      kept_[kept_count_++] = next;
+    }
+  }
+
+  std::span<const Box<Real>> boxes_;
+  Real threshold_;
+  int limit_;
+  Buffer<int> kept_;
+  int kept_count_;
+  Buffer<BoxChunk<Real>> list_;
+  int listed_;
+  std::vector<Box<Real>> sample_;
+  BoxGrid<Real> grid_;
+};
+
+}  // namespace DETOPS_ISA
+}  // namespace detops

@@ -1,0 +1,83 @@
+// Greedy non-maximum suppression, over independent rows of candidates.
+//
+// Candidates are visited by descending score (NaN first, the lower index first on ties). One is
+// kept unless a kept candidate with its label overlaps it by more than the threshold. A box with a
+// non-finite coordinate neither suppresses nor is suppressed.
+#pragma once
+
+#include "core/box.h"
+#include "core/score.h"
+#include "core/target.h"
+
+namespace detops {
+
+inline constexpr int64_t kMaxCandidates = int64_t{1} << 30;  // per row
+
+enum class BoxFormat : uint8_t {
+  kCorners,        // x1, y1, x2, y2, taken as they come
+  kEitherCorners,  // two opposite corners, in either order
+  kCentreAndSize,
+};
+
+struct Candidates {
+  Array boxes;                      // [images, count / scores_per_box, 4]
+  Array scores;                     // [rows, count]
+  const int64_t* labels = nullptr;  // [rows, count]
+  int64_t rows = 1;
+  int count = 0;
+  int64_t rows_per_image = 1;
+  int scores_per_box = 1;
+  int classes = 1;  // without `labels`, candidate i has the label i % classes
+  BoxFormat format = BoxFormat::kCorners;
+  bool filtered = false;  // whether scores must exceed `score_threshold`
+  double score_threshold = 0;
+
+  DETOPS_INLINE bool labelled() const { return labels != nullptr || classes > 1; }
+
+  DETOPS_INLINE int64_t label(int64_t row, int i) const {
+    return labels ? labels[row * count + i] : i % classes;
+  }
+
+  template <class Score>
+  DETOPS_INLINE bool admits(Score score) const {
+    return !filtered || score > static_cast<Score>(score_threshold);
+  }
+
+  template <class Real>
+  DETOPS_INLINE const Real* boxes_of(int64_t row) const {
+    return boxes.as<Real>() + row / rows_per_image * (count / scores_per_box) * 4;
+  }
+
+  template <class Real>
+  DETOPS_INLINE Box<Real> box(const Real* row_boxes, int i) const {
+    const Real* v = row_boxes + int64_t{scores_per_box == 1 ? i : i / scores_per_box} * 4;
+    if (format == BoxFormat::kCorners) return Box<Real>::from(v);
+    if (format == BoxFormat::kCentreAndSize) {
+      return {v[0] - v[2] / 2, v[1] - v[3] / 2, v[0] + v[2] / 2, v[1] + v[3] / 2};
+    }
+    if (!Box<Real>::from(v).finite()) return Box<Real>::from(v);
+    return {lesser(v[0], v[2]), lesser(v[1], v[3]), greater(v[0], v[2]), greater(v[1], v[3])};
+  }
+};
+
+// Whether `box` can suppress, or be suppressed by, any box at all.
+template <class Real>
+DETOPS_INLINE bool takes_part(const Box<Real>& box, Real iou_threshold) {
+  if (iou_threshold < 0) return box.finite();
+  const Real area = box.area();
+  return box.width() > 0 && area > 0 && area < kInfinity<Real> && iou_threshold < 1;
+}
+
+struct Suppress {
+  Candidates candidates;
+  double iou_threshold;
+  int limit;        // the most to keep per row, at least 1
+  int64_t* kept;    // [rows, kept_stride]: indices in the order of selection; the rest is untouched
+  int64_t kept_stride;
+  int64_t* counts;  // [rows]
+
+  template <Target>
+  void run(Context&) const;
+};
+
+}  // namespace detops

@@ -1,0 +1,94 @@
+#include "binding/binding.h"
+#include "ops/nms/nms.h"
+
+namespace detops {
+namespace {
+
+// Dense copies, where needed, that order and compare as the originals do.
+
+at::Tensor as_scores(const at::Tensor& scores) {
+  return as_geometry(scores.is_floating_point() ? scores : scores.to(at::kDouble));
+}
+
+at::Tensor as_labels(const at::Tensor& labels) {
+  if (!labels.is_floating_point()) return labels.to(at::kLong).contiguous();
+  return labels.to(at::kDouble).add(0.0).contiguous().view(at::kLong);  // adding joins -0 and 0
+}
+
+// The validated inputs of one call. The caller describes their layout in `candidates`.
+class Suppression {
+ public:
+  Suppression(const Checks& check, const at::Tensor& boxes, const at::Tensor& scores, int64_t count,
+              double iou_threshold, const std::optional<at::Tensor>& labels = {})
+      : iou_threshold_(iou_threshold) {
+    check.not_nan("iou_threshold", iou_threshold);
+    check.expect(count <= kMaxCandidates, "at most ", kMaxCandidates, " candidates, got ", count);
+    boxes_ = as_geometry(boxes);
+    scores_ = as_scores(scores);
+    candidates.boxes = array_of(boxes_);
+    candidates.scores = array_of(scores_);
+    candidates.count = static_cast<int>(count);
+    if (labels) {
+      labels_ = as_labels(*labels);
+      candidates.labels = labels_.const_data_ptr<int64_t>();
+    }
+  }
+
+  at::Tensor new_indices(at::IntArrayRef sizes) const {
+    return allocate(sizes, boxes_.options().dtype(at::kLong));
+  }
+
+  // Fills each row of `kept` from the left, and returns how far.
+  at::Tensor select_into(const at::Tensor& kept) const {
+    const at::Tensor counts = new_indices({candidates.rows});
+    const int limit = static_cast<int>(lesser<int64_t>(kept.size(-1), candidates.count));
+    if (limit == 0 || candidates.rows == 0) return counts.zero_();
+    run(kept.device(), Suppress{candidates, iou_threshold_, limit, kept.data_ptr<int64_t>(),
+                                kept.size(-1), counts.data_ptr<int64_t>()});
+    return counts;
+  }
+
+  Candidates candidates;
+
+ private:
+  at::Tensor boxes_, scores_, labels_;
+  double iou_threshold_;
+};
+
+at::Tensor suppress_one_image(const char* op, const at::Tensor& boxes, const at::Tensor& scores,
+                              const std::optional<at::Tensor>& idxs, double iou_threshold,
+                              std::optional<int64_t> max_output) {
+  const Checks check(op, boxes);
+  check.shape("boxes", boxes, {"N", 4});
+  const int64_t count = boxes.size(0);
+  check.shape("scores", scores, {count});
+  if (idxs) check.shape("idxs", *idxs, {count});
+  check.at_least("max_output", max_output.value_or(0), 0);
+  const Suppression suppression(check, boxes, scores, count, iou_threshold, idxs);
+  const at::Tensor kept = suppression.new_indices({lesser(count, max_output.value_or(count))});
+  return kept.resize_({suppression.select_into(kept).item<int64_t>()});
+}
+
+at::Tensor nms(const at::Tensor& boxes, const at::Tensor& scores, double iou_threshold,
+               std::optional<int64_t> max_output) {
+  return suppress_one_image("nms", boxes, scores, {}, iou_threshold, max_output);
+}
+
+at::Tensor batched_nms(const at::Tensor& boxes, const at::Tensor& scores, const at::Tensor& idxs,
+                       double iou_threshold, std::optional<int64_t> max_output) {
+  return suppress_one_image("batched_nms", boxes, scores, idxs, iou_threshold, max_output);
+}
+
+}  // namespace
+
+TORCH_LIBRARY_FRAGMENT(detops, m) {
+  define_without_gradient(
+      m, "nms(Tensor boxes, Tensor scores, float iou_threshold, SymInt? max_output=None) -> Tensor",
+      TORCH_FN(nms));
+  define_without_gradient(m,
+                          "batched_nms(Tensor boxes, Tensor scores, Tensor idxs, "
+                          "float iou_threshold, SymInt? max_output=None) -> Tensor",
+                          TORCH_FN(batched_nms));
+}
+
+}  // namespace detops

@@ -1,0 +1,1 @@
+"""One module per family: its functions, modules, fake kernels and backward functions."""

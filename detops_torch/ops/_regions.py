@@ -1,0 +1,71 @@
+"""What the operators that pool boxes from maps share."""
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, TypeAlias, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+# One number or two. TorchScript has its own spelling of that, which mypy cannot read.
+if TYPE_CHECKING:
+    _T = TypeVar("_T")
+    BroadcastingList2: TypeAlias = _T | Sequence[_T]
+else:
+    from torch.jit.annotations import BroadcastingList2
+
+
+def pair(size: BroadcastingList2[int]) -> list[int]:
+    if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips only a whole branch)
+        if not isinstance(size, Iterable):
+            return [size, size]
+    sides = list(size)  # type: ignore[arg-type]
+    if len(sides) != 2:
+        raise ValueError(f"expected an output size of one number or two, got {sides}")
+    return sides
+
+
+def as_rois(op: str, boxes: Tensor | list[Tensor], input: Tensor, width: int = 4) -> Tensor:
+    """Boxes as rows that start with a batch index. Malformed ones raise what torchvision raises."""
+    checking = not torch.jit.is_tracing()
+    if isinstance(boxes, Tensor):
+        if checking and (boxes.dim() != 2 or boxes.size(1) != width + 1):
+            raise AssertionError(
+                f"detops::{op}: expected boxes of shape [K, {width + 1}], got {list(boxes.shape)}"
+            )
+        return boxes
+
+    if not isinstance(boxes, (list, tuple)):
+        raise AssertionError(f"detops::{op}: expected boxes as a tensor or a list of tensors")
+    if checking and len(boxes) > input.size(0):
+        raise RuntimeError(
+            f"detops::{op}: expected one list of boxes per image, "
+            f"got {len(boxes)} for a batch of {input.size(0)}"
+        )
+    rows: list[Tensor] = []
+    for image, corners in enumerate(boxes):
+        if checking and (corners.dim() != 2 or corners.size(1) != width):
+            raise AssertionError(
+                f"detops::{op}: expected boxes[{image}] of shape [k, {width}], "
+                f"got {list(corners.shape)}"
+            )
+        # Half precision cannot count to 257.
+        wide = corners if corners.dtype == torch.float64 else corners.float()
+        rows.append(nn.functional.pad(wide, [1, 0], value=float(image)))
+    if len(rows) == 0:
+        return torch.zeros(0, width + 1, device=input.device)
+    return rows[0] if len(rows) == 1 else torch.cat(rows)
+
+
+def is_channels_last(maps: Tensor) -> bool:
+    """Whether results inherit channels_last from `maps`. Mirrors format_of in C++."""
+    return bool(maps.stride(1) == 1 and maps.stride(-1) > 1)
+
+
+def empty_maps(like: Tensor, size: Sequence[int], channels_last: bool) -> Tensor:
+    layout = torch.channels_last if channels_last else torch.contiguous_format
+    return torch.empty(size, dtype=like.dtype, device=like.device, memory_format=layout)
+
+
+def empty_pooled(input: Tensor, boxes: Tensor, height: int, width: int) -> Tensor:
+    size = (boxes.shape[0], input.shape[1], height, width)
+    return empty_maps(input, size, is_channels_last(input))

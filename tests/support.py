@@ -1,0 +1,90 @@
+"""Inputs and comparisons that several test files use."""
+
+import contextlib
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+ROOT = Path(__file__).resolve().parents[1]
+FLOATS = [torch.float32, torch.float64, torch.float16, torch.bfloat16]
+LAYOUTS = ["contiguous", "channels_last", "strided"]
+NAN, INF = float("nan"), float("inf")
+EMULATED = "DETOPS_EMULATOR_ORDER" in os.environ
+
+not_emulated = pytest.mark.skipif(EMULATED, reason="too large for the emulator, or not a kernel")
+
+_TOLERANCE = {torch.float64: 1e-10, torch.float32: 1e-4, torch.float16: 2e-3, torch.bfloat16: 2e-2}
+
+
+def laid_out(maps, layout):
+    if layout == "strided":
+        wide = maps.new_zeros(*maps.shape[:-1], 2 * maps.shape[-1])
+        wide[..., ::2] = maps
+        return wide[..., ::2]
+    if layout == "channels_last":
+        return maps.movedim(1, -1).contiguous().movedim(-1, 1)
+    return maps.contiguous()
+
+
+def ramp(device="cpu"):
+    return torch.arange(1.0, 17, device=device).view(1, 1, 4, 4)
+
+
+def random_boxes(count, extent=100.0, sides=(2.0, 60.0), dtype=torch.float32):
+    centres = torch.rand(count, 2, dtype=dtype) * extent
+    sizes = sides[0] * (sides[1] / sides[0]) ** torch.rand(count, 2, dtype=dtype)
+    return torch.cat([centres - sizes / 2, centres + sizes / 2], 1)
+
+
+def random_rois(count, batch, extent, dtype=torch.float32):
+    """From under a pixel to larger than the map, some across its border."""
+    boxes = random_boxes(count, extent, (0.3, 1.5 * extent), dtype)
+    return torch.cat([torch.randint(batch, (count, 1)).to(dtype), boxes], 1)
+
+
+def assert_near(actual, expected):
+    """To the precision of `actual`, against a reference of any dtype and device."""
+    tolerance = _TOLERANCE[actual.dtype]
+    actual, expected = actual.detach().cpu().double(), expected.detach().cpu().double()
+    torch.testing.assert_close(actual, expected, rtol=tolerance, atol=tolerance, equal_nan=True)
+
+
+def assert_same(actual, expected):
+    torch.testing.assert_close(actual.cpu(), expected.cpu(), rtol=0, atol=0, equal_nan=True)
+
+
+def value_and_gradient(function, input, seed=1):
+    """The output, and the input's gradient for a seeded output gradient that every dtype holds."""
+    input = input.detach().requires_grad_()
+    output = function(input)
+    grad = torch.randint(-8, 9, output.shape, generator=torch.Generator().manual_seed(seed)) / 8
+    return output.detach(), torch.autograd.grad(output, input, grad.to(output))[0]
+
+
+@contextlib.contextmanager
+def threads(count):
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def run_python(*arguments, prefix=(), cwd=ROOT, **environment):
+    return subprocess.run(
+        [*prefix, sys.executable, *map(str, arguments)],
+        env={**os.environ, **environment},
+        cwd=cwd,
+        capture_output=True,
+        text=True,
+    )
+
+
+def output_of(process):
+    assert process.returncode == 0, process.stdout[-4000:] + process.stderr[-4000:]
+    return process.stdout
