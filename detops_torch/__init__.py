@@ -5,12 +5,12 @@ from typing import TypeVar
 from torch import nn
 
 from . import _library
-from .ops.nms import batched_nms, nms
+from .ops.nms import batched_nms, nms, nms_padded
 from .ops.roi_align import RoIAlign, roi_align
 
 __version__: str = _library.BUILD["detops"]
 
-__all__ = ["RoIAlign", "batched_nms", "convert", "nms", "roi_align"]
+__all__ = ["RoIAlign", "batched_nms", "convert", "nms", "nms_padded", "roi_align"]
 
 _Model = TypeVar("_Model", bound=nn.Module)
 

@@ -13,6 +13,7 @@ ROOT = Path(__file__).resolve().parents[1]
 FLOATS = [torch.float32, torch.float64, torch.float16, torch.bfloat16]
 LAYOUTS = ["contiguous", "channels_last", "strided"]
 NAN, INF = float("nan"), float("inf")
+EMULATOR = ROOT / "build" / "develop" / "libdetops_emulated.so"
 EMULATED = "DETOPS_EMULATOR_ORDER" in os.environ
 
 not_emulated = pytest.mark.skipif(EMULATED, reason="too large for the emulator, or not a kernel")

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "binding/device.h"
 #include "binding/views.h"
 
 namespace detops {
@@ -80,7 +81,7 @@ void Checks::sampling_ratio(int64_t ratio) const {
 }
 
 void Checks::batch_indices(const at::Tensor& rois, int64_t batch, StrayIndex stray) const {
-  if (rois.is_cuda()) return;
+  if (uses_cuda_kernels(device_)) return;
   const Array rows = array_of(rois);
   const int64_t count = rois.size(0), width = rois.size(1);
   with_type(Reals{}, rows.dtype, [&]<class Real>(Real) {

@@ -18,7 +18,7 @@ class MultiScaleRoIAlign(torchvision.ops.MultiScaleRoIAlign):
     def forward(
         self, x: dict[str, Tensor], boxes: list[Tensor], image_shapes: list[tuple[int, int]]
     ) -> Tensor:
-        features = [maps for name, maps in x.items() if name in self.featmap_names]
+        features = torchvision.ops.poolers._filter_input(x, self.featmap_names)
         scales, mapper = torchvision.ops.poolers._setup_scales(
             features, image_shapes, self.canonical_scale, self.canonical_level
         )

@@ -28,6 +28,36 @@ def batched_nms(
     return torch.ops.detops.batched_nms(boxes, scores, idxs, iou_threshold, max_output)
 
 
+def nms_padded(
+    boxes: Tensor,
+    scores: Tensor,
+    iou_threshold: float,
+    max_output: int,
+    score_threshold: float | None = None,
+    labels: Tensor | None = None,
+) -> tuple[Tensor, Tensor]:
+    """`batched_nms` on each image, with static shapes and no synchronisation.
+
+    Args:
+        boxes: [B, N, 4] as (x1, y1, x2, y2).
+        scores: [B, N].
+        score_threshold: only scores strictly above it are candidates.
+        labels: [B, N]; only boxes with equal labels suppress each other.
+
+    Returns:
+        indices [B, max_output], padded with -1, and counts [B].
+    """
+    return torch.ops.detops.nms_padded(
+        boxes, scores, iou_threshold, max_output, score_threshold, labels
+    )
+
+
+@torch.library.register_fake("detops::nms_padded")
+def _(boxes: Tensor, scores: Tensor, iou: float, limit: int, *_: object) -> tuple[Tensor, Tensor]:
+    indices = boxes.new_empty(boxes.shape[0], limit, dtype=torch.int64)
+    return indices, indices.new_empty(boxes.shape[0])
+
+
 @torch.library.register_fake("detops::nms")
 @torch.library.register_fake("detops::batched_nms")
 def _(boxes: Tensor, *_: object) -> Tensor:

@@ -3,7 +3,7 @@ import torch
 import torchvision.ops as tv
 from support import EMULATED, INF, NAN, assert_same, not_emulated, random_boxes, threads
 
-from detops_torch import batched_nms, nms
+from detops_torch import batched_nms, nms, nms_padded
 
 A = [0, 0, 10, 10]
 MANY = 1300 if EMULATED else 3000
@@ -85,6 +85,25 @@ def test_batched_matches_nms_per_group(device, groups):
         with threads(count):
             kept = batched_nms(boxes.to(device), scores.to(device), idxs.to(device), 0.5, limit)
         assert_same(kept, expected[:limit])
+
+
+@pytest.mark.parametrize(
+    "batch, count, limit", [(3, 1100, 40), (33, 300, 400), (1, 17_000, 9), (2, 0, 3), (0, 5, 3)]
+)
+@pytest.mark.parametrize("floor, labelled", [(None, False), (0.3, True), (2.0, False)])
+def test_padded_matches_batched_nms_per_image(device, batch, count, limit, floor, labelled):
+    boxes = random_boxes(batch * count).view(batch, count, 4)
+    scores = torch.rand(batch, count).round(decimals=2)
+    labels = torch.randint(3 if labelled else 1, (batch, count))
+    options = 0.5, limit, floor, labels.to(device) if labelled else None
+    indices, counts = nms_padded(boxes.to(device), scores.to(device), *options)
+    assert indices.shape == (batch, limit) and counts.shape == (batch,)
+    for image in range(batch):
+        passed = (scores[image] > (floor or -1)).nonzero()[:, 0]
+        inputs = (tensor[image, passed] for tensor in (boxes, scores, labels))
+        expected = passed[reference_batched_nms(*inputs, 0.5)][:limit].tolist()
+        assert indices[image].tolist() == expected + [-1] * (limit - len(expected))
+        assert counts[image] == len(expected)
 
 
 def test_strided_inputs(device):

@@ -15,6 +15,14 @@ at::Tensor as_labels(const at::Tensor& labels) {
   return labels.to(at::kDouble).add(0.0).contiguous().view(at::kLong);  // adding joins -0 and 0
 }
 
+double rounded_like(const at::Tensor& tensor, double value) {
+  if (tensor.is_floating_point()) {
+    with_type(Floats{}, *dtype_of(tensor.scalar_type()),
+              [&]<class T>(T) { value = static_cast<T>(static_cast<Sum<T>>(value)); });
+  }
+  return value;
+}
+
 // The validated inputs of one call. The caller describes their layout in `candidates`.
 class Suppression {
  public:
@@ -32,6 +40,21 @@ class Suppression {
       labels_ = as_labels(*labels);
       candidates.labels = labels_.const_data_ptr<int64_t>();
     }
+  }
+
+  // Rounded to the dtype of the scores, as `scores > threshold` would round it.
+  void set_score_threshold(const Checks& check, std::optional<double> threshold,
+                           const at::Tensor& scores) {
+    check.not_nan("score_threshold", threshold);
+    candidates.filtered = threshold.has_value();
+    candidates.score_threshold = rounded_like(scores, threshold.value_or(0));
+  }
+
+  // Rows of `max_output` indices that end in -1s, and how many are not -1.
+  std::tuple<at::Tensor, at::Tensor> select_padded(const Checks& check, int64_t max_output) const {
+    check.at_least("max_output", max_output, 0);
+    const at::Tensor kept = new_indices({candidates.rows, max_output}).fill_(-1);
+    return {kept, select_into(kept)};
   }
 
   at::Tensor new_indices(at::IntArrayRef sizes) const {
@@ -79,9 +102,29 @@ at::Tensor batched_nms(const at::Tensor& boxes, const at::Tensor& scores, const 
   return suppress_one_image("batched_nms", boxes, scores, idxs, iou_threshold, max_output);
 }
 
+std::tuple<at::Tensor, at::Tensor> nms_padded(const at::Tensor& boxes, const at::Tensor& scores,
+                                              double iou_threshold, int64_t max_output,
+                                              std::optional<double> score_threshold,
+                                              const std::optional<at::Tensor>& labels) {
+  const Checks check("nms_padded", boxes);
+  check.shape("boxes", boxes, {"B", "N", 4});
+  const int64_t batch = boxes.size(0), count = boxes.size(1);
+  check.shape("scores", scores, {batch, count});
+  if (labels) check.shape("labels", *labels, {batch, count});
+  Suppression suppression(check, boxes, scores, count, iou_threshold, labels);
+  suppression.candidates.rows = batch;
+  suppression.set_score_threshold(check, score_threshold, scores);
+  return suppression.select_padded(check, max_output);
+}
+
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(detops, m) {
+  define_without_gradient(m,
+                          "nms_padded(Tensor boxes, Tensor scores, float iou_threshold, "
+                          "SymInt max_output, float? score_threshold=None, Tensor? labels=None) "
+                          "-> (Tensor indices, Tensor counts)",
+                          TORCH_FN(nms_padded));
   define_without_gradient(
       m, "nms(Tensor boxes, Tensor scores, float iou_threshold, SymInt? max_output=None) -> Tensor",
       TORCH_FN(nms));

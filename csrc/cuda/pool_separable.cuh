@@ -1,0 +1,173 @@
+// Pools boxes from their separable taps. See Note [Separable taps].
+//
+// A block takes a patch of one box's bins and a run of channels. One warp tabulates the patch's
+// taps in shared memory; then each thread sums one bin for four channels at a time.
+#pragma once
+
+#include "cuda/regions.cuh"
+
+namespace detops::cuda {
+
+inline constexpr int kPatch = 16;  // bins per axis
+inline constexpr int kQuad = 4;    // channels per thread
+
+template <class S>
+struct TapTable {
+  static constexpr int kDepth = 32;
+
+  // Bins vary fastest, so that threads on neighbouring bins use different banks.
+  int pixel[kDepth][kPatch];
+  S weight[kDepth][kPatch];
+  int count[kPatch];
+
+  // Returns whether all the taps fitted.
+  template <class Axis>
+  __device__ bool fill(int slot, const Axis& axis, int bin, int size) {
+    int taps = 0;
+    axis.for_each_tap(bin, {0, size}, [&](int at, auto share) {
+      if (taps < kDepth) {
+        pixel[taps][slot] = at;
+        weight[taps][slot] = static_cast<S>(share);
+      }
+      ++taps;
+    });
+    count[slot] = taps;
+    return taps <= kDepth;
+  }
+
+  template <class Visit>
+  __device__ __forceinline__ void for_each_tap(int slot, Visit visit) const {
+    for (int i = 0; i < count[slot]; ++i) visit(pixel[i][slot], weight[i][slot]);
+  }
+};
+
+template <class T>
+struct alignas(kQuad * sizeof(T)) Quad {
+  T value[kQuad];
+};
+
+// kPacked: channels are adjacent and aligned, so a quad is one load and a warp reads one pixel.
+// Otherwise a warp runs along the bins, which are adjacent in the output.
+template <bool kPacked>
+inline constexpr int kChannelsPerJob = kPacked ? kWarp * kQuad : 8 * kQuad;
+
+// The weighted sum of up to four channels, over the taps that `rows` and `columns` visit.
+template <bool kPacked, class T, class Rows, class Columns>
+__device__ __forceinline__ Quad<Sum<T>> sum_taps(const Maps& maps, const T* first, int channels,
+                                                 Rows rows, Columns columns) {
+  using S = Sum<T>;
+  Quad<S> sum{};
+  rows([&](int y, auto row_weight) {
+    const T* row = first + y * maps.row_stride;
+    columns([&](int x, auto column_weight) {
+      const S weight = static_cast<S>(row_weight) * static_cast<S>(column_weight);
+      const T* pixel = row + x * maps.pixel_stride;
+      Quad<T> values{};
+      if constexpr (kPacked) values = *reinterpret_cast<const Quad<T>*>(pixel);
+      DETOPS_UNROLL
+      for (int i = 0; i < kQuad; ++i) {
+        if (!kPacked && i < channels) values.value[i] = pixel[i * maps.channel_stride];
+        sum.value[i] = std::fma(weight, static_cast<S>(values.value[i]), sum.value[i]);
+      }
+    });
+  });
+  return sum;
+}
+
+template <bool kPacked, class Out, class S>
+__device__ __forceinline__ void store_quad(Out* first, int64_t stride, int channels,
+                                           const Quad<S>& sums) {
+  Quad<Out> values;
+  DETOPS_UNROLL
+  for (int i = 0; i < kQuad; ++i) {
+    values.value[i] = static_cast<Out>(sums.value[i]);
+    if (!kPacked && i < channels) first[i * stride] = values.value[i];
+  }
+  if constexpr (kPacked) *reinterpret_cast<Quad<Out>*>(first) = values;
+}
+
+template <class T, class Real, bool kPacked, class Boxes>
+__global__ void __launch_bounds__(kThreads, kLeastBlocks)
+    pool_separable_kernel(int64_t jobs, const __grid_constant__ Pyramid input,
+                          const __grid_constant__ Boxes boxes, const __grid_constant__ Maps output,
+                          Sum<T> outside) {
+  using S = Sum<T>;
+  using Out = std::conditional_t<std::is_integral_v<T>, float, T>;
+  constexpr int kChannels = kChannelsPerJob<kPacked>;
+  __shared__ TapTable<S> tables[2];
+  const TapTable<S>&row_taps = tables[0], &column_taps = tables[1];
+
+  for (int64_t job = blockIdx.x; job < jobs; job += gridDim.x) {
+    int64_t box = job;
+    const int64_t first_channel = kChannels * take_digit(box, ceil_div(output.channels, kChannels));
+    const Span xs = nth_span(take_digit(box, ceil_div(output.width, kPatch)), kPatch, output.width);
+    const Span ys = nth_span(take_digit(box, ceil_div(output.height, kPatch)), kPatch, output.height);
+    const auto region = boxes.template place<Real>(box, input, output);
+    const Maps& maps = input.level[region.level];
+    if (threadIdx.x == 0) assert_batch_index(region.fate);
+
+    bool fits = true;
+    if (region.pooled() && warp() == 0) {
+      const bool across = lane() >= kPatch;
+      const auto axis = across ? region.x : region.y;
+      const int slot = lane() % kPatch, bin = (across ? xs.begin : ys.begin) + slot;
+      if (bin < (across ? xs.end : ys.end)) {
+        fits = tables[across].fill(slot, axis, bin, across ? maps.width : maps.height);
+      }
+    }
+    const bool tabulated = !__syncthreads_or(!fits);
+
+    const int channels = static_cast<int>(lesser<int64_t>(kChannels, output.channels - first_channel));
+    const int quads = ceil_div(channels, kQuad), bins = ys.size() * xs.size();
+    for (int item = threadIdx.x; item < quads * bins; item += kThreads) {
+      const int quad = kPacked ? item % quads : item / bins;
+      const int bin = kPacked ? item / quads : item % bins;
+      const int i = bin / xs.size(), j = bin % xs.size();
+      const int64_t channel = first_channel + quad * kQuad;
+      const int left = channels - quad * kQuad;
+
+      const S fill = region.pooled() ? outside : region.blank();
+      Quad<S> sum{{fill, fill, fill, fill}};
+      if (region.pooled() && row_taps.count[i] > 0 && column_taps.count[j] > 0) {
+        const T* first = maps.at<T>(region.image, channel);
+        if (tabulated) {
+          sum = sum_taps<kPacked>(
+              maps, first, left, [&](auto visit) { row_taps.for_each_tap(i, visit); },
+              [&](auto visit) { column_taps.for_each_tap(j, visit); });
+        } else {
+          sum = sum_taps<kPacked>(
+              maps, first, left,
+              [&](auto visit) { region.y.for_each_tap(ys.begin + i, {0, maps.height}, visit); },
+              [&](auto visit) { region.x.for_each_tap(xs.begin + j, {0, maps.width}, visit); });
+        }
+      }
+      store_quad<kPacked>(output.at<Out>(box, channel, ys.begin + i, xs.begin + j),
+                          output.channel_stride, left, sum);
+    }
+    __syncthreads();
+  }
+}
+
+inline bool has_aligned_quads(const Maps& maps) {
+  const int64_t steps = maps.channels | maps.image_stride | maps.row_stride | maps.pixel_stride;
+  return maps.channel_stride == 1 && steps % kQuad == 0 &&
+         reinterpret_cast<uintptr_t>(maps.data) % (kQuad * maps.dtype.bytes) == 0;
+}
+
+// boxes.place<Real>(row, input, output) gives a box's Region. Bins that miss the map get `outside`.
+template <class Real, class Boxes>
+void pool_separable(const Pyramid& input, const Boxes& boxes, const Maps& output, double outside,
+                    const Context& context) {
+  bool packed = has_aligned_quads(output);
+  for (int i = 0; i < input.levels; ++i) packed = packed && has_aligned_quads(input.level[i]);
+  const int channels = packed ? kChannelsPerJob<true> : kChannelsPerJob<false>;
+  const int64_t jobs = output.batch * ceil_div(output.channels, channels) *
+                       ceil_div(output.height, kPatch) * ceil_div(output.width, kPatch);
+  with_type(FloatsAndBytes{}, input.level[0].dtype, [&]<class T>(T) {
+    launch(packed ? pool_separable_kernel<T, Real, true, Boxes>
+                  : pool_separable_kernel<T, Real, false, Boxes>,
+           jobs, kThreads, context, jobs, input, boxes, output, static_cast<Sum<T>>(outside));
+  });
+}
+
+}  // namespace detops::cuda

@@ -1,0 +1,64 @@
+// Replaces binding/cuda_device.cpp: CPU tensors go to the CUDA kernels, in guarded memory.
+#include "binding/device.h"
+
+#include <ATen/ops/from_blob.h>
+#include <c10/core/CPUAllocator.h>
+
+#include <algorithm>
+#include <cstring>
+#include <map>
+#include <mutex>
+
+#include "emulator.h"
+
+namespace {
+
+constexpr size_t kRedZone = 512;
+constexpr char kPoison = -1;  // NaN as any float, so an element that nobody wrote shows
+
+std::mutex registry_mutex;
+std::map<char*, size_t>& live = *new std::map<char*, size_t>;  // tensors may outlive statics
+
+void release(void* data) {
+  const std::lock_guard lock(registry_mutex);
+  live.erase(static_cast<char*>(data));
+  c10::GetDefaultCPUAllocator()->raw_deallocate(static_cast<char*>(data) - kRedZone);
+}
+
+}  // namespace
+
+void emulator::check_red_zones() {
+  const std::lock_guard lock(registry_mutex);
+  for (const auto& [data, bytes] : live) {
+    for (char* zone : {data - kRedZone, data + bytes}) {
+      if (std::all_of(zone, zone + kRedZone, [](char byte) { return byte == kPoison; })) continue;
+      std::memset(zone, kPoison, kRedZone);
+      throw std::runtime_error("emulator: a kernel wrote out of bounds");
+    }
+  }
+}
+
+namespace detops {
+
+bool uses_cuda_kernels(at::Device) {
+  return true;
+}
+
+void* current_stream(at::Device) {
+  return nullptr;
+}
+
+at::Tensor allocate(at::IntArrayRef sizes, const at::TensorOptions& options,
+                    at::MemoryFormat format) {
+  const at::Tensor shape = empty_with_huge_pages(sizes, options.device(at::kMeta), format);
+  const size_t bytes = shape.nbytes();
+  void* memory = c10::GetDefaultCPUAllocator()->raw_allocate(bytes + 2 * kRedZone);
+  char* data = static_cast<char*>(std::memset(memory, kPoison, bytes + 2 * kRedZone)) + kRedZone;
+  {
+    const std::lock_guard lock(registry_mutex);
+    live[data] = bytes;
+  }
+  return at::from_blob(data, sizes, shape.strides(), release, options);
+}
+
+}  // namespace detops

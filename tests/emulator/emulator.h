@@ -1,0 +1,36 @@
+// Runs CUDA kernels on the CPU, for tests: one fiber per thread, one block at a time.
+//
+// A thread runs until it must wait for others. DETOPS_EMULATOR_ORDER sets the order of threads and
+// of blocks (forward, reverse or random), so a result that depends on it reveals a race.
+// Streams, memory ordering and speed are out of its sight.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <functional>
+
+namespace emulator {
+
+inline constexpr unsigned kMostThreads = 1024;
+
+// Our kernels are one-dimensional.
+struct dim3 {
+  dim3(unsigned x = 1) : x(x) {}
+
+  unsigned x;
+};
+
+inline dim3 threadIdx, blockIdx, blockDim, gridDim;
+
+void run_grid(unsigned blocks, unsigned threads, const std::function<void()>& kernel);
+
+// Waits for every thread of the block, and returns whether any voted.
+bool meet_block(bool vote);
+
+// Waits for all 32 lanes, and returns the value that each passed.
+const std::array<int64_t, 32>& meet_warp(unsigned mask, int64_t value);
+
+// Throws if anything wrote just outside an output or scratch tensor.
+void check_red_zones();
+
+}  // namespace emulator

@@ -1,0 +1,111 @@
+// Stands in for CUDA's header, so that a C++ compiler builds the .cu files for the emulator.
+#pragma once
+
+#include <torch/headeronly/macros/Macros.h>
+
+#include <bit>
+#include <cstdint>
+#include <cstring>
+#include <stdexcept>
+#include <tuple>
+
+#include "../emulator.h"
+
+#define __global__
+#define __device__
+#define __host__
+#define __grid_constant__
+#define __launch_bounds__(...)
+#define __forceinline__ inline
+// Blocks run one after another. As on a GPU, each starts with whatever the last one left.
+#define __shared__ static
+
+#undef CUDA_KERNEL_ASSERT
+#define CUDA_KERNEL_ASSERT(condition) \
+  if (!(condition)) throw std::runtime_error("device-side assert: " #condition)
+
+using emulator::blockDim, emulator::blockIdx, emulator::dim3, emulator::gridDim, emulator::threadIdx;
+
+inline int __syncthreads_or(bool vote) {
+  return emulator::meet_block(vote);
+}
+
+inline void __syncthreads() {
+  emulator::meet_block(false);
+}
+
+inline void __syncwarp(unsigned mask = ~0u) {
+  emulator::meet_warp(mask, 0);
+}
+
+// A bit for each lane that passed the same value.
+inline unsigned __match_any_sync(unsigned mask, int64_t value) {
+  const auto& values = emulator::meet_warp(mask, value);
+  unsigned lanes = 0;
+  for (int lane = 0; lane < 32; ++lane) lanes |= unsigned{values[lane] == value} << lane;
+  return lanes;
+}
+
+inline unsigned __ballot_sync(unsigned mask, bool vote) {
+  const unsigned agreeing = __match_any_sync(mask, vote);
+  return vote ? agreeing : ~agreeing;
+}
+
+template <class T>
+T __shfl_sync(unsigned mask, T value, int lane) {
+  int64_t bits = 0;
+  std::memcpy(&bits, &value, sizeof value);
+  std::memcpy(&value, &emulator::meet_warp(mask, bits)[lane % 32], sizeof value);
+  return value;
+}
+
+template <class T>
+T __shfl_xor_sync(unsigned mask, T value, int distance) {
+  return __shfl_sync(mask, value, static_cast<int>(threadIdx.x) ^ distance);
+}
+
+// Threads are never preempted.
+template <class T>
+T atomicMax(T* address, T value) {
+  const T old = *address;
+  *address = old < value ? value : old;
+  return old;
+}
+
+inline int __popc(unsigned bits) {
+  return std::popcount(bits);
+}
+
+inline int __ffs(unsigned bits) {
+  return __builtin_ffs(static_cast<int>(bits));
+}
+
+using cudaStream_t = void*;
+
+enum cudaError_t { cudaSuccess, cudaErrorInvalidConfiguration };
+
+struct cudaLaunchConfig_t {
+  dim3 gridDim, blockDim;
+  cudaStream_t stream;
+};
+
+inline cudaError_t cudaGetLastError() {
+  return cudaSuccess;
+}
+
+inline const char* cudaGetErrorString(cudaError_t) {
+  return "invalid configuration argument";
+}
+
+template <class... Parameters, class... Arguments>
+cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Parameters...),
+                               const Arguments&... arguments) {
+  static_assert((sizeof(Parameters) + ... + 0) <= 4096, "more parameters than a GPU takes");
+  const unsigned blocks = config->gridDim.x, threads = config->blockDim.x;
+  if (blocks < 1 || blocks > INT32_MAX || threads < 1 || threads > emulator::kMostThreads) {
+    return cudaErrorInvalidConfiguration;
+  }
+  const std::tuple<Parameters...> copies(arguments...);
+  emulator::run_grid(blocks, threads, [&] { std::apply(kernel, copies); });
+  return cudaSuccess;
+}

@@ -1,0 +1,137 @@
+#include <algorithm>
+#include <cstdlib>
+#include <exception>
+#include <mutex>
+#include <numeric>
+#include <random>
+#include <stdexcept>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "emulator.h"
+#include "fiber.h"
+
+namespace emulator {
+namespace {
+
+// A barrier whose result stays readable until the meeting after next begins.
+template <class Result>
+struct Meeting {
+  unsigned round = 0, arrived = 0;
+  Result results[2]{};
+};
+
+struct Thread {
+  std::unique_ptr<Fiber> fiber;
+  bool finished;
+  const unsigned* awaited_round;  // runnable once it differs from `round_joined`
+  unsigned round_joined;
+};
+
+Thread threads[kMostThreads];
+Meeting<bool> block_meeting;
+Meeting<std::array<int64_t, 32>> warp_meetings[kMostThreads / 32];
+const std::function<void()>* current_kernel;
+std::exception_ptr failure;
+
+[[noreturn]] void run_kernels_forever() {
+  for (Thread& self = threads[threadIdx.x];; self.fiber->pause()) {
+    try {
+      (*current_kernel)();
+    } catch (...) {
+      failure = std::current_exception();
+    }
+    self.finished = true;
+  }
+}
+
+// The last thread to arrive pauses too, so that the order alone decides who goes on first.
+template <class Result>
+const Result& attend(Meeting<Result>& meeting, unsigned attendees) {
+  Thread& self = threads[threadIdx.x];
+  self.awaited_round = &meeting.round;
+  self.round_joined = meeting.round;
+  if (++meeting.arrived == attendees) {
+    meeting.arrived = 0;
+    ++meeting.round;
+  }
+  self.fiber->pause();
+  return meeting.results[self.round_joined % 2];
+}
+
+std::vector<unsigned> in_chosen_order(unsigned count) {
+  static std::minstd_rand random(1);
+  const char* setting = std::getenv("DETOPS_EMULATOR_ORDER");
+  const std::string name = setting ? setting : "forward";
+  std::vector<unsigned> order(count);
+  std::iota(order.begin(), order.end(), 0);
+  if (name == "reverse") {
+    std::ranges::reverse(order);
+  } else if (name == "random") {
+    std::ranges::shuffle(order, random);
+  } else if (name != "forward") {
+    throw std::invalid_argument("DETOPS_EMULATOR_ORDER must be forward, reverse or random");
+  }
+  return order;
+}
+
+void run_block() {
+  block_meeting.arrived = 0;
+  for (auto& meeting : warp_meetings) meeting.arrived = 0;
+  const std::vector<unsigned> order = in_chosen_order(blockDim.x);
+  for (const unsigned i : order) {
+    if (!threads[i].fiber) threads[i].fiber = std::make_unique<Fiber>(run_kernels_forever);
+    threads[i].finished = false;
+    threads[i].awaited_round = nullptr;
+  }
+  for (unsigned unfinished = blockDim.x; unfinished > 0;) {
+    bool progressed = false;
+    for (const unsigned i : order) {
+      Thread& thread = threads[i];
+      const bool waiting = thread.awaited_round && *thread.awaited_round == thread.round_joined;
+      if (thread.finished || waiting) continue;
+      threadIdx.x = i;
+      thread.fiber->resume();
+      if (failure) std::rethrow_exception(std::exchange(failure, nullptr));
+      unfinished -= thread.finished;
+      progressed = true;
+    }
+    if (!progressed) throw std::runtime_error("emulator: not every thread reached a barrier");
+  }
+}
+
+}  // namespace
+
+bool meet_block(bool vote) {
+  bool& any = block_meeting.results[block_meeting.round % 2];
+  any = vote || (any && block_meeting.arrived > 0);
+  return attend(block_meeting, blockDim.x);
+}
+
+const std::array<int64_t, 32>& meet_warp(unsigned mask, int64_t value) {
+  if (mask != ~0u) throw std::logic_error("emulator: only whole warps are supported");
+  auto& meeting = warp_meetings[threadIdx.x / 32];
+  meeting.results[meeting.round % 2][threadIdx.x % 32] = value;
+  return attend(meeting, 32);
+}
+
+void run_grid(unsigned blocks, unsigned block_size, const std::function<void()>& kernel) {
+  static std::mutex one_grid_at_a_time;
+  const std::lock_guard lock(one_grid_at_a_time);
+  current_kernel = &kernel;
+  gridDim.x = blocks;
+  blockDim.x = block_size;
+  try {
+    for (const unsigned block : in_chosen_order(blocks)) {
+      blockIdx.x = block;
+      run_block();
+    }
+  } catch (...) {
+    for (Thread& thread : threads) thread.fiber.reset();  // some are stuck inside the kernel
+    throw;
+  }
+  check_red_zones();
+}
+
+}  // namespace emulator

@@ -1,0 +1,40 @@
+"""The CUDA kernels, run on the CPU. See tests/emulator/emulator.h."""
+
+import pytest
+from support import EMULATOR, output_of, run_python
+
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not EMULATOR.exists(), reason="`make build` builds the emulator"),
+]
+
+
+def run_emulated(order, *arguments):
+    settings = {"DETOPS_LIBRARY": str(EMULATOR), "DETOPS_EMULATOR_ORDER": order}
+    return output_of(run_python(*arguments, DETOPS_TEST_DEVICES="cpu", **settings))
+
+
+@pytest.mark.parametrize("order", ["forward", "reverse", "random"])
+def test_operators_pass(order):
+    assert " passed" in run_emulated(order, "-m", "pytest", "-qx", "tests/ops", "-m", "not slow")
+
+
+@pytest.mark.parametrize("order", ["forward", "reverse", "random"])
+def test_planted_faults_are_caught(order):
+    script = """
+import torch, detops_torch
+for fault in [0, 1, 2, 3, 4, 0]:
+    try:
+        result = torch.ops.detops_emulator.reverse(100 * fault, fault)
+        print("right" if result.equal(100 * fault + torch.arange(63, -1, -1)) else "wrong")
+    except RuntimeError as error:
+        print(error)
+"""
+    assert run_emulated(order, "-c", script).splitlines() == [
+        "right",
+        "wrong",
+        "emulator: not every thread reached a barrier",
+        "emulator: a kernel wrote out of bounds",
+        "detops: a CUDA launch failed: invalid configuration argument",
+        "right",
+    ]
