@@ -16,7 +16,12 @@ sys.path.insert(0, str(ROOT / "build_support"))
 from installed_torch import OLDEST_SUPPORTED, find_torch  # noqa: E402
 
 TORCH = find_torch()
-OPTIONS = {"DETOPS_CUDA": "", "TORCH_CUDA_ARCH_LIST": "", "DETOPS_AVX512": "1", "DETOPS_DEVELOP": "0"}
+OPTIONS = {
+    "DETOPS_CUDA": "",
+    "TORCH_CUDA_ARCH_LIST": "",
+    "DETOPS_AVX512": "1",
+    "DETOPS_DEVELOP": "0",
+}
 
 
 class BuildWithCMake(build_ext):

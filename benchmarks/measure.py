@@ -79,8 +79,18 @@ def median_milliseconds(calls: dict[str, Call], device: str, rounds: int) -> dic
     return {name: 1000 * statistics.median(times) for name, times in samples.items()}
 
 
-def other_formats(make_call: Callable[[Tensor], Call], maps: Tensor) -> dict[str, Call]:
-    return {
-        "channels_last": make_call(maps.contiguous(memory_format=torch.channels_last)),
-        "bfloat16": make_call(maps.bfloat16()),
-    }
+def forward_or_backward(forward: Callable[[Tensor], Tensor], maps: Tensor, backward: bool) -> Call:
+    if not backward:
+        return lambda: forward(maps)
+    maps = maps.detach().requires_grad_()
+    output = forward(maps)
+    grad = torch.empty_like(output).copy_(torch.linspace(-1, 1, output.shape[-1]))
+    return lambda: torch.autograd.grad(output, maps, grad, retain_graph=True)[0]
+
+
+def other_formats(
+    make_call: Callable[[Tensor], Call], maps: Tensor, exact: bool = False
+) -> dict[str, Call]:
+    """`exact` leaves out bfloat16, whose rounding moves maxima and so their gradients."""
+    calls = {"channels_last": make_call(maps.contiguous(memory_format=torch.channels_last))}
+    return calls if exact else calls | {"bfloat16": make_call(maps.bfloat16())}

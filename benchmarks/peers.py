@@ -1,4 +1,4 @@
-"""One ONNX operator, run by the other CPU runtimes that are installed."""
+"""The other CPU runtimes. Each is optional: a call is None where it cannot run."""
 
 import importlib.util
 import os
@@ -10,6 +10,8 @@ from torch import Tensor
 from .measure import Call
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+os.environ.setdefault("TF_NUM_INTEROP_THREADS", "1")
 
 
 def installed(*modules: str) -> bool:
@@ -58,10 +60,35 @@ def _onnxruntime(model: bytes, feed: dict[str, Any]) -> Call:
     return lambda: session.run(None, feed)[0]
 
 
-def _openvino(model: bytes, feed: dict[str, Any]) -> Call:
+def openvino_roi_pool(maps: Tensor, rois: Tensor, size: int, scale: float) -> Call | None:
+    if not installed("openvino") or not maps.is_cpu:
+        return None
+    from openvino import Model, opset13
+
+    inputs = [opset13.parameter(list(tensor.shape)) for tensor in (maps, rois)]
+    model = Model([opset13.roi_pooling(*inputs, [size, size], scale)], inputs)
+    return _openvino(model, [maps.numpy(), rois.numpy()])
+
+
+def tensorflow_crop_and_resize(
+    image: Tensor, boxes: Tensor, indices: Tensor, size: int
+) -> Call | None:
+    if not installed("tensorflow") or not image.is_cpu:
+        return None
+    import tensorflow
+    from tensorflow.python.eager import context
+
+    context._reset_context()  # the thread count is otherwise fixed by the first call
+    tensorflow.config.threading.set_intra_op_parallelism_threads(torch.get_num_threads())
+    inputs = [tensorflow.constant(tensor.numpy()) for tensor in (image, boxes, indices)]
+    return lambda: tensorflow.image.crop_and_resize(*inputs, [size, size])._numpy()
+
+
+def _openvino(model: Any, feed: Any) -> Call:
     import openvino
 
     core = openvino.Core()
     settings = {"INFERENCE_NUM_THREADS": torch.get_num_threads(), "INFERENCE_PRECISION_HINT": "f32"}
-    request = core.compile_model(core.read_model(model), "CPU", settings).create_infer_request()
+    model = core.read_model(model) if isinstance(model, bytes) else model
+    request = core.compile_model(model, "CPU", settings).create_infer_request()
     return lambda: request.infer(feed, share_inputs=True, share_outputs=True)[0]

@@ -1,16 +1,75 @@
 """Fast object-detection operators for PyTorch."""
 
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from torch import nn
 
 from . import _library
-from .ops.nms import batched_nms, nms, nms_padded
-from .ops.roi_align import RoIAlign, roi_align
+from .ops.box_iou import box_iou, match_boxes
+from .ops.crop_and_resize import crop_and_resize, CropAndResize
+from .ops.keypoints import heatmaps_to_keypoints
+from .ops.max_pool import (
+    max_pool,
+    max_pool_with_indices,
+    spatial_pyramid_pool,
+    MaxPool,
+    SpatialPyramidPool,
+    MaxPool2d,
+)
+from .ops.multi_scale_roi_align import multi_scale_roi_align
+from .ops.nms import (
+    nms,
+    batched_nms,
+    nms_padded,
+    multiclass_nms,
+    non_max_suppression,
+    NonMaxSuppression,
+)
+from .ops.paste_masks import paste_masks
+from .ops.roi_align import roi_align, roi_align_normalized, RoIAlign, RoIAlignNormalized
+from .ops.roi_pool import (
+    roi_pool,
+    roi_pool_nhwc,
+    roi_pool_normalized,
+    RoIPool,
+    RoIPoolNormalized,
+    RoIPoolNHWC,
+)
 
 __version__: str = _library.BUILD["detops"]
 
-__all__ = ["RoIAlign", "batched_nms", "convert", "nms", "nms_padded", "roi_align"]
+__all__ = [
+    "CropAndResize",
+    "MaxPool",
+    "MaxPool2d",
+    "NonMaxSuppression",
+    "RoIAlign",
+    "RoIAlignNormalized",
+    "RoIPool",
+    "RoIPoolNHWC",
+    "RoIPoolNormalized",
+    "SpatialPyramidPool",
+    "batched_nms",
+    "box_iou",
+    "convert",
+    "crop_and_resize",
+    "heatmaps_to_keypoints",
+    "match_boxes",
+    "max_pool",
+    "max_pool_with_indices",
+    "multi_scale_roi_align",
+    "multiclass_nms",
+    "nms",
+    "nms_padded",
+    "non_max_suppression",
+    "paste_masks",
+    "roi_align",
+    "roi_align_normalized",
+    "roi_pool",
+    "roi_pool_nhwc",
+    "roi_pool_normalized",
+    "spatial_pyramid_pool",
+]
 
 _Model = TypeVar("_Model", bound=nn.Module)
 
@@ -25,3 +84,16 @@ def convert(model: _Model) -> _Model:
 
     convert_in_place(model)
     return model
+
+
+if TYPE_CHECKING:
+    from .models.pooler import MultiScaleRoIAlign as MultiScaleRoIAlign
+else:
+
+    def __getattr__(name: str) -> type:
+        # It subclasses torchvision's, which is imported only for those who ask.
+        if name != "MultiScaleRoIAlign":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from .models.pooler import MultiScaleRoIAlign
+
+        return MultiScaleRoIAlign

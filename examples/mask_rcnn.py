@@ -92,7 +92,9 @@ def agreement(ours: dict[str, Tensor], stock: dict[str, Tensor]) -> str:
 def draw(photograph: Tensor, found: dict[str, Tensor], names: list[str] | None) -> Image.Image:
     picture = photograph
     if len(found["boxes"]) > 0:
-        hues = [Image.new("HSV", (1, 1), (97 * i % 256, 220, 255)) for i in range(len(found["boxes"]))]
+        hues = [
+            Image.new("HSV", (1, 1), (97 * i % 256, 220, 255)) for i in range(len(found["boxes"]))
+        ]
         colours = [hue.convert("RGB").getpixel((0, 0)) for hue in hues]
         labels = names and [names[label] for label in found["labels"].tolist()]
         masks = found["masks"][:, 0] > 0.5

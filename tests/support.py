@@ -89,3 +89,13 @@ def run_python(*arguments, prefix=(), cwd=ROOT, **environment):
 def output_of(process):
     assert process.returncode == 0, process.stdout[-4000:] + process.stderr[-4000:]
     return process.stdout
+
+
+def assert_values_and_gradients_near(ours, reference, input):
+    """`reference` runs on the CPU, in at least float32."""
+    wide = input.to("cpu", torch.promote_types(input.dtype, torch.float32))
+    results = value_and_gradient(ours, input)
+    for actual, expected in zip(results, value_and_gradient(reference, wide)):
+        assert actual.dtype == input.dtype
+        assert_near(actual, expected)
+    return results

@@ -21,7 +21,10 @@ def test_import_leaves_torchvision_alone():
 @pytest.mark.parametrize(
     "pretence, words",
     [
-        ("torch.__version__ = '2.99.0'", "but torch 2.99.0 is running. Rebuild it with `pip install"),
+        (
+            "torch.__version__ = '2.99.0'",
+            "but torch 2.99.0 is running. Rebuild it with `pip install",
+        ),
     ],
 )
 def test_another_torch_is_refused(pretence, words):
@@ -51,5 +54,7 @@ for sample in samples.all_samples("cpu").values():
     sample.call()
 print(torch.ops.detops._instruction_set())
 """
-    process = run_python("-c", script, prefix=["qemu-x86_64", "-cpu", "Nehalem"], PYTHONPATH="tests")
+    process = run_python(
+        "-c", script, prefix=["qemu-x86_64", "-cpu", "Nehalem"], PYTHONPATH="tests"
+    )
     assert output_of(process) == "baseline\n"

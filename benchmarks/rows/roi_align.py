@@ -8,7 +8,7 @@ from torch import Tensor
 import detops_torch
 
 from ..inputs import features, proposals
-from ..measure import Call, Row, other_formats
+from ..measure import Call, Row, forward_or_backward, other_formats
 from ..peers import onnx_runtimes
 
 # Stride, channels, boxes, their sides, output size and sampling ratio.
@@ -19,22 +19,14 @@ HEADS = {
 }
 
 
-def backward_call(forward: Callable[[Tensor], Tensor], maps: Tensor) -> Call:
-    maps = maps.detach().requires_grad_()
-    output = forward(maps)
-    grad = torch.empty_like(output).copy_(torch.linspace(-1, 1, output.shape[-1]))
-    return lambda: torch.autograd.grad(output, maps, grad, retain_graph=True)[0]
-
-
 def _row(head: str, backward: bool, target: float, device: str) -> Row:
     stride, channels, count, sides, size, ratio = HEADS[head]
     maps, rois = features(stride, channels).to(device), proposals(count, sides).to(device)
 
     def call(function: Callable[..., Tensor], maps: Tensor) -> Call:
-        def forward(maps: Tensor) -> Tensor:
-            return function(maps, rois, size, 1 / stride, ratio)
-
-        return backward_call(forward, maps) if backward else partial(forward, maps)
+        return forward_or_backward(
+            lambda x: function(x, rois, size, 1 / stride, ratio), maps, backward
+        )
 
     peers: dict[str, Call | None] = {"torchvision": call(torchvision.ops.roi_align, maps)}
     if not backward:

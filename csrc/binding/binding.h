@@ -16,7 +16,7 @@ void define(torch::Library& library, const char* schema, Function function) {
               {at::Tag::pt2_compliant_tag});
 }
 
-// For operators that return only integers: autograd has nothing to record.
+// For operators whose results have no gradient: autograd has nothing to record.
 template <class Function>
 void define_without_gradient(torch::Library& library, const char* schema, Function function) {
   define(library, schema, function);

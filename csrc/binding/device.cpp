@@ -42,8 +42,10 @@ void* DeviceContext::allocate(int64_t bytes) {
 }
 
 const int64_t* DeviceContext::argsort_rows(Array keys, int64_t rows, int64_t length) {
-  const auto options = at::TensorOptions(device_).dtype(keys.dtype.bytes == 4 ? at::kInt : at::kLong);
-  const at::Tensor order = at::from_blob(keys.data, {rows, length}, options).argsort(true, 1, false);
+  const auto options =
+      at::TensorOptions(device_).dtype(keys.dtype.bytes == 4 ? at::kInt : at::kLong);
+  const at::Tensor order =
+      at::from_blob(keys.data, {rows, length}, options).argsort(true, 1, false);
   return held_.emplace_back(order.contiguous()).const_data_ptr<int64_t>();
 }
 

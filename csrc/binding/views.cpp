@@ -38,9 +38,20 @@ Pyramid pyramid_of(at::TensorList levels) {
   return pyramid;
 }
 
+at::ScalarType sum_type(const at::Tensor& tensor) {
+  return tensor.scalar_type() == at::kDouble ? at::kDouble : at::kFloat;
+}
+
 at::Tensor as_geometry(const at::Tensor& boxes) {
-  const at::ScalarType type = boxes.scalar_type();
-  return (type == at::kFloat || type == at::kDouble ? boxes : boxes.to(at::kFloat)).contiguous();
+  return boxes.to(sum_type(boxes)).contiguous();
+}
+
+at::Tensor to_nchw(const at::Tensor& nhwc) {
+  return nhwc.permute({0, 3, 1, 2});
+}
+
+at::Tensor to_nhwc(const at::Tensor& nchw) {
+  return nchw.permute({0, 2, 3, 1});
 }
 
 at::MemoryFormat format_if(bool channels_last) {

@@ -21,6 +21,13 @@ Pyramid pyramid_of(at::TensorList levels);
 // Contiguous, in the dtype of geometry: float64 stays, and all else becomes float32.
 at::Tensor as_geometry(const at::Tensor& boxes);
 
+// float64 for float64, and otherwise float32.
+at::ScalarType sum_type(const at::Tensor& tensor);
+
+// Views of the same memory.
+at::Tensor to_nchw(const at::Tensor& nhwc);
+at::Tensor to_nhwc(const at::Tensor& nchw);
+
 // The memory format that results inherit. Mirrored by is_channels_last in Python.
 at::MemoryFormat format_of(const at::Tensor& maps);
 

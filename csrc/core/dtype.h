@@ -30,6 +30,7 @@ struct DType {
   Kind kind;
   uint8_t bytes;
 
+  DETOPS_INLINE constexpr bool integral() const { return kind == kSigned || kind == kUnsigned; }
   constexpr bool operator==(const DType&) const = default;
 };
 

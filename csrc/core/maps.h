@@ -20,6 +20,9 @@ struct Maps {
   DETOPS_INLINE int64_t numel() const { return batch * channels * area(); }
   DETOPS_INLINE bool channels_innermost() const { return channel_stride == 1 && channels > 1; }
 
+  // From each pixel to the next, where rows follow each other without a gap.
+  DETOPS_INLINE int64_t dense_pixel_stride() const { return width > 1 ? pixel_stride : row_stride; }
+
   DETOPS_INLINE int64_t offset(int64_t image, int64_t channel, int y = 0, int x = 0) const {
     return image * image_stride + channel * channel_stride + y * row_stride + x * pixel_stride;
   }

@@ -75,6 +75,11 @@ struct Span {
   }
 };
 
+// The `index`-th run of `length` in [0, size).
+DETOPS_INLINE Span nth_span(int index, int length, int size) {
+  return {index * length, lesser(size, (index + 1) * length)};
+}
+
 // The first integer of `span` that passes `test`, which must turn from false to true only once.
 template <class Test>
 DETOPS_INLINE int first_where(Span span, Test test) {

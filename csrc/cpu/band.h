@@ -42,8 +42,8 @@ class Band {
     const int64_t row_stride = int64_t{job.columns.size()} * kLanes<Pack>;
     const int ring = static_cast<int>(std::bit_ceil(static_cast<unsigned>(job.band_height)));
     const bool wraps = ring < job.rows.size();
-    const int64_t corner = int64_t{job.columns.begin} * kLanes<Pack> +
-                           (wraps ? 0 : job.rows.begin * row_stride);
+    const int64_t corner =
+        int64_t{job.columns.begin} * kLanes<Pack> + (wraps ? 0 : job.rows.begin * row_stride);
     pixels_ = {memory.reserve(lesser(ring, job.rows.size()) * row_stride), -corner, row_stride,
                kLanes<Pack>, wraps ? ring - 1 : -1};
   }

@@ -21,9 +21,12 @@ class Exchange {
   void run() const {
     int done = 0;
 #ifdef DETOPS_X86_SIMD
-    if constexpr (std::is_same_v<P, float> && contains(FloatsAndBytes{}, kDType<T>) &&
-                  !std::is_same_v<T, double>) {
-      if (strip_.pixel_stride == 1 && lanes_ == 1) return convert_plane();
+    if constexpr (std::is_same_v<P, float> && requires(const T* from) { load8(from); }) {
+      if (strip_.pixel_stride == 1 && lanes_ == 1) return convert_flat();
+      if (strip_.channel_stride == 1 && strip_.pixel_stride == strip_.channels) {
+        if (lanes_ == strip_.channels) return convert_flat();
+        if (!kToPacks && strip_.channels < 8 && lanes_ >= 8) return convert_overlapping();
+      }
       if (strip_.channel_stride == 1) {
         done = strip_.channels & ~7;
         convert_pixels(done);
@@ -41,8 +44,11 @@ class Exchange {
   static constexpr bool kToPacks = kDirection == Direction::kToPacks;
 
   DETOPS_INLINE void move_one(int64_t pixel, int channel) const {
-    T& element = data_[pixel * strip_.pixel_stride + channel * strip_.channel_stride];
-    P& lane = packs_[pixel * lanes_ + channel];
+    move(data_[pixel * strip_.pixel_stride + channel * strip_.channel_stride],
+         packs_[pixel * lanes_ + channel]);
+  }
+
+  static DETOPS_INLINE void move(T& element, P& lane) {
     if constexpr (kToPacks) {
       lane = static_cast<P>(element);
     } else {
@@ -59,10 +65,22 @@ class Exchange {
     }
   }
 
-  void convert_plane() const {
+  void convert_flat() const {
+    const int64_t count = strip_.pixels * lanes_;
+    int64_t i = 0;
+    for (; i + 8 <= count; i += 8) move_eight(data_ + i, packs_ + i);
+    for (; i < count; ++i) move(data_[i], packs_[i]);
+  }
+
+  // Each store spills into the next pixels, which are written after it.
+  void convert_overlapping() const {
     int64_t pixel = 0;
-    for (; pixel + 8 <= strip_.pixels; pixel += 8) move_eight(data_ + pixel, packs_ + pixel);
-    for (; pixel < strip_.pixels; ++pixel) move_one(pixel, 0);
+    for (; pixel + 8 <= strip_.pixels; ++pixel) {
+      move_eight(data_ + pixel * strip_.pixel_stride, packs_ + pixel * lanes_);
+    }
+    for (; pixel < strip_.pixels; ++pixel) {
+      for (int channel = 0; channel < strip_.channels; ++channel) move_one(pixel, channel);
+    }
   }
 
   void convert_pixels(int channels) const {
@@ -125,6 +143,8 @@ void deinterleave(const T* packs, int lanes, const Strip& strip) {
 
 template void interleave(const Strip&, float*, int);
 template void interleave(const Strip&, double*, int);
+template void interleave(const Strip&, int64_t*, int);
+template void deinterleave(const int64_t*, int, const Strip&);
 template void deinterleave(const float*, int, const Strip&);
 template void deinterleave(const double*, int, const Strip&);
 

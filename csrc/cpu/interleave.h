@@ -19,8 +19,8 @@ struct Strip {
                       Span columns) {
     char* first = static_cast<char*>(maps.data) +
                   maps.offset(image, channel, y, columns.begin) * maps.dtype.bytes;
-    return {{first, maps.dtype}, columns.size(),      maps.pixel_stride,
-            channels,            maps.channel_stride, maps.row_stride};
+    return {{first, maps.dtype}, columns.size(), maps.pixel_stride, channels,
+            maps.channel_stride, maps.row_stride};
   }
 
   // The rows of `maps` must follow each other without a gap.
@@ -28,7 +28,7 @@ struct Strip {
                         int64_t next_image) {
     Strip strip = of_row(maps, image, channel, channels, 0, {0, maps.width});
     strip.pixels = maps.area();
-    strip.pixel_stride = maps.width > 1 ? maps.pixel_stride : maps.row_stride;
+    strip.pixel_stride = maps.dense_pixel_stride();
     strip.next = (next_image - image) * maps.image_stride;
     return strip;
   }

@@ -16,46 +16,62 @@ struct RegionScratch {
   Buffer<L> band, tile, work;
 };
 
+// Whether `lanes` elements from any pixel of `footprint` lie within the tensor's memory.
+inline bool has_room(const Maps& maps, const Footprint& footprint, int lanes) {
+  return maps.offset(footprint.image, lanes - 1, footprint.rows.end - 1,
+                     footprint.columns.end - 1) <=
+         maps.offset(maps.batch - 1, maps.channels - 1, maps.height - 1, maps.width - 1);
+}
+
 // Calls pool(box, pixels, tile, work), and stores the tile in output[box]. L is the type of the
 // arithmetic and `Stored` lists the dtypes that the input may have.
 template <class L, class Stored, class Pool>
 void pool_regions(const Pyramid& input, std::span<const Footprint> footprints, const Maps& output,
                   int64_t workspace, Pool pool) {
-  constexpr int kBlock = kLanes<Block<L>>;
-  const DType dtype = input.level[0].dtype;
-  const bool can_read_in_place = contains(FloatsAndBytes{}, dtype);
-  const Schedule schedule = Schedule::for_pooling(input, footprints, kBlock, can_read_in_place);
+  const Schedule schedule =
+      Schedule::for_pooling(input, footprints, kLanes<Block<L>>, kLanes<Vec<L>>);
 
   const auto run_job = [&](int64_t index, RegionScratch<L>& scratch) {
     const Job& job = schedule.jobs[index];
     const Maps& maps = input.level[job.level];
-    const int lanes = job.route == Route::kPlane ? 1 : kBlock;
-    L* tile = scratch.tile.reserve(output.area() * lanes);
-    L* work = scratch.work.reserve(workspace * lanes);
     const int64_t end = job.first_channel + job.channels;
     Band<Block<L>> band(maps, job.route == Route::kBand ? job : Job{}, scratch.band);
 
     for (size_t i = 0; i < job.boxes.size(); ++i) {
       const int64_t box = job.boxes[i], next_box = job.boxes[lesser(i + 1, job.boxes.size() - 1)];
-      for (int64_t start = job.first_channel; start < end; start += lanes) {
-        // In place, a partial last block would read past the pixel; it overlaps instead.
-        const int64_t channel = job.route == Route::kInPlace ? lesser(start, end - lanes) : start;
-        if (job.route == Route::kBand) {
-          band.load_for(footprints[box]);
-          pool(box, band.pixels(), tile, work);
-        } else {
-          with_type(Stored{}, dtype, [&]<class T>(T) {
-            if (job.route == Route::kPlane) {
-              pool(box, Pixels<T, L>::of(maps, job.image, channel), tile, work);
-            } else if constexpr (contains(FloatsAndBytes{}, kDType<T>)) {
-              pool(box, Pixels<T, Block<L>>::of(maps, job.image, channel), tile, work);
-            }
-          });
-        }
-        const int channels = static_cast<int>(lesser<int64_t>(lanes, end - start));
-        deinterleave(tile + (start - channel), lanes,
-                     Strip::of_image(output, box, start, channels, next_box));
+      const Footprint& footprint = footprints[box];
+      // Pools `pixels`, whose lanes from `first_lane` on are the channels from `channel` on.
+      const auto pool_and_store = [&]<class Image>(const Image& pixels, int64_t channel,
+                                                   int64_t first_lane = 0) {
+        constexpr int kWidth = kLanes<typename Image::Pack>;
+        L* tile = scratch.tile.reserve(output.area() * kWidth);
+        pool(box, pixels, tile, scratch.work.reserve(workspace * kWidth));
+        const int channels = static_cast<int>(lesser<int64_t>(kWidth, end - channel));
+        deinterleave(tile + first_lane, kWidth,
+                     Strip::of_image(output, box, channel, channels, next_box));
+      };
+
+      if (job.route == Route::kBand) {
+        band.load_for(footprint);
+        pool_and_store(band.pixels(), job.first_channel);
+        continue;
       }
+      with_type(Stored{}, maps.dtype, [&]<class T>(T) {
+        if (job.route == Route::kInPlace) {
+          for (int64_t channel = job.first_channel; channel < end; channel += kLanes<Block<L>>) {
+            // A partial last block would read past the pixel, so it overlaps the one before.
+            const int64_t start = lesser(channel, end - kLanes<Block<L>>);
+            pool_and_store(Pixels<T, Block<L>>::of(maps, job.image, start), channel,
+                           channel - start);
+          }
+        } else if (job.route == Route::kNarrow && has_room(maps, footprint, kLanes<Vec<L>>)) {
+          pool_and_store(Pixels<T, Vec<L>>::of(maps, job.image, 0), 0);
+        } else {
+          for (int64_t channel = job.first_channel; channel < end; ++channel) {
+            pool_and_store(Pixels<T, L>::of(maps, job.image, channel), channel);
+          }
+        }
+      });
     }
   };
   parallel_jobs<RegionScratch<L>>(std::ssize(schedule.jobs), schedule.cycles, run_job);

@@ -12,7 +12,7 @@ namespace {
 
 constexpr double kCyclesToTransposePixel = 24;
 // In planes. In place, pixels are far apart and compete for a few sets of the cache.
-constexpr double kPriceOfBlock = 4, kPriceOfBlockInPlace = 5;
+constexpr double kPriceOfVector = 1.5, kPriceOfBlock = 4, kPriceOfBlockInPlace = 5;
 constexpr int kJobsPerThread = 8;
 
 struct Extent {
@@ -68,7 +68,7 @@ Schedule::Schedule(std::span<const Footprint> footprints) {
 }
 
 Schedule Schedule::for_pooling(const Pyramid& input, std::span<const Footprint> footprints,
-                               int lanes, bool can_read_in_place) {
+                               int lanes, int vector_lanes) {
   Schedule schedule(footprints);
   const int64_t channels = input.level[0].channels;
   const int64_t blocks = ceil_div(channels, lanes);
@@ -90,8 +90,9 @@ Schedule Schedule::for_pooling(const Pyramid& input, std::span<const Footprint> 
       if (blocks * cycles_per_block < best.cycles) best = {route, boxes, blocks * cycles_per_block};
     };
     consider(Route::kBand, extent.cycles * kPriceOfBlock + transposing);
-    if (can_read_in_place && input.level[first.level].channel_stride == 1 && channels >= lanes) {
-      consider(Route::kInPlace, extent.cycles * kPriceOfBlockInPlace);
+    if (input.level[first.level].channel_stride == 1) {
+      if (channels >= lanes) consider(Route::kInPlace, extent.cycles * kPriceOfBlockInPlace);
+      if (channels <= vector_lanes) consider(Route::kNarrow, extent.cycles * kPriceOfVector);
     }
     maps.push_back(best);
     schedule.cycles += maps.back().cycles;
@@ -108,7 +109,7 @@ Schedule Schedule::for_pooling(const Pyramid& input, std::span<const Footprint> 
       box_parts = parts_within(cycles / blocks, thread_share, count);
     } else {
       const int64_t parts = parts_within(cycles, thread_share / kJobsPerThread, count * channels);
-      const int unit = route == Route::kInPlace ? lanes : 1;
+      const int unit = route == Route::kPlane ? 1 : lanes;
       box_parts = lesser(parts, count);
       channel_step = ceil_div(ceil_div(channels, unit), parts / box_parts) * unit;
     }

@@ -2,9 +2,11 @@
 //
 // Note [Routes]
 // Vectors run across channels, so a pixel's channels must be neighbours in memory. A job gets
-// them that way by one of three routes, which all give the same bits:
+// them that way by one of four routes, which all give the same bits:
 //
 //   in place   channels_last maps are read as they are.
+//   narrow     so are those with a few channels, like photographs: one vector per pixel, whose
+//              spare lanes read the next pixels and are dropped.
 //   band       other maps are transposed, one Block of channels at a time, into a ring of rows
 //              that slides down the map and stays in cache. Boxes are visited top to bottom.
 //   plane      one channel at a time, where channels or boxes are too few to repay a transpose.
@@ -35,7 +37,7 @@ struct Footprint {
   int shelf() const { return rows.begin & -kShelf; }
 };
 
-enum class Route { kInPlace, kBand, kPlane };
+enum class Route { kInPlace, kNarrow, kBand, kPlane };
 
 struct Job {
   Route route;
@@ -51,7 +53,7 @@ class Schedule {
  public:
   // Every (box, channel) is in one job.
   static Schedule for_pooling(const Pyramid& input, std::span<const Footprint> footprints,
-                              int lanes, bool can_read_in_place);
+                              int lanes, int vector_lanes);
 
   // Every element of the maps is in one job, with all the boxes that may touch it. Their order
   // does not depend on the number of threads, so neither do the sums.

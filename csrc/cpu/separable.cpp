@@ -154,7 +154,7 @@ void spread_box(const TapPlan<L>& plan, const L* tile, const Maps& pooled, const
 }  // namespace
 
 template <class L>
-void pool_separable(const Pyramid& input, const TapPlans<L>& plans, const Maps& output) {
+void pool_planned(const Pyramid& input, const TapPlans<L>& plans, const Maps& output) {
   using Stored = std::conditional_t<std::is_same_v<L, double>, Types<double>,
                                     Types<float, Half, BFloat16, uint8_t>>;
   pool_regions<L, Stored>(input, plans.footprints, output, plans.most_slots,
@@ -164,17 +164,17 @@ void pool_separable(const Pyramid& input, const TapPlans<L>& plans, const Maps& 
 }
 
 template <class L>
-void spread_separable(const Maps& pooled, const TapPlans<L>& plans, const Pyramid& output) {
+void spread_planned(const Maps& pooled, const TapPlans<L>& plans, const Pyramid& output) {
   spread_regions<L>(pooled, plans.footprints, output, plans.most_slots,
                     [&](int64_t box, const L* tile, const auto& image, Span rows, L* line) {
                       spread_box(plans.plans[box], tile, pooled, image, rows, line);
                     });
 }
 
-template void pool_separable(const Pyramid&, const TapPlans<float>&, const Maps&);
-template void pool_separable(const Pyramid&, const TapPlans<double>&, const Maps&);
-template void spread_separable(const Maps&, const TapPlans<float>&, const Pyramid&);
-template void spread_separable(const Maps&, const TapPlans<double>&, const Pyramid&);
+template void pool_planned(const Pyramid&, const TapPlans<float>&, const Maps&);
+template void pool_planned(const Pyramid&, const TapPlans<double>&, const Maps&);
+template void spread_planned(const Maps&, const TapPlans<float>&, const Pyramid&);
+template void spread_planned(const Maps&, const TapPlans<double>&, const Pyramid&);
 
 }  // namespace DETOPS_ISA
 }  // namespace detops

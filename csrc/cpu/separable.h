@@ -8,15 +8,32 @@ namespace detops {
 inline namespace DETOPS_ISA {
 
 template <class L>
-void pool_separable(const Pyramid& input, const TapPlans<L>& plans, const Maps& output);
+void pool_planned(const Pyramid& input, const TapPlans<L>& plans, const Maps& output);
 
 template <class L>
-void spread_separable(const Maps& pooled, const TapPlans<L>& plans, const Pyramid& output);
+void spread_planned(const Maps& pooled, const TapPlans<L>& plans, const Pyramid& output);
 
-// Calls body(L) with the type in which the elements of `maps` are summed.
-template <class Body>
-void with_sum_type(const Maps& maps, Body body) {
-  maps.dtype == kDType<double> ? body(double{}) : body(float{});
+// Calls body(plans), with weights in the type that `pooled` is summed in.
+template <class Real, class Boxes, class Body>
+void with_plans(const Pyramid& maps, const Boxes& boxes, const Maps& pooled, double outside,
+                Body body) {
+  const auto place = [&](int64_t row) { return boxes.template place<Real>(row, maps, pooled); };
+  pooled.dtype == kDType<double>
+      ? body(TapPlans<double>(maps, pooled, outside, place))
+      : body(TapPlans<float>(maps, pooled, static_cast<float>(outside), place));
+}
+
+// boxes.place<Real>(row, input, output) gives a box's Region. Bins that miss the map get `outside`.
+template <class Real, class Boxes>
+void pool_separable(const Pyramid& input, const Boxes& boxes, const Maps& output, double outside) {
+  with_plans<Real>(input, boxes, output, outside,
+                   [&](const auto& plans) { pool_planned(input, plans, output); });
+}
+
+template <class Real, class Boxes>
+void spread_separable(const Maps& pooled, const Boxes& boxes, const Pyramid& output) {
+  with_plans<Real>(output, boxes, pooled, 0,
+                   [&](const auto& plans) { spread_planned(pooled, plans, output); });
 }
 
 }  // namespace DETOPS_ISA

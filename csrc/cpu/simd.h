@@ -43,6 +43,14 @@ struct Block {
     for (int i = 0; i < kVectors; ++i) block.part[i] = make(i);
     return block;
   }
+
+  DETOPS_INLINE Block operator+(const Block& other) const {
+    return generate([&](int i) { return part[i] + other.part[i]; });
+  }
+
+  DETOPS_INLINE Block operator*(const Block& other) const {
+    return generate([&](int i) { return part[i] * other.part[i]; });
+  }
 };
 
 template <class Pack>
@@ -153,14 +161,14 @@ DETOPS_INLINE void with_constant(int count, Body body) {
 }  // namespace DETOPS_ISA
 
 // Lets the geometry of core/ run on vectors, as long as they hold no NaN that matters.
-#define DETOPS_VECTOR_ORDER(T)                           \
-  template <>                                            \
-  DETOPS_INLINE Vec<T> lesser(Vec<T> a, Vec<T> b) {      \
-    return at::vec::clamp_max(a, b);                     \
-  }                                                      \
-  template <>                                            \
-  DETOPS_INLINE Vec<T> greater(Vec<T> a, Vec<T> b) {     \
-    return at::vec::clamp_min(a, b);                     \
+#define DETOPS_VECTOR_ORDER(T)                       \
+  template <>                                        \
+  DETOPS_INLINE Vec<T> lesser(Vec<T> a, Vec<T> b) {  \
+    return at::vec::clamp_max(a, b);                 \
+  }                                                  \
+  template <>                                        \
+  DETOPS_INLINE Vec<T> greater(Vec<T> a, Vec<T> b) { \
+    return at::vec::clamp_min(a, b);                 \
   }
 DETOPS_VECTOR_ORDER(float)
 DETOPS_VECTOR_ORDER(double)

@@ -59,9 +59,9 @@ class TapPlanner {
     const Span columns = collect(region.x, pooled.width, maps.width);
     if (columns.empty()) return;
     assign_slots(plan);
-    footprint = {region.level, region.image, rows, columns,
-                 1.0 * plan.row_taps.size() * plan.columns.size() +
-                     1.0 * pooled.area() * (plan.depth + 1)};
+    footprint = {
+        region.level, region.image, rows, columns,
+        1.0 * plan.row_taps.size() * plan.columns.size() + 1.0 * pooled.area() * (plan.depth + 1)};
   }
 
  private:

@@ -24,6 +24,10 @@ DETOPS_INLINE __m256 load8(const uint8_t* from) {
   return _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_loadu_si64(from)));
 }
 
+DETOPS_INLINE __m256 load8(const int8_t* from) {
+  return _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_loadu_si64(from)));
+}
+
 DETOPS_INLINE __m128i narrow_to_16_bits(__m256i values) {
   return _mm_packus_epi32(_mm256_castsi256_si128(values), _mm256_extracti128_si256(values, 1));
 }
@@ -37,18 +41,22 @@ DETOPS_INLINE void store8(Half* to, __m256 values) {
                    _mm256_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT));
 }
 
-// Rounds to nearest even. The carry cannot spoil a NaN, whose low bits are zero here: it is
-// either the default NaN or was widened from bfloat16.
+// Rounds to nearest even. A NaN is replaced, since the carry could turn it into a number.
 DETOPS_INLINE void store8(BFloat16* to, __m256 values) {
-  const __m256i bits = _mm256_castps_si256(values);
+  const __m256 is_nan = _mm256_cmp_ps(values, values, _CMP_UNORD_Q);
+  const __m256i bits =
+      _mm256_castps_si256(_mm256_blendv_ps(values, _mm256_set1_ps(kNaN<float>), is_nan));
   const __m256i odd = _mm256_and_si256(_mm256_srli_epi32(bits, 16), _mm256_set1_epi32(1));
   const __m256i rounded = _mm256_add_epi32(_mm256_add_epi32(bits, odd), _mm256_set1_epi32(0x7fff));
   _mm_storeu_si128(reinterpret_cast<__m128i*>(to),
                    narrow_to_16_bits(_mm256_srli_epi32(rounded, 16)));
 }
 
-DETOPS_INLINE void store8(uint8_t* to, __m256 values) {
-  const __m128i words = narrow_to_16_bits(_mm256_cvttps_epi32(values));
+template <class Byte>
+  requires(sizeof(Byte) == 1)
+DETOPS_INLINE void store8(Byte* to, __m256 values) {
+  const __m256i low_bytes = _mm256_and_si256(_mm256_cvttps_epi32(values), _mm256_set1_epi32(0xff));
+  const __m128i words = narrow_to_16_bits(low_bytes);
   _mm_storeu_si64(to, _mm_packus_epi16(words, words));
 }
 

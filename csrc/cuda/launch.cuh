@@ -14,8 +14,11 @@ namespace detops::cuda {
 inline constexpr int kWarp = 32;
 inline constexpr unsigned kAllLanes = 0xffffffffu;
 inline constexpr int kThreads = 256;
-// Per multiprocessor. Left to aim higher, the compiler spills registers in the float64 kernels.
-inline constexpr int kLeastBlocks = 2;
+
+// Per multiprocessor, for a kernel that computes in these types. float64 needs the registers of
+// two.
+template <class... Real>
+inline constexpr int kLeastBlocks = ((sizeof(Real) == 8) || ...) ? 1 : 2;
 
 // One block per job, as far as a grid goes. Kernels that may have more jobs stride over them.
 template <class... Parameters, class... Arguments>
@@ -35,7 +38,7 @@ void launch(void (*kernel)(Parameters...), int64_t jobs, int threads, const Cont
 }
 
 template <class Body>
-__global__ void __launch_bounds__(kThreads, kLeastBlocks)
+__global__ void __launch_bounds__(kThreads, 1)
     for_each_kernel(int64_t count, const __grid_constant__ Body body) {
   const int64_t stride = int64_t{gridDim.x} * kThreads;
   for (int64_t i = int64_t{blockIdx.x} * kThreads + threadIdx.x; i < count; i += stride) body(i);

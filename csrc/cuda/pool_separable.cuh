@@ -41,6 +41,14 @@ struct TapTable {
   }
 };
 
+// Shared memory admits no constructor.
+template <class T>
+union Uninitialised {
+  __device__ Uninitialised() {}
+
+  T value;
+};
+
 template <class T>
 struct alignas(kQuad * sizeof(T)) Quad {
   T value[kQuad];
@@ -87,7 +95,7 @@ __device__ __forceinline__ void store_quad(Out* first, int64_t stride, int chann
 }
 
 template <class T, class Real, bool kPacked, class Boxes>
-__global__ void __launch_bounds__(kThreads, kLeastBlocks)
+__global__ void __launch_bounds__(kThreads, kLeastBlocks<Sum<T>, Real>)
     pool_separable_kernel(int64_t jobs, const __grid_constant__ Pyramid input,
                           const __grid_constant__ Boxes boxes, const __grid_constant__ Maps output,
                           Sum<T> outside) {
@@ -95,29 +103,39 @@ __global__ void __launch_bounds__(kThreads, kLeastBlocks)
   using Out = std::conditional_t<std::is_integral_v<T>, float, T>;
   constexpr int kChannels = kChannelsPerJob<kPacked>;
   __shared__ TapTable<S> tables[2];
+  // In shared memory, the region costs the other warps neither arithmetic nor registers.
+  using Placed = decltype(boxes.template place<Real>(0, input, output));
+  __shared__ Uninitialised<Placed> placed;
+  const Placed& region = placed.value;
   const TapTable<S>&row_taps = tables[0], &column_taps = tables[1];
 
   for (int64_t job = blockIdx.x; job < jobs; job += gridDim.x) {
     int64_t box = job;
     const int64_t first_channel = kChannels * take_digit(box, ceil_div(output.channels, kChannels));
     const Span xs = nth_span(take_digit(box, ceil_div(output.width, kPatch)), kPatch, output.width);
-    const Span ys = nth_span(take_digit(box, ceil_div(output.height, kPatch)), kPatch, output.height);
-    const auto region = boxes.template place<Real>(box, input, output);
-    const Maps& maps = input.level[region.level];
-    if (threadIdx.x == 0) assert_batch_index(region.fate);
+    const Span ys =
+        nth_span(take_digit(box, ceil_div(output.height, kPatch)), kPatch, output.height);
 
     bool fits = true;
-    if (region.pooled() && warp() == 0) {
+    if (warp() == 0) {
+      const Placed mine = boxes.template place<Real>(box, input, output);
+      if (lane() == 0) {
+        assert_batch_index(mine.fate);
+        placed.value = mine;
+      }
       const bool across = lane() >= kPatch;
-      const auto axis = across ? region.x : region.y;
+      const auto axis = across ? mine.x : mine.y;
       const int slot = lane() % kPatch, bin = (across ? xs.begin : ys.begin) + slot;
-      if (bin < (across ? xs.end : ys.end)) {
+      if (mine.pooled() && bin < (across ? xs.end : ys.end)) {
+        const Maps& maps = input.level[mine.level];
         fits = tables[across].fill(slot, axis, bin, across ? maps.width : maps.height);
       }
     }
     const bool tabulated = !__syncthreads_or(!fits);
+    const Maps& maps = input.level[region.level];
 
-    const int channels = static_cast<int>(lesser<int64_t>(kChannels, output.channels - first_channel));
+    const int channels =
+        static_cast<int>(lesser<int64_t>(kChannels, output.channels - first_channel));
     const int quads = ceil_div(channels, kQuad), bins = ys.size() * xs.size();
     for (int item = threadIdx.x; item < quads * bins; item += kThreads) {
       const int quad = kPacked ? item % quads : item / bins;

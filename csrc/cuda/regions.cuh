@@ -12,7 +12,8 @@ namespace detops::cuda {
 // One thread per box should call this.
 __device__ __forceinline__ void assert_batch_index(Fate fate) {
   if (fate != Fate::kBadIndex) return;
-  CUDA_KERNEL_ASSERT(!"detops: expected a batch index of -1 or a whole number below the batch size");
+  CUDA_KERNEL_ASSERT(
+      !"detops: expected a batch index of -1 or a whole number below the batch size");
 }
 
 struct Element {
@@ -29,11 +30,6 @@ __device__ __forceinline__ Element element_at(const Maps& maps, int64_t offset) 
   if (!maps.channels_innermost()) element.channel = take_digit(offset, maps.channels);
   element.image = offset;
   return element;
-}
-
-// The `index`-th run of `length` in [0, size).
-__device__ __forceinline__ Span nth_span(int index, int length, int size) {
-  return {index * length, lesser(size, (index + 1) * length)};
 }
 
 }  // namespace detops::cuda

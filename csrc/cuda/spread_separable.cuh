@@ -19,16 +19,18 @@ struct Footprint {
   Span rows, columns;
 };
 
-template <class Real, class Boxes>
-struct MeasureFootprints {
+template <class Real, class Boxes, class Placed>
+struct PlaceBoxes {
   Pyramid maps;
   Boxes boxes;
   Maps pooled;
+  Placed* regions;
   Footprint* footprints;
 
   __device__ void operator()(int64_t box) const {
     const auto region = boxes.template place<Real>(box, maps, pooled);
     assert_batch_index(region.fate);
+    regions[box] = region;
     footprints[box] = region.pooled() ? Footprint{region.image * kMaxLevels + region.level,
                                                   region.y.reach({0, pooled.height}),
                                                   region.x.reach({0, pooled.width})}
@@ -114,10 +116,10 @@ DETOPS_INLINE int64_t tile_jobs(const Maps& maps) {
          ceil_div(maps.width, kTile);
 }
 
-template <class T, class Real, class Boxes>
-__global__ void __launch_bounds__(kThreads, kLeastBlocks)
+template <class T, class Real, class Placed>
+__global__ void __launch_bounds__(kThreads, kLeastBlocks<Sum<T>, Real>)
     spread_separable_kernel(int64_t jobs, const __grid_constant__ Maps pooled,
-                            const __grid_constant__ Boxes boxes, const Footprint* footprints,
+                            const Placed* regions, const Footprint* footprints,
                             const __grid_constant__ Pyramid output) {
   using S = Sum<T>;
   __shared__ Stage<S> stage;
@@ -136,7 +138,7 @@ __global__ void __launch_bounds__(kThreads, kLeastBlocks)
     S sums[kTile][kChannelsPerLane] = {};
 
     const auto add_box = [&](int64_t box) {
-      const auto region = boxes.template place<Real>(box, output, pooled);
+      const Placed& region = regions[box];
       for (int i = 0; i * kTile < pooled.height; ++i) {
         const Span bin_ys = nth_span(i, kTile, pooled.height);
         if (!region.y.reach(bin_ys).overlaps(ys)) continue;
@@ -187,12 +189,15 @@ __global__ void __launch_bounds__(kThreads, kLeastBlocks)
 template <class Real, class Boxes>
 void spread_separable(const Maps& pooled, const Boxes& boxes, const Pyramid& output,
                       Context& context) {
+  using Placed = decltype(boxes.template place<Real>(0, output, pooled));
+  Placed* regions = context.scratch<Placed>(pooled.batch);
   Footprint* footprints = context.scratch<Footprint>(pooled.batch);
-  for_each(pooled.batch, context, MeasureFootprints<Real, Boxes>{output, boxes, pooled, footprints});
+  for_each(pooled.batch, context,
+           PlaceBoxes<Real, Boxes, Placed>{output, boxes, pooled, regions, footprints});
   int64_t jobs = 0;
   for (int i = 0; i < output.levels; ++i) jobs += tile_jobs(output.level[i]);
   with_type(Floats{}, pooled.dtype, [&]<class T>(T) {
-    launch(spread_separable_kernel<T, Real, Boxes>, jobs, kThreads, context, jobs, pooled, boxes,
+    launch(spread_separable_kernel<T, Real, Placed>, jobs, kThreads, context, jobs, pooled, regions,
            footprints, output);
   });
 }

@@ -10,9 +10,10 @@ from torch import Tensor
 from ._regions import is_channels_last
 
 Call = SimpleNamespace
+_Backward = Callable[..., dict[str, Any]]
 
 
-class Layout:
+class _Layout:
     """Stands in for a tensor whose values backward does not need, so that it can be freed."""
 
     def __init__(self, maps: Tensor) -> None:
@@ -21,27 +22,33 @@ class Layout:
 
 
 def backward_of(
-    name: str, *, layout_only: Sequence[str] = ()
-) -> Callable[[Callable[..., dict[str, Any]]], Callable[..., dict[str, Any]]]:
+    name: str, *, layout_only: Sequence[str] | Callable[[Call], Sequence[str]] = ()
+) -> Callable[[_Backward], _Backward]:
     """Registers `function(call, *grads)`, which returns gradients by argument name.
 
-    `call` has the operator's arguments as attributes, a Layout for those in `layout_only`, and in
-    `call.needs` the names of those that need a gradient.
+    `call` has the operator's arguments as attributes, and in `call.needs` the names of those that
+    need a gradient. The arguments in `layout_only` keep only `shape` and `channels_last`.
     """
-    names = [argument.name for argument in getattr(torch.ops.detops, name).default._schema.arguments]
+    names = [
+        argument.name for argument in getattr(torch.ops.detops, name).default._schema.arguments
+    ]
 
     def setup_context(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
         arguments = dict(zip(names, inputs))
-        arguments |= {key: Layout(arguments[key]) for key in layout_only}
+        for key in layout_only(Call(**arguments)) if callable(layout_only) else layout_only:
+            value = arguments[key]
+            arguments[key] = _Layout(value) if isinstance(value, Tensor) else [*map(_Layout, value)]
         ctx.saved_names = [key for key, value in arguments.items() if isinstance(value, Tensor)]
         ctx.save_for_backward(*(arguments.pop(key) for key in ctx.saved_names))
         ctx.arguments = arguments
 
-    def register(function: Callable[..., dict[str, Any]]) -> Callable[..., dict[str, Any]]:
+    def register(function: _Backward) -> _Backward:
         def backward(ctx: Any, *grads: Tensor) -> tuple[Any, ...]:
             needs = {key for key, needed in zip(names, ctx.needs_input_grad) if needed}
             saved = dict(zip(ctx.saved_names, ctx.saved_tensors))
-            gradients = function(Call(**ctx.arguments, **saved, needs=needs), *grads)
+            call = Call(**ctx.arguments, **saved, needs=needs)
+            # Boxes alone may need a gradient, beside integer features that have none to give.
+            gradients = function(call, *grads) if needs != {"rois"} else {}
             return tuple(gradients.get(key) for key in names[: len(ctx.needs_input_grad)])
 
         torch.library.register_autograd(f"detops::{name}", backward, setup_context=setup_context)

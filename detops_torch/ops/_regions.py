@@ -19,9 +19,9 @@ def pair(size: BroadcastingList2[int]) -> list[int]:
         if not isinstance(size, Iterable):
             return [size, size]
     sides = list(size)  # type: ignore[arg-type]
-    if len(sides) != 2:
-        raise ValueError(f"expected an output size of one number or two, got {sides}")
-    return sides
+    if len(sides) != 1 and len(sides) != 2:
+        raise ValueError(f"expected a size of one number or two, got {sides}")
+    return [sides[0], sides[-1]]
 
 
 def as_rois(op: str, boxes: Tensor | list[Tensor], input: Tensor, width: int = 4) -> Tensor:
@@ -61,11 +61,25 @@ def is_channels_last(maps: Tensor) -> bool:
     return bool(maps.stride(1) == 1 and maps.stride(-1) > 1)
 
 
+def to_nchw(nhwc: Tensor) -> Tensor:
+    return nhwc.permute(0, 3, 1, 2)
+
+
+def to_nhwc(nchw: Tensor) -> Tensor:
+    return nchw.permute(0, 2, 3, 1)
+
+
 def empty_maps(like: Tensor, size: Sequence[int], channels_last: bool) -> Tensor:
-    layout = torch.channels_last if channels_last else torch.contiguous_format
-    return torch.empty(size, dtype=like.dtype, device=like.device, memory_format=layout)
+    order = [0, *range(2, len(size)), 1] if channels_last else range(len(size))
+    return torch.empty_permuted(size, list(order), dtype=like.dtype, device=like.device)
 
 
 def empty_pooled(input: Tensor, boxes: Tensor, height: int, width: int) -> Tensor:
     size = (boxes.shape[0], input.shape[1], height, width)
     return empty_maps(input, size, is_channels_last(input))
+
+
+def empty_sampled(input: Tensor, boxes: Tensor, height: int, width: int) -> Tensor:
+    """As `empty_pooled`, for results that interpolate: integers give float32."""
+    pooled = empty_pooled(input, boxes, height, width)
+    return pooled if input.is_floating_point() else pooled.float()

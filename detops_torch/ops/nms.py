@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from ._module import OperatorModule
+
 
 def nms(
     boxes: Tensor, scores: Tensor, iou_threshold: float, max_output: int | None = None
@@ -52,10 +54,98 @@ def nms_padded(
     )
 
 
+def multiclass_nms(
+    boxes: Tensor,
+    scores: Tensor,
+    iou_threshold: float,
+    max_output: int,
+    score_threshold: float | None = None,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """`nms_padded` over every (box, class): the whole post-processing of a YOLO or SSD head.
+
+    Args:
+        boxes: [B, N, 4], or [B, N, C, 4] for a box per class.
+        scores: [B, N, C].
+
+    Returns:
+        indices [B, max_output] into N and labels [B, max_output] into C, both padded with -1, and
+        counts [B].
+    """
+    return torch.ops.detops.multiclass_nms(
+        boxes, scores, iou_threshold, max_output, score_threshold
+    )
+
+
+def non_max_suppression(
+    boxes: Tensor,
+    scores: Tensor,
+    max_output_boxes_per_class: int = 0,
+    iou_threshold: float = 0.0,
+    score_threshold: float | None = None,
+    center_point_box: bool = False,
+) -> Tensor:
+    """ONNX's NonMaxSuppression.
+
+    Args:
+        boxes: [B, N, 4] as (y1, x1, y2, x2) with the corners in either order, or with
+            `center_point_box` as (cx, cy, w, h).
+        scores: [B, C, N].
+        max_output_boxes_per_class: 0 means no limit, as in tract. In ONNX it means no output.
+        iou_threshold: from 0 to 1. Both thresholds are rounded to the dtype of the data.
+        score_threshold: only scores strictly above it are candidates.
+
+    Returns:
+        int64 [M, 3] rows of (batch, class, box), by batch, then class, then score.
+    """
+    return torch.ops.detops.non_max_suppression(
+        boxes, scores, max_output_boxes_per_class, iou_threshold, score_threshold, center_point_box
+    )
+
+
+class NonMaxSuppression(OperatorModule):
+    """See `non_max_suppression`."""
+
+    def __init__(
+        self,
+        max_output_boxes_per_class: int = 0,
+        iou_threshold: float = 0.0,
+        score_threshold: float | None = None,
+        center_point_box: bool = False,
+    ) -> None:
+        super().__init__()
+        self.max_output_boxes_per_class = max_output_boxes_per_class
+        self.iou_threshold = float(iou_threshold)
+        self.score_threshold = None if score_threshold is None else float(score_threshold)
+        self.center_point_box = bool(center_point_box)
+
+    def forward(self, boxes: Tensor, scores: Tensor) -> Tensor:
+        return non_max_suppression(
+            boxes,
+            scores,
+            self.max_output_boxes_per_class,
+            self.iou_threshold,
+            self.score_threshold,
+            self.center_point_box,
+        )
+
+
 @torch.library.register_fake("detops::nms_padded")
-def _(boxes: Tensor, scores: Tensor, iou: float, limit: int, *_: object) -> tuple[Tensor, Tensor]:
+def _padded(
+    boxes: Tensor, scores: Tensor, iou: float, limit: int, *_: object
+) -> tuple[Tensor, ...]:
     indices = boxes.new_empty(boxes.shape[0], limit, dtype=torch.int64)
     return indices, indices.new_empty(boxes.shape[0])
+
+
+@torch.library.register_fake("detops::multiclass_nms")
+def _(boxes: Tensor, scores: Tensor, iou: float, limit: int, *_: object) -> tuple[Tensor, ...]:
+    indices, counts = _padded(boxes, scores, iou, limit)
+    return indices, torch.empty_like(indices), counts
+
+
+@torch.library.register_fake("detops::non_max_suppression")
+def _(boxes: Tensor, *_: object) -> Tensor:
+    return boxes.new_empty(torch.library.get_ctx().new_dynamic_size(), 3, dtype=torch.int64)
 
 
 @torch.library.register_fake("detops::nms")

@@ -7,7 +7,8 @@ from torch import Tensor
 
 from ._autograd import Call, backward_of
 from ._module import OperatorModule
-from ._regions import BroadcastingList2, as_rois, empty_maps, empty_pooled, pair
+from ._regions import BroadcastingList2, as_rois, empty_maps, empty_sampled, pair
+from ._winners import empty_winners, spread_to_winners
 
 torch.fx.wrap("as_rois")
 
@@ -24,7 +25,7 @@ def roi_align(
     """Cuts each box into bins, and averages a grid of bilinear samples in each.
 
     Args:
-        input: [N, C, H, W] features.
+        input: [N, C, H, W] features. uint8 masks are read as they are, and give float32.
         boxes: [K, 5] rows of (batch index, x1, y1, x2, y2), or a [k, 4] tensor per image. A batch
             index of -1 marks a padding row, which gives zeros.
         output_size: the bins, as one number or (height, width).
@@ -32,7 +33,8 @@ def roi_align(
         sampling_ratio: samples per bin and axis. If not positive, about one per pixel.
         aligned: if true, pixel i covers [i, i + 1). If false it is centred on i, and a box is at
             least one pixel wide, as in the first Mask R-CNN.
-        mode: "avg".
+        mode: "avg"; "max" for the largest sample, as in OpenVINO and mmcv; or "onnx_max" for the
+            largest weighted corner of any sample, which is what ONNX calls max.
 
     Returns:
         [K, C, height, width], in the dtype and memory format of `input`.
@@ -41,6 +43,25 @@ def roi_align(
     rois = as_rois("roi_align", boxes, input)
     return torch.ops.detops.roi_align(
         input, rois, spatial_scale, height, width, sampling_ratio, aligned, mode
+    )
+
+
+def roi_align_normalized(
+    input: Tensor,
+    boxes: Tensor | list[Tensor],
+    output_size: BroadcastingList2[int],
+    spatial_scale: float = 1.0,
+    sampling_ratio: int = -1,
+) -> Tensor:
+    """TenfloweRS' RoIAlign: `roi_align` with corners as fractions of the map.
+
+    There is no half-pixel shift and no least size. Pixels past the last row and column read as 0,
+    and a batch index outside the batch gives zeros.
+    """
+    height, width = pair(output_size)
+    rois = as_rois("roi_align_normalized", boxes, input)
+    return torch.ops.detops.roi_align_normalized(
+        input, rois, spatial_scale, height, width, sampling_ratio
     )
 
 
@@ -74,9 +95,35 @@ class RoIAlign(OperatorModule):
         )
 
 
+class RoIAlignNormalized(OperatorModule):
+    """See `roi_align_normalized`."""
+
+    def __init__(
+        self,
+        output_size: BroadcastingList2[int],
+        spatial_scale: float = 1.0,
+        sampling_ratio: int = -1,
+    ) -> None:
+        super().__init__()
+        self.output_size = pair(output_size)
+        self.spatial_scale = float(spatial_scale)
+        self.sampling_ratio = sampling_ratio
+
+    def forward(self, input: Tensor, rois: Tensor | list[Tensor]) -> Tensor:
+        return roi_align_normalized(
+            input, rois, self.output_size, self.spatial_scale, self.sampling_ratio
+        )
+
+
 @torch.library.register_fake("detops::roi_align")
+@torch.library.register_fake("detops::roi_align_normalized")
 def _(input: Tensor, rois: Tensor, scale: float, height: int, width: int, *_: object) -> Tensor:
-    return empty_pooled(input, rois, height, width)
+    return empty_sampled(input, rois, height, width)
+
+
+@torch.library.register_fake("detops::_roi_align_winners")
+def _(input: Tensor, rois: Tensor, scale: float, height: int, width: int, *rest: object) -> Tensor:
+    return empty_winners(input, rois, 3 if rest[-1] == "onnx_max" else 2, height, width)
 
 
 @torch.library.register_fake("detops::_roi_align_backward")
@@ -84,14 +131,29 @@ def _(grad: Tensor, rois: Tensor, size: Sequence[int], channels_last: bool, *_: 
     return empty_maps(grad, size, channels_last)
 
 
-@backward_of("roi_align", layout_only=["input"])
-def _(call: Call, grad: Tensor) -> dict[str, Tensor]:
-    options = call.spatial_scale, call.sampling_ratio, call.aligned
+def _spread_mean(call: Call, grad: Tensor, aligned: bool, normalized: bool) -> Tensor:
     layout = call.input.shape, call.input.channels_last
-    return {"input": torch.ops.detops._roi_align_backward(grad, call.rois, *layout, *options)}
+    options = call.spatial_scale, call.sampling_ratio, aligned, normalized
+    return torch.ops.detops._roi_align_backward(grad, call.rois, *layout, *options)
+
+
+@backward_of("roi_align", layout_only=lambda call: ["input"] if call.mode == "avg" else [])
+def _(call: Call, grad: Tensor) -> dict[str, Tensor]:
+    if call.mode == "avg":
+        return {"input": _spread_mean(call, grad, call.aligned, False)}
+    options = call.spatial_scale, *grad.shape[2:], call.sampling_ratio, call.aligned, call.mode
+    winners = torch.ops.detops._roi_align_winners(call.input.detach(), call.rois.detach(), *options)
+    return {"input": spread_to_winners(grad, winners, call.input, call.rois[:, 0])}
+
+
+@backward_of("roi_align_normalized", layout_only=["input"])
+def _(call: Call, grad: Tensor) -> dict[str, Tensor]:
+    return {"input": _spread_mean(call, grad, False, True)}
 
 
 @backward_of("_roi_align_backward", layout_only=["grad"])
 def _(call: Call, grad: Tensor) -> dict[str, Tensor]:
-    options = call.spatial_scale, *call.grad.shape[2:], call.sampling_ratio, call.aligned
-    return {"grad": torch.ops.detops.roi_align(grad, call.rois, *options)}
+    arguments = grad, call.rois, call.spatial_scale, *call.grad.shape[2:], call.sampling_ratio
+    if call.normalized:
+        return {"grad": torch.ops.detops.roi_align_normalized(*arguments)}
+    return {"grad": torch.ops.detops.roi_align(*arguments, call.aligned)}

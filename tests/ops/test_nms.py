@@ -3,7 +3,7 @@ import torch
 import torchvision.ops as tv
 from support import EMULATED, INF, NAN, assert_same, not_emulated, random_boxes, threads
 
-from detops_torch import batched_nms, nms, nms_padded
+from detops_torch import batched_nms, multiclass_nms, nms, nms_padded, non_max_suppression
 
 A = [0, 0, 10, 10]
 MANY = 1300 if EMULATED else 3000
@@ -62,7 +62,9 @@ def test_matches_torchvision(device, name, threshold):
     scores = descending(MANY) if name == "chain" else torch.randn(MANY).round(decimals=2)
     if name in ("sparse", "on a lattice") and threshold < 0.2:
         boxes, scores = boxes.double(), scores.double()
-    assert_same(nms(boxes.to(device), scores.to(device), threshold), tv.nms(boxes, scores, threshold))
+    assert_same(
+        nms(boxes.to(device), scores.to(device), threshold), tv.nms(boxes, scores, threshold)
+    )
 
 
 @pytest.mark.parametrize("count", [0, 1, 2, 19, 33, 111, 989])
@@ -75,7 +77,8 @@ def test_awkward_counts_and_limits(device, dtype, count):
 
 
 @pytest.mark.parametrize(
-    "groups", [[7], [0, 1, 2], list(range(80)), [-(1 << 63), 0, (1 << 63) - 1], [0.25, 0.5, -0.0, 0]]
+    "groups",
+    [[7], [0, 1, 2], list(range(80)), [-(1 << 63), 0, (1 << 63) - 1], [0.25, 0.5, -0.0, 0]],
 )
 def test_batched_matches_nms_per_group(device, groups):
     boxes, scores = random_boxes(MANY, 200), torch.rand(MANY).round(decimals=2)
@@ -106,6 +109,53 @@ def test_padded_matches_batched_nms_per_image(device, batch, count, limit, floor
         assert counts[image] == len(expected)
 
 
+@pytest.mark.parametrize("box_per_class", [False, True])
+@pytest.mark.parametrize("count, classes", [(111, 5), (0, 3), (4, 0)])
+def test_multiclass_matches_flattened_candidates(device, count, classes, box_per_class):
+    boxes = random_boxes(2 * count * classes).view(2, count, classes, 4)
+    given = boxes if box_per_class else random_boxes(2 * count).view(2, count, 4)
+    boxes = boxes if box_per_class else given[:, :, None].expand_as(boxes)
+    scores = torch.rand(2, count, classes).round(decimals=1)
+    indices, labels, counts = multiclass_nms(given.to(device), scores.to(device), 0.3, 300, 0.5)
+    for image in range(2):
+        rows, columns = (scores[image] > 0.5).nonzero().unbind(1)
+        candidates = boxes[image, rows, columns], scores[image, rows, columns]
+        kept = reference_batched_nms(*candidates, columns, 0.3)
+        padding = [-1] * (300 - len(kept))
+        assert indices[image].tolist() == rows[kept].tolist() + padding
+        assert labels[image].tolist() == columns[kept].tolist() + padding
+        assert counts[image] == len(kept)
+
+
+@pytest.mark.parametrize("limit, floor", [(0, None), (7, 0.6), (3, 2.0)])
+@pytest.mark.parametrize("centres", [False, True])
+def test_onnx_nms_matches_nms_per_class(device, centres, limit, floor):
+    boxes, scores = random_boxes(2 * 150).round().view(2, 150, 4), torch.rand(2, 3, 150)
+    given = tv.box_convert(boxes, "xyxy", "cxcywh") if centres else boxes[..., [2, 1, 0, 3]]
+    expected = []
+    for image in range(2):
+        for label in range(3):
+            kept = tv.nms(boxes[image], scores[image, label], 0.25)
+            kept = kept[scores[image, label, kept] > (floor or -1)][: limit or None]
+            expected += [[image, label, box] for box in kept.tolist()]
+    selected = non_max_suppression(given.to(device), scores.to(device), limit, 0.25, floor, centres)
+    assert selected.tolist() == expected and selected.shape[1] == 3
+
+
+def test_onnx_nms_rounds_its_threshold(device):
+    boxes = torch.tensor([[A, [0, 0, 10, 3]]], device=device).float()
+    assert len(non_max_suppression(boxes, descending(2).view(1, 1, 2).to(device), 0, 0.3)) == 2
+
+
+@pytest.mark.parametrize(
+    "options, words",
+    [((-1,), "per_class of at least 0"), ((0, 1.5), "from 0 to 1"), ((0, 0.5, NAN), "score_thr")],
+)
+def test_bad_onnx_nms_arguments(options, words):
+    with pytest.raises(RuntimeError, match=words):
+        non_max_suppression(torch.zeros(1, 2, 4), torch.zeros(1, 1, 2), *options)
+
+
 def test_strided_inputs(device):
     rows = torch.cat([random_boxes(200), torch.rand(200, 1)], 1).T.contiguous().T.to(device)
     assert_same(nms(rows[:, :4], rows[:, 4], 0.5), tv.nms(rows[:, :4].cpu(), rows[:, 4].cpu(), 0.5))
@@ -132,7 +182,13 @@ def test_wide_scores_keep_their_precision(device):
         ([[-80, -80, 10, 10]] * 2, torch.float32, [0, 1], 0.5, [0, 1]),
         ([[3, 3, 7, 7]] * 2 + [[0, 0, 4e3, 4e3]], torch.float32, [100000, 100000, 0], 0.5, [0, 2]),
         ([A, [1, 0, 11, 10], [NAN] * 4], torch.float32, [0, 0, 1], 0.5, [0, 2]),
-        ([[0, 0, INF, 10], A, [0, 0, INF, 10], [NAN, 0, 9, 9]], torch.float32, None, -1, [0, 1, 2, 3]),
+        (
+            [[0, 0, INF, 10], A, [0, 0, INF, 10], [NAN, 0, 9, 9]],
+            torch.float32,
+            None,
+            -1,
+            [0, 1, 2, 3],
+        ),
         ([[5, 5, 5, 5]] * 2, torch.float32, None, 0.5, [0, 1]),
         ([A, [0, 0, 10, 3]], torch.float32, None, 0.3, [0]),
     ],
@@ -172,7 +228,10 @@ def test_exports_after_a_score_filter(device):
 @pytest.mark.parametrize(
     "change, words",
     [
-        ({"boxes": torch.zeros(3, 5)}, r"batched_nms: expected boxes of shape \[N, 4\], got \[3, 5"),
+        (
+            {"boxes": torch.zeros(3, 5)},
+            r"batched_nms: expected boxes of shape \[N, 4\], got \[3, 5",
+        ),
         ({"scores": torch.zeros(2)}, r"scores of shape \[3\], got \[2\]"),
         ({"idxs": torch.zeros(3, 1)}, r"idxs of shape \[3\], got \[3, 1\]"),
         ({"iou_threshold": NAN}, "iou_threshold to be a number, got NaN"),

@@ -11,6 +11,7 @@ from support import (
     NAN,
     assert_near,
     assert_same,
+    assert_values_and_gradients_near,
     laid_out,
     not_emulated,
     ramp,
@@ -23,13 +24,11 @@ from detops_torch import RoIAlign, roi_align
 
 
 def check_against_torchvision(input, rois, *options):
-    wide = torch.float64 if input.dtype == torch.float64 else torch.float32
-    ours = value_and_gradient(lambda x: roi_align(x, rois.to(x.device), *options), input)
-    theirs = value_and_gradient(lambda x: tv.roi_align(x, rois, *options), input.to("cpu", wide))
-    for actual, expected in zip(ours, theirs):
-        assert actual.dtype == input.dtype
-        assert_near(actual, expected)
-    return ours
+    return assert_values_and_gradients_near(
+        lambda x: roi_align(x, rois.to(x.device), *options),
+        lambda x: tv.roi_align(x, rois, *options),
+        input,
+    )
 
 
 @pytest.mark.parametrize("channels", [1, 3, 19, 32, 67])

@@ -78,7 +78,8 @@ class BoxGrid {
       const int level = std::countr_zero(rest);
       const Cells cells = cells_of(box, probe_inset_, level);
       if (cells.count() > std::ssize(chunks_)) {
-        return std::ranges::any_of(chunks_, [&](auto& chunk) { return probe.suppressed_by(chunk); });
+        return std::ranges::any_of(chunks_,
+                                   [&](auto& chunk) { return probe.suppressed_by(chunk); });
       }
       for (int y = cells.y.begin; y < cells.y.end; ++y) {
         for (int x = cells.x.begin; x < cells.x.end; ++x) {
@@ -134,7 +135,8 @@ class BoxGrid {
 
   // The typical level holds sizes from 1/4 to 4.
   static DETOPS_INLINE int level_of(Real size) {
-    const int octave = static_cast<int>(std::bit_cast<uint32_t>(static_cast<float>(size)) >> 23 & 255) - 127;
+    const int octave =
+        static_cast<int>(std::bit_cast<uint32_t>(static_cast<float>(size)) >> 23 & 255) - 127;
     const int from_lowest = octave + kOctavesPerLevel / 2 + kTypicalLevel * kOctavesPerLevel;
     return clamp(from_lowest, 0, kLevels * kOctavesPerLevel - 1) / kOctavesPerLevel;
   }

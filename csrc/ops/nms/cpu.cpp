@@ -141,4 +141,13 @@ void Suppress::run<kTarget>(Context&) const {
   });
 }
 
+template <>
+void ListSelections::run<kTarget>(Context&) const {
+  const ListSelections task = *this;
+  for (int64_t row = 0; row < rows; ++row) {
+    const int64_t image = row / classes, count = ends[row] - start(row);
+    for (int64_t place = 0; place < count; ++place) task.write(row, image, place);
+  }
+}
+
 }  // namespace detops

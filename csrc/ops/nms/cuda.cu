@@ -20,7 +20,8 @@ constexpr int kResidentChunk = kThreads;
 template <class Real>
 struct alignas(16) Entry : Box<Real> {};
 
-// The sorted candidates. Kept ones are compacted to the front of their row, over those already done.
+// The sorted candidates. Kept ones are compacted to the front of their row, over those already
+// done.
 template <class Real>
 struct Ranking {
   Entry<Real>* boxes;    // [rows, count]
@@ -193,7 +194,7 @@ constexpr int kBlocksPerChunk = kWideChunk / kThreads;
 
 // Each candidate has `slices` threads, which share out the chunk and the kept boxes by 32s.
 template <class Real>
-__global__ void __launch_bounds__(kThreads, kLeastBlocks)
+__global__ void __launch_bounds__(kThreads, kLeastBlocks<Real>)
     screen_kernel(const __grid_constant__ Suppress task,
                   const __grid_constant__ Ranking<Real> ranking, Screening* screenings, int start,
                   int slices) {
@@ -206,7 +207,8 @@ __global__ void __launch_bounds__(kThreads, kLeastBlocks)
   if (!contender.present()) return;
   Screening& screening = screenings[row];
   if (slice <= i / kWarp) {
-    screening.overlaps[slice * kWideChunk + i] = contender.overlaps(start + slice * kWarp, start + i);
+    screening.overlaps[slice * kWideChunk + i] =
+        contender.overlaps(start + slice * kWarp, start + i);
   }
   if (contender.suppressed_by_kept(slice * kWarp, kept, slices * kWarp)) {
     screening.suppressed[i] = true;
@@ -273,7 +275,21 @@ void suppress(const Suppress& task, Context& context) {
   }
 }
 
+struct WriteSelection {
+  ListSelections task;
+
+  __device__ void operator()(int64_t row) const {
+    const int64_t place = take_digit(row, task.kept_stride);
+    if (task.start(row) + place < task.ends[row]) task.write(row, row / task.classes, place);
+  }
+};
+
 }  // namespace
+
+template <>
+void ListSelections::run<Target::kCuda>(Context& context) const {
+  for_each(rows * kept_stride, context, WriteSelection{*this});
+}
 
 template <>
 void Suppress::run<Target::kCuda>(Context& context) const {

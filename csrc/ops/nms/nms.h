@@ -71,10 +71,31 @@ DETOPS_INLINE bool takes_part(const Box<Real>& box, Real iou_threshold) {
 struct Suppress {
   Candidates candidates;
   double iou_threshold;
-  int limit;        // the most to keep per row, at least 1
-  int64_t* kept;    // [rows, kept_stride]: indices in the order of selection; the rest is untouched
+  int limit;      // the most to keep per row, at least 1
+  int64_t* kept;  // [rows, kept_stride]: indices in the order of selection; the rest is untouched
   int64_t kept_stride;
   int64_t* counts;  // [rows]
+
+  template <Target>
+  void run(Context&) const;
+};
+
+// Joins the rows of a Suppress into ONNX's list of (image, class, box).
+struct ListSelections {
+  const int64_t* kept;
+  int64_t kept_stride;
+  const int64_t* ends;  // [rows]: the running total of the counts
+  int64_t rows, classes;
+  int64_t* selections;  // [ends[rows - 1], 3]
+
+  DETOPS_INLINE int64_t start(int64_t row) const { return row > 0 ? ends[row - 1] : 0; }
+
+  DETOPS_INLINE void write(int64_t row, int64_t image, int64_t place) const {
+    int64_t* selection = selections + 3 * (start(row) + place);
+    selection[0] = image;
+    selection[1] = row - image * classes;
+    selection[2] = kept[row * kept_stride + place];
+  }
 
   template <Target>
   void run(Context&) const;

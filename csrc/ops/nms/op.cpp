@@ -117,9 +117,71 @@ std::tuple<at::Tensor, at::Tensor> nms_padded(const at::Tensor& boxes, const at:
   return suppression.select_padded(check, max_output);
 }
 
+std::tuple<at::Tensor, at::Tensor, at::Tensor> multiclass_nms(
+    const at::Tensor& boxes, const at::Tensor& scores, double iou_threshold, int64_t max_output,
+    std::optional<double> score_threshold) {
+  const Checks check("multiclass_nms", boxes);
+  check.shape("scores", scores, {"B", "N", "C"});
+  const int64_t batch = scores.size(0), count = scores.size(1), classes = scores.size(2);
+  const bool box_per_class = boxes.dim() == 4;
+  box_per_class ? check.shape("boxes", boxes, {batch, count, classes, 4})
+                : check.shape("boxes", boxes, {batch, count, 4});
+  Suppression suppression(check, boxes, scores, count * classes, iou_threshold);
+  Candidates& candidates = suppression.candidates;
+  candidates.rows = batch;
+  candidates.classes = static_cast<int>(clamp<int64_t>(classes, 1, kMaxCandidates));
+  candidates.scores_per_box = box_per_class ? 1 : candidates.classes;
+  suppression.set_score_threshold(check, score_threshold, scores);
+  const auto [kept, counts] = suppression.select_padded(check, max_output);
+  const at::Tensor labels = kept.fmod(candidates.classes).masked_fill_(kept.lt(0), -1);
+  return {kept.floor_divide(candidates.classes), labels, counts};
+}
+
+at::Tensor non_max_suppression(const at::Tensor& boxes, const at::Tensor& scores,
+                               int64_t max_output_boxes_per_class, double iou_threshold,
+                               std::optional<double> score_threshold, bool center_point_box) {
+  const Checks check("non_max_suppression", boxes);
+  check.shape("boxes", boxes, {"B", "N", 4});
+  const int64_t batch = boxes.size(0), count = boxes.size(1);
+  check.shape("scores", scores, {batch, "C", count});
+  check.at_least("max_output_boxes_per_class", max_output_boxes_per_class, 0);
+  check.expect(iou_threshold >= 0 && iou_threshold <= 1, "iou_threshold from 0 to 1, got ",
+               iou_threshold);
+  const int64_t classes = scores.size(1), rows = batch * classes;
+  const bool wide = boxes.scalar_type() == at::kDouble;
+  Suppression suppression(check, boxes, scores, count,
+                          wide ? iou_threshold : static_cast<float>(iou_threshold));
+  suppression.candidates.rows = rows;
+  suppression.candidates.rows_per_image = classes;
+  suppression.candidates.format =
+      center_point_box ? BoxFormat::kCentreAndSize : BoxFormat::kEitherCorners;
+  suppression.set_score_threshold(check, score_threshold, scores);
+  if (scores.numel() == 0) return suppression.new_indices({0, 3});
+
+  const int64_t limit =
+      max_output_boxes_per_class ? lesser(max_output_boxes_per_class, count) : count;
+  const at::Tensor kept = suppression.new_indices({rows, limit});
+  const at::Tensor ends = suppression.select_into(kept).cumsum_(0);
+  const at::Tensor selections = suppression.new_indices({ends[-1].item<int64_t>(), 3});
+  run(check.device(),
+      ListSelections{kept.const_data_ptr<int64_t>(), limit, ends.const_data_ptr<int64_t>(), rows,
+                     classes, selections.data_ptr<int64_t>()});
+  return selections;
+}
+
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(detops, m) {
+  define_without_gradient(m,
+                          "multiclass_nms(Tensor boxes, Tensor scores, float iou_threshold, "
+                          "SymInt max_output, float? score_threshold=None) "
+                          "-> (Tensor indices, Tensor labels, Tensor counts)",
+                          TORCH_FN(multiclass_nms));
+  define_without_gradient(m,
+                          "non_max_suppression(Tensor boxes, Tensor scores, "
+                          "SymInt max_output_boxes_per_class=0, float iou_threshold=0.0, "
+                          "float? score_threshold=None, bool center_point_box=False) -> Tensor",
+                          TORCH_FN(non_max_suppression));
   define_without_gradient(m,
                           "nms_padded(Tensor boxes, Tensor scores, float iou_threshold, "
                           "SymInt max_output, float? score_threshold=None, Tensor? labels=None) "

@@ -1,66 +1,205 @@
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
 #include "binding/binding.h"
 #include "ops/roi_align/roi_align.h"
 
 namespace detops {
 namespace {
 
-// The validated boxes of one call.
-struct Rois {
-  at::Tensor rows;
-  RoiAlignBoxes boxes;
+// The level of the pyramid paper, rounded step by step as torchvision rounds it.
+struct LevelRule {
+  double canonical_scale = 224;
+  int64_t canonical_level = 4;
 
-  Rois(const Checks& check, const at::Tensor& rois, int64_t batch, at::ArrayRef<double> scales,
-       int64_t sampling_ratio, Convention convention) {
-    check.shape("boxes", rois, {"K", 5});
-    check.sampling_ratio(sampling_ratio);
-    rows = as_geometry(rois);
-    check.batch_indices(rows, batch, StrayIndex::kRefused);
-    boxes = {array_of(rows), convention, static_cast<int>(greater<int64_t>(sampling_ratio, 0)), {}};
-    for (size_t level = 0; level < scales.size(); ++level) {
-      check.positive("spatial_scale", scales[level]);
-      boxes.scale[level] = scales[level];
+  // Found by bisection, so that the kernels compare areas and need no logarithm of their own.
+  template <class Real>
+  double least_area(int level) const {
+    uint64_t low = 0, high = std::bit_cast<uint64_t>(kInfinity<double>);
+    while (low < high) {
+      const uint64_t middle = low + (high - low) / 2;
+      const Real side = std::sqrt(static_cast<Real>(std::bit_cast<double>(middle)));
+      const Real octaves = std::log2(side / static_cast<Real>(canonical_scale));
+      static_cast<Real>(canonical_level) + octaves + Real(1e-6) >= level ? high = middle
+                                                                         : low = middle + 1;
     }
+    return std::bit_cast<double>(low);
   }
 };
 
-Convention convention_of(bool aligned) {
-  return aligned ? Convention::kAligned : Convention::kLegacy;
+// The validated boxes and options of one call.
+class Pooler {
+ public:
+  Pooler(const Checks& check, const at::Tensor& rois, int64_t batch, at::ArrayRef<double> scales,
+         int64_t sampling_ratio, Convention convention, LevelRule rule = {})
+      : check_(check) {
+    check.shape("boxes", rois, {"K", 5});
+    check.sampling_ratio(sampling_ratio);
+    check.positive("canonical_scale", rule.canonical_scale);
+    for (const double scale : scales) check.positive("spatial_scale", scale);
+    check.expect(std::ranges::is_sorted(scales, std::greater{}),
+                 "spatial_scales from the finest level to the coarsest, got ", scales);
+    rois_ = as_geometry(rois);
+    boxes_ = {
+        array_of(rois_), convention, static_cast<int>(greater<int64_t>(sampling_ratio, 0)), {}, {}};
+    check.batch_indices(rois_, batch, boxes_.stray());
+
+    std::ranges::copy(scales, boxes_.scale);
+    const auto level_of = [](double scale) { return static_cast<int>(-std::log2(scale)); };
+    for (size_t i = 1; i < scales.size(); ++i) {
+      const int level = level_of(scales.front()) + static_cast<int>(i);
+      with_type(Reals{}, boxes_.rois.dtype, [&]<class Real>(Real) {
+        boxes_.least_area[i] =
+            level > level_of(scales.back()) ? kNaN<double> : rule.least_area<Real>(level);
+      });
+    }
+  }
+
+  at::Tensor average(at::TensorList levels, int64_t height, int64_t width) const {
+    const at::Tensor& first = levels.front();
+    const at::Tensor output = new_pooled(
+        first, height, width, first.is_floating_point() ? first.scalar_type() : at::kFloat);
+    if (output.numel() > 0) {
+      run(check_.device(), RoiAlignForward{pyramid_of(levels), boxes_, maps_of(output)});
+    }
+    return output;
+  }
+
+  // The maxima, or with `locate` their winners.
+  at::Tensor maximum(const at::Tensor& input, int64_t height, int64_t width, Reduction reduction,
+                     bool locate) const {
+    check_.floating("input", input);
+    check_.output_size(height, width);
+    const at::Tensor wide = input.to(sum_type(input));
+    const int64_t planes = locate ? winner_planes(reduction) : 1;
+    const at::Tensor output = allocate({rois_.size(0), input.size(1), planes * height, width},
+                                       wide.options(), format_of(input));
+    if (output.numel() > 0) {
+      run(check_.device(), RoiAlignMaximum{pyramid_of(wide), boxes_, reduction, locate,
+                                           maps_of(output.narrow(2, 0, height)), maps_of(output)});
+    }
+    return locate ? output : output.to(input.scalar_type());
+  }
+
+  // `sizes` has four numbers per level.
+  std::vector<at::Tensor> spread(const at::Tensor& grad, at::IntArrayRef sizes,
+                                 at::IntArrayRef channels_last) const {
+    check_.shape("grad", grad, {rois_.size(0), sizes[1], "height", "width"});
+    check_.floating("grad", grad);
+    check_.output_size(grad.size(2), grad.size(3));
+    std::vector<at::Tensor> levels;
+    for (size_t i = 0; i < channels_last.size(); ++i) {
+      levels.push_back(
+          allocate(sizes.slice(4 * i, 4), grad.options(), format_if(channels_last[i])));
+    }
+    if (sizes[1] > 0) {
+      const at::Tensor dense = as_dense(grad);
+      run(check_.device(), RoiAlignBackward{maps_of(dense), boxes_, pyramid_of(levels)});
+    }
+    return levels;
+  }
+
+ private:
+  at::Tensor new_pooled(const at::Tensor& input, int64_t height, int64_t width,
+                        at::ScalarType type) const {
+    check_.output_size(height, width);
+    return allocate({rois_.size(0), input.size(1), height, width}, input.options().dtype(type),
+                    format_of(input));
+  }
+
+  const Checks& check_;
+  at::Tensor rois_;
+  RoiAlignBoxes boxes_;
+};
+
+void check_input(const Checks& check, const char* name, const at::Tensor& input) {
+  check.maps(name, input);
+  check.expect(input.is_floating_point() || input.scalar_type() == at::kByte, name,
+               " of dtype float32, float64, float16, bfloat16 or uint8, got ", input.scalar_type());
 }
 
-at::Tensor roi_align(const at::Tensor& input, const at::Tensor& rois, double spatial_scale,
-                     int64_t pooled_height, int64_t pooled_width, int64_t sampling_ratio,
-                     bool aligned, std::string_view mode) {
-  const Checks check("roi_align", input);
-  check.maps("input", input);
-  check.floating("input", input);
-  check.output_size(pooled_height, pooled_width);
-  check.option<int>("mode", mode, {{"avg", 0}});
-  const Rois placed(check, rois, input.size(0), spatial_scale, sampling_ratio,
-                    convention_of(aligned));
-  const at::Tensor output = allocate({rois.size(0), input.size(1), pooled_height, pooled_width},
-                                     input.options(), format_of(input));
-  if (output.numel() > 0) {
-    run(check.device(), RoiAlignForward{pyramid_of(input), placed.boxes, maps_of(output)});
+void check_levels(const Checks& check, at::IntArrayRef sizes, size_t levels, size_t scales) {
+  check.within("a number of feature maps", static_cast<int64_t>(levels), 1, kMaxLevels);
+  check.expect(scales == levels && sizes.size() == 4 * levels,
+               "one of spatial_scales for each of the ", levels, " feature maps, got ", scales);
+  for (size_t i = 0; i < levels; ++i) {
+    check.map_sizes("features", sizes.slice(4 * i, 4));
+    check.expect(sizes.slice(4 * i, 2) == sizes.slice(0, 2),
+                 "features of one batch size and channel count, got ", sizes.slice(0, 4), " and ",
+                 sizes.slice(4 * i, 4));
   }
-  return output;
+}
+
+Convention convention_of(bool aligned, bool normalized = false) {
+  return normalized ? Convention::kNormalized
+         : aligned  ? Convention::kAligned
+                    : Convention::kLegacy;
+}
+
+template <bool kLocate>
+at::Tensor roi_align(const at::Tensor& input, const at::Tensor& rois, double spatial_scale,
+                     int64_t height, int64_t width, int64_t sampling_ratio, bool aligned,
+                     std::string_view mode) {
+  const Checks check("roi_align", input);
+  check_input(check, "input", input);
+  const auto reduction = check.option<Reduction>("mode", mode,
+                                                 {{"avg", Reduction::kMean},
+                                                  {"max", Reduction::kLargestSample},
+                                                  {"onnx_max", Reduction::kLargestTerm}});
+  check.expect(!kLocate || reduction != Reduction::kMean, "a mode that has winners, got 'avg'");
+  const Pooler pooler(check, rois, input.size(0), spatial_scale, sampling_ratio,
+                      convention_of(aligned));
+  return reduction == Reduction::kMean ? pooler.average(input, height, width)
+                                       : pooler.maximum(input, height, width, reduction, kLocate);
+}
+
+at::Tensor roi_align_normalized(const at::Tensor& input, const at::Tensor& rois,
+                                double spatial_scale, int64_t height, int64_t width,
+                                int64_t sampling_ratio) {
+  const Checks check("roi_align_normalized", input);
+  check_input(check, "input", input);
+  return Pooler(check, rois, input.size(0), spatial_scale, sampling_ratio, Convention::kNormalized)
+      .average(input, height, width);
 }
 
 at::Tensor roi_align_backward(const at::Tensor& grad, const at::Tensor& rois,
                               at::IntArrayRef input_size, bool channels_last, double spatial_scale,
-                              int64_t sampling_ratio, bool aligned) {
+                              int64_t sampling_ratio, bool aligned, bool normalized) {
   const Checks check("_roi_align_backward", grad);
   check.map_sizes("input", input_size);
-  const Rois placed(check, rois, input_size[0], spatial_scale, sampling_ratio,
-                    convention_of(aligned));
-  check.shape("grad", grad, {rois.size(0), input_size[1], "height", "width"});
-  check.floating("grad", grad);
-  check.output_size(grad.size(2), grad.size(3));
-  const at::Tensor grad_input = allocate(input_size, grad.options(), format_if(channels_last));
-  if (grad_input.numel() > 0) {
-    const at::Tensor dense = as_dense(grad);
-    run(check.device(), RoiAlignBackward{maps_of(dense), placed.boxes, pyramid_of(grad_input)});
+  return Pooler(check, rois, input_size[0], spatial_scale, sampling_ratio,
+                convention_of(aligned, normalized))
+      .spread(grad, input_size, int64_t{channels_last})[0];
+}
+
+at::Tensor multi_scale_roi_align(at::TensorList features, const at::Tensor& rois,
+                                 at::ArrayRef<double> spatial_scales, int64_t height, int64_t width,
+                                 int64_t sampling_ratio, bool aligned, double canonical_scale,
+                                 int64_t canonical_level) {
+  const Checks check("multi_scale_roi_align", features.empty() ? rois : features.front());
+  std::vector<int64_t> sizes;
+  for (const at::Tensor& level : features) {
+    check_input(check, "features", level);
+    check.expect(level.dtype() == features.front().dtype(), "features of one dtype, got ",
+                 features.front().scalar_type(), " and ", level.scalar_type());
+    sizes.insert(sizes.end(), level.sizes().begin(), level.sizes().end());
   }
-  return grad_input;
+  check_levels(check, sizes, features.size(), spatial_scales.size());
+  return Pooler(check, rois, sizes[0], spatial_scales, sampling_ratio, convention_of(aligned),
+                {canonical_scale, canonical_level})
+      .average(features, height, width);
+}
+
+std::vector<at::Tensor> multi_scale_roi_align_backward(
+    const at::Tensor& grad, const at::Tensor& rois, at::IntArrayRef sizes,
+    at::IntArrayRef channels_last, at::ArrayRef<double> spatial_scales, int64_t sampling_ratio,
+    bool aligned, double canonical_scale, int64_t canonical_level) {
+  const Checks check("_multi_scale_roi_align_backward", grad);
+  check_levels(check, sizes, channels_last.size(), spatial_scales.size());
+  return Pooler(check, rois, sizes[0], spatial_scales, sampling_ratio, convention_of(aligned),
+                {canonical_scale, canonical_level})
+      .spread(grad, sizes, channels_last);
 }
 
 }  // namespace
@@ -69,11 +208,30 @@ TORCH_LIBRARY_FRAGMENT(detops, m) {
   define(m,
          "roi_align(Tensor input, Tensor rois, float spatial_scale, SymInt pooled_height, "
          "SymInt pooled_width, int sampling_ratio, bool aligned, str mode='avg') -> Tensor",
-         TORCH_FN(roi_align));
+         TORCH_FN(roi_align<false>));
+  define(m,
+         "roi_align_normalized(Tensor input, Tensor rois, float spatial_scale, "
+         "SymInt pooled_height, SymInt pooled_width, int sampling_ratio) -> Tensor",
+         TORCH_FN(roi_align_normalized));
+  define(m,
+         "multi_scale_roi_align(Tensor[] features, Tensor rois, float[] spatial_scales, "
+         "SymInt pooled_height, SymInt pooled_width, int sampling_ratio, bool aligned, "
+         "float canonical_scale, int canonical_level) -> Tensor",
+         TORCH_FN(multi_scale_roi_align));
+  define_without_gradient(
+      m,
+      "_roi_align_winners(Tensor input, Tensor rois, float spatial_scale, SymInt pooled_height, "
+      "SymInt pooled_width, int sampling_ratio, bool aligned, str mode) -> Tensor",
+      TORCH_FN(roi_align<true>));
   define(m,
          "_roi_align_backward(Tensor grad, Tensor rois, SymInt[] input_size, bool channels_last, "
-         "float spatial_scale, int sampling_ratio, bool aligned) -> Tensor",
+         "float spatial_scale, int sampling_ratio, bool aligned, bool normalized) -> Tensor",
          TORCH_FN(roi_align_backward));
+  define(m,
+         "_multi_scale_roi_align_backward(Tensor grad, Tensor rois, SymInt[] sizes, "
+         "int[] channels_last, float[] spatial_scales, int sampling_ratio, bool aligned, "
+         "float canonical_scale, int canonical_level) -> Tensor[]",
+         TORCH_FN(multi_scale_roi_align_backward));
 }
 
 }  // namespace detops

@@ -11,8 +11,9 @@ namespace detops {
 
 // How box coordinates become positions on the map.
 enum class Convention : uint8_t {
-  kLegacy,   // scaled; a side is at least one pixel
-  kAligned,  // scaled, then moved by half a pixel so that pixel centres lie at i + 0.5
+  kLegacy,      // scaled; a side is at least one pixel
+  kAligned,     // scaled, then moved by half a pixel so that pixel centres lie at i + 0.5
+  kNormalized,  // scaled, then taken as fractions of the map, whose far borders fade
 };
 
 struct RoiAlignBoxes {
@@ -20,15 +21,23 @@ struct RoiAlignBoxes {
   Convention convention;
   int sampling_ratio;
   double scale[kMaxLevels];
+  double least_area[kMaxLevels];  // of a box that is pooled from this level or a later one
+
+  DETOPS_INLINE StrayIndex stray() const {
+    return convention == Convention::kNormalized ? StrayIndex::kPadding : StrayIndex::kRefused;
+  }
 
   template <class Real>
   DETOPS_INLINE Region<BinAxis<Real>> place(int64_t row, const Pyramid& pyramid,
                                             const Maps& pooled) const {
     const Real* roi = rois.as<Real>() + 5 * row;
-    const Fate fate = fate_of_index(roi[0], pyramid.level[0].batch, StrayIndex::kRefused);
+    const Fate fate = fate_of_index(roi[0], pyramid.level[0].batch, stray());
     if (fate != Fate::kPooled) return {fate};
     const auto box = Box<Real>::from(roi + 1);
-    const int level = 0;
+    int level = 0;
+    while (level + 1 < pyramid.levels && box.area() >= static_cast<Real>(least_area[level + 1])) {
+      ++level;
+    }
     const Maps& maps = pyramid.level[level];
     const auto y = axis(box.y1, box.y2, level, pooled.height, maps.height);
     const auto x = axis(box.x1, box.x2, level, pooled.width, maps.width);
@@ -42,6 +51,10 @@ struct RoiAlignBoxes {
   template <class Real>
   DETOPS_INLINE BinAxis<Real> axis(Real low, Real high, int level, int bins, int size) const {
     const Real factor = static_cast<Real>(scale[level]);
+    if (convention == Convention::kNormalized) {
+      const Real start = low * factor * size, end = high * factor * size;
+      return BinAxis<Real>::over(start, end - start, bins, sampling_ratio, size, Border::kFade);
+    }
     const Real shift = convention == Convention::kAligned ? Real(0.5) : Real(0);
     const Real start = low * factor - shift;
     Real length = (high * factor - shift) - start;
@@ -54,6 +67,27 @@ struct RoiAlignForward {
   Pyramid input;
   RoiAlignBoxes boxes;
   Maps output;
+
+  template <Target>
+  void run(Context&) const;
+};
+
+enum class Reduction : uint8_t {
+  kMean,
+  kLargestSample,
+  kLargestTerm,  // of the four weighted corners of any sample, which is what ONNX calls max
+};
+
+constexpr int winner_planes(Reduction reduction) {
+  return reduction == Reduction::kLargestTerm ? 3 : 2;
+}
+
+struct RoiAlignMaximum {
+  Pyramid input;  // one level, in float32 or float64
+  RoiAlignBoxes boxes;
+  Reduction reduction;
+  bool locate;  // whether `output` takes the winners; see Note [Winners]
+  Maps bins, output;
 
   template <Target>
   void run(Context&) const;

@@ -5,7 +5,6 @@
 
 #include <bit>
 #include <cstdint>
-#include <cstring>
 #include <stdexcept>
 #include <tuple>
 
@@ -24,7 +23,8 @@
 #define CUDA_KERNEL_ASSERT(condition) \
   if (!(condition)) throw std::runtime_error("device-side assert: " #condition)
 
-using emulator::blockDim, emulator::blockIdx, emulator::dim3, emulator::gridDim, emulator::threadIdx;
+using emulator::blockDim, emulator::blockIdx, emulator::dim3, emulator::gridDim,
+    emulator::threadIdx;
 
 inline int __syncthreads_or(bool vote) {
   return emulator::meet_block(vote);
@@ -49,27 +49,6 @@ inline unsigned __match_any_sync(unsigned mask, int64_t value) {
 inline unsigned __ballot_sync(unsigned mask, bool vote) {
   const unsigned agreeing = __match_any_sync(mask, vote);
   return vote ? agreeing : ~agreeing;
-}
-
-template <class T>
-T __shfl_sync(unsigned mask, T value, int lane) {
-  int64_t bits = 0;
-  std::memcpy(&bits, &value, sizeof value);
-  std::memcpy(&value, &emulator::meet_warp(mask, bits)[lane % 32], sizeof value);
-  return value;
-}
-
-template <class T>
-T __shfl_xor_sync(unsigned mask, T value, int distance) {
-  return __shfl_sync(mask, value, static_cast<int>(threadIdx.x) ^ distance);
-}
-
-// Threads are never preempted.
-template <class T>
-T atomicMax(T* address, T value) {
-  const T old = *address;
-  *address = old < value ? value : old;
-  return old;
 }
 
 inline int __popc(unsigned bits) {

@@ -1,0 +1,79 @@
+// The running maximum that all pooling shares: NaN wins, and the first of equals stays.
+//
+// Note [Winners]
+// Pooling by maximum saves no indices. Its backward runs the same kernel again to record where
+// each maximum came from, as a [K, C, planes * height, width] tensor of real numbers:
+//
+//   plane 0, 1   y and x on the map; a fraction means a bilinear sample; y < 0 means nowhere
+//   plane 2      a factor, where there is one
+//
+// ops/winners then sends the gradients there.
+#pragma once
+
+#include "core/portable.h"
+
+namespace detops {
+
+inline constexpr int kNowhere = -1;
+
+template <class T>
+inline constexpr T kLowest =
+    std::numeric_limits<T>::has_infinity ? -std::numeric_limits<T>::infinity()
+                                         : std::numeric_limits<T>::lowest();
+
+// cpu/maximum.h specialises this for vectors.
+template <class Pack>
+struct Order {
+  using Lane = Pack;
+
+  static DETOPS_INLINE bool beats(Pack value, Pack best) {
+    return best == best && !(value <= best);
+  }
+  static DETOPS_INLINE Pack choose(bool first, Pack a, Pack b) { return first ? a : b; }
+  static DETOPS_INLINE Pack max(Pack best, Pack value) {
+    return value > best || value != value ? value : best;
+  }
+};
+
+// With kPlanes = 0 it keeps only the value.
+template <class Pack, int kPlanes>
+struct Maximum {
+  using Lane = typename Order<Pack>::Lane;
+
+  struct Source {
+    Lane plane[3];
+  };
+
+  Pack value;
+  Pack source[kPlanes > 0 ? kPlanes : 1]{};
+
+  DETOPS_INLINE Maximum(const Pack& first, Source from) : value(first) {
+    DETOPS_UNROLL
+    for (int i = 0; i < kPlanes; ++i) source[i] = Pack(from.plane[i]);
+  }
+
+  static DETOPS_INLINE Maximum of_nothing(Lane value) { return {Pack(value), {kNowhere, 0, 0}}; }
+
+  DETOPS_INLINE void offer(const Pack& candidate, [[maybe_unused]] Source from) {
+    if constexpr (kPlanes == 0) {
+      value = Order<Pack>::max(value, candidate);
+    } else {
+      const auto wins = Order<Pack>::beats(candidate, value);
+      value = Order<Pack>::choose(wins, candidate, value);
+      DETOPS_UNROLL
+      for (int i = 0; i < kPlanes; ++i) {
+        source[i] = Order<Pack>::choose(wins, Pack(from.plane[i]), source[i]);
+      }
+    }
+  }
+
+  // Calls write(plane, pack) for what the output holds: the value, or else the source.
+  template <class Write>
+  DETOPS_INLINE void report(Write write) const {
+    if constexpr (kPlanes == 0) write(0, value);
+    DETOPS_UNROLL
+    for (int i = 0; i < kPlanes; ++i) write(i, source[i]);
+  }
+};
+
+}  // namespace detops

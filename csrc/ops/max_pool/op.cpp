@@ -1,0 +1,224 @@
+#include <algorithm>
+
+#include "binding/binding.h"
+#include "ops/max_pool/max_pool.h"
+
+namespace detops {
+namespace {
+
+constexpr int64_t kLargestAttribute = INT32_MAX;
+
+enum class AutoPad { kExplicit, kValid, kSameUpper, kSameLower };
+
+struct Attributes {
+  at::IntArrayRef kernel_shape;
+  at::OptionalIntArrayRef strides, pads, dilations;
+  std::string_view auto_pad;
+  bool ceil_mode;
+};
+
+// The window and the output's shape. _output_size in Python mirrors it.
+struct Geometry {
+  Window window;
+  c10::SmallVector<int64_t, 5> output_size;
+
+  Geometry(const Checks& check, at::IntArrayRef input_size, const Attributes& given)
+      : output_size(input_size.begin(), input_size.end()) {
+    const size_t axes = given.kernel_shape.size();
+    check.within("a kernel_shape with a length", static_cast<int64_t>(axes), 1, 3);
+    check.expect(input_size.size() == axes + 2 && std::ranges::min(input_size) >= 0,
+                 "input of shape [N, C] and then the ", axes, " axes of kernel_shape, got ",
+                 input_size);
+    const auto padding = check.option<AutoPad>("auto_pad", given.auto_pad,
+                                               {{"NOTSET", AutoPad::kExplicit},
+                                                {"VALID", AutoPad::kValid},
+                                                {"SAME_UPPER", AutoPad::kSameUpper},
+                                                {"SAME_LOWER", AutoPad::kSameLower}});
+    // An absent list stands for its least value throughout.
+    const auto read = [&](const char* name, at::OptionalIntArrayRef list, size_t length, size_t i,
+                          int64_t least) {
+      if (!list) return least;
+      check.expect(list->size() == length, name, " of length ", length, ", got ", *list);
+      check.within(name, (*list)[i], least, kLargestAttribute);
+      return (*list)[i];
+    };
+    for (size_t i = 0; i < axes; ++i) {
+      WindowAxis& axis = window.axis[3 - axes + i];
+      axis = {read("kernel_shape", given.kernel_shape, axes, i, 1),
+              read("strides", given.strides, axes, i, 1),
+              read("dilations", given.dilations, axes, i, 1),
+              read("pads", given.pads, 2 * axes, i, 0)};
+      const int64_t size = input_size[2 + i],
+                    pad_end = read("pads", given.pads, 2 * axes, axes + i, 0);
+      check.expect(padding == AutoPad::kExplicit || axis.pad + pad_end == 0,
+                   "either pads or auto_pad, got both");
+      const int64_t windows = count_windows(axis, size, pad_end, padding, given.ceil_mode);
+      check.expect(windows > 0 || size == 0, "a window that fits axis ", 2 + i, " of size ", size,
+                   " and its padding, got one of extent ", axis.extent());
+      output_size[2 + i] = windows;
+    }
+  }
+
+ private:
+  // Sets axis.pad where it is automatic.
+  static int64_t count_windows(WindowAxis& axis, int64_t size, int64_t pad_end, AutoPad padding,
+                               bool ceil_mode) {
+    if (padding == AutoPad::kSameUpper || padding == AutoPad::kSameLower) {
+      const int64_t windows = ceil_div(size, axis.stride);
+      const int64_t total = greater<int64_t>((windows - 1) * axis.stride + axis.extent() - size, 0);
+      axis.pad = (total + (padding == AutoPad::kSameLower)) / 2;
+      return windows;
+    }
+    const bool round_up = ceil_mode && padding == AutoPad::kExplicit;
+    const int64_t room =
+        size + axis.pad + pad_end - axis.extent() + (round_up ? axis.stride - 1 : 0);
+    if (room < 0) return 0;
+    const int64_t last = room / axis.stride;
+    return last + !(round_up && axis.start(last) >= size);
+  }
+};
+
+// Dense tensors of rank 3 to 5, with their channels second or last in memory.
+class Layout {
+ public:
+  explicit Layout(bool channels_last) : channels_last_(channels_last) {}
+
+  at::Tensor dense(const at::Tensor& tensor) const {
+    if (!channels_last_) return tensor.contiguous();
+    return tensor.movedim(1, -1).contiguous().movedim(-1, 1);
+  }
+
+  at::Tensor make(at::IntArrayRef sizes, const at::TensorOptions& options) const {
+    if (!channels_last_) return allocate(sizes, options);
+    std::vector<int64_t> moved = sizes.vec();
+    std::rotate(moved.begin() + 1, moved.begin() + 2, moved.end());
+    return allocate(moved, options).movedim(-1, 1);
+  }
+
+  Volume view(const at::Tensor& tensor) const {
+    Volume volume{array_of(tensor), tensor.size(0), tensor.size(1), {1, 1, 1}, 0, 0, 0};
+    std::ranges::copy(tensor.sizes().slice(2), volume.size + 5 - tensor.dim());
+    volume.image_stride = volume.channels * volume.pixels();
+    volume.channel_stride = channels_last_ ? 1 : volume.pixels();
+    volume.pixel_stride = channels_last_ ? volume.channels : 1;
+    return volume;
+  }
+
+ private:
+  bool channels_last_;
+};
+
+Layout layout_of(const at::Tensor& tensor) {
+  return Layout(format_of(tensor) == at::MemoryFormat::ChannelsLast);
+}
+
+at::Tensor max_pool(const at::Tensor& input, at::IntArrayRef kernel_shape,
+                    at::OptionalIntArrayRef strides, at::OptionalIntArrayRef pads,
+                    at::OptionalIntArrayRef dilations, std::string_view auto_pad, bool ceil_mode) {
+  const Checks check("max_pool", input);
+  check.tensor("input", input);
+  const Geometry geometry(check, input.sizes(),
+                          {kernel_shape, strides, pads, dilations, auto_pad, ceil_mode});
+  const Layout layout = layout_of(input);
+  const at::Tensor dense = layout.dense(input);
+  const at::Tensor output = layout.make(geometry.output_size, input.options());
+  if (output.numel() > 0) {
+    run(check.device(), MaxPool{layout.view(dense), 1, {geometry.window}, {layout.view(output)}});
+  }
+  return output;
+}
+
+std::tuple<at::Tensor, at::Tensor> max_pool_with_indices(
+    const at::Tensor& input, at::IntArrayRef kernel_shape, at::OptionalIntArrayRef strides,
+    at::OptionalIntArrayRef pads, at::OptionalIntArrayRef dilations, std::string_view auto_pad,
+    bool ceil_mode, int64_t storage_order) {
+  const Checks check("max_pool_with_indices", input);
+  check.tensor("input", input);
+  check.within("storage_order", storage_order, 0, 1);
+  const Geometry geometry(check, input.sizes(),
+                          {kernel_shape, strides, pads, dilations, auto_pad, ceil_mode});
+  const Layout layout = layout_of(input);
+  const at::Tensor dense = layout.dense(input);
+  const at::Tensor output = layout.make(geometry.output_size, input.options());
+  const at::Tensor indices = layout.make(geometry.output_size, input.options().dtype(at::kLong));
+  if (output.numel() > 0) {
+    run(check.device(), MaxPoolWithIndices{layout.view(dense),
+                                           geometry.window,
+                                           {storage_order == 1},
+                                           layout.view(output),
+                                           indices.data_ptr<int64_t>()});
+  }
+  return {output, indices};
+}
+
+at::Tensor max_pool_backward(const at::Tensor& grad, const at::Tensor& indices,
+                             at::IntArrayRef input_size, bool channels_last,
+                             at::IntArrayRef kernel_shape, at::OptionalIntArrayRef strides,
+                             at::OptionalIntArrayRef pads, at::OptionalIntArrayRef dilations,
+                             std::string_view auto_pad, bool ceil_mode) {
+  const Checks check("_max_pool_backward", grad);
+  check.tensor("grad", grad);
+  check.floating("grad", grad);
+  check.tensor("indices", indices);
+  const Geometry geometry(check, input_size,
+                          {kernel_shape, strides, pads, dilations, auto_pad, ceil_mode});
+  const at::IntArrayRef expected = geometry.output_size;
+  check.expect(grad.sizes() == expected && indices.sizes() == expected,
+               "grad and indices of shape ", expected, ", got ", grad.sizes(), " and ",
+               indices.sizes());
+  const Layout layout(channels_last);
+  const at::Tensor dense = layout.dense(grad), winners = layout.dense(indices.to(at::kLong));
+  const at::Tensor grad_input = layout.make(input_size, grad.options());
+  if (grad_input.numel() > 0) {
+    run(check.device(), MaxPoolBackward{layout.view(dense), winners.const_data_ptr<int64_t>(),
+                                        geometry.window, layout.view(grad_input)});
+  }
+  return grad_input;
+}
+
+at::Tensor spatial_pyramid_pool(const at::Tensor& input, at::IntArrayRef kernel_sizes) {
+  const Checks check("spatial_pyramid_pool", input);
+  check.maps("input", input);
+  const int count = static_cast<int>(kernel_sizes.size()) + 1;  // the input is a pool of size 1
+  check.within("a number of kernel_sizes", count - 1, 0, MaxPool::kMostWindows - 1);
+  const Layout layout = layout_of(input);
+  const at::Tensor dense = layout.dense(input);
+  const at::Tensor output = layout.make(
+      {input.size(0), count * input.size(1), input.size(2), input.size(3)}, input.options());
+
+  MaxPool task{layout.view(dense), count, {}, {}};
+  for (int i = 0; i < count; ++i) {
+    const int64_t kernel = i == 0 ? 1 : kernel_sizes[i - 1];
+    check.within("kernel_sizes", kernel, 1, kLargestAttribute);
+    check.expect(kernel % 2 == 1, "odd kernel_sizes, which have a centre, got ", kernel_sizes);
+    task.windows[i].axis[1] = task.windows[i].axis[2] = {kernel, 1, 1, kernel / 2};
+    task.outputs[i] = layout.view(output);
+    task.outputs[i].channels = input.size(1);
+    task.outputs[i].array = array_of(output.narrow(1, i * input.size(1), input.size(1)));
+  }
+  if (output.numel() > 0) run(check.device(), task);
+  return output;
+}
+
+}  // namespace
+
+TORCH_LIBRARY_FRAGMENT(detops, m) {
+  define(m,
+         "max_pool(Tensor input, int[] kernel_shape, int[]? strides=None, int[]? pads=None, "
+         "int[]? dilations=None, str auto_pad='NOTSET', bool ceil_mode=False) -> Tensor",
+         TORCH_FN(max_pool));
+  define(m,
+         "max_pool_with_indices(Tensor input, int[] kernel_shape, int[]? strides=None, "
+         "int[]? pads=None, int[]? dilations=None, str auto_pad='NOTSET', bool ceil_mode=False, "
+         "int storage_order=0) -> (Tensor values, Tensor indices)",
+         TORCH_FN(max_pool_with_indices));
+  define(m, "spatial_pyramid_pool(Tensor input, int[] kernel_sizes) -> Tensor",
+         TORCH_FN(spatial_pyramid_pool));
+  define(m,
+         "_max_pool_backward(Tensor grad, Tensor indices, SymInt[] input_size, bool channels_last, "
+         "int[] kernel_shape, int[]? strides, int[]? pads, int[]? dilations, str auto_pad, "
+         "bool ceil_mode) -> Tensor",
+         TORCH_FN(max_pool_backward));
+}
+
+}  // namespace detops

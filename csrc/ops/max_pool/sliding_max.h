@@ -1,0 +1,66 @@
+// The maximum of shifted copies of an array: the one loop behind every separable pass.
+#pragma once
+
+#include <array>
+
+#include "cpu/maximum.h"
+
+namespace detops {
+inline namespace DETOPS_ISA {
+
+// `count` runs of `length` elements, each a pitch after the last.
+struct Runs {
+  int64_t count, length, from_pitch, to_pitch;
+};
+
+template <class L>
+class SlidingMax {
+ public:
+  // to[i] = the largest of from[i + k * step] for k in [0, kernel).
+  // A wide kernel is built from maxima of 4, 16, ... so its cost grows with the logarithm.
+  void apply(const L* from, int64_t step, int64_t kernel, Runs runs, L* to) {
+    int64_t covered = 1;
+    for (int pass = 0; ceil_div(kernel, covered) > kMostTaps; ++pass, covered *= kGrowth) {
+      const int64_t length =
+          (runs.count - 1) * runs.from_pitch + runs.length + (kernel - covered * kGrowth) * step;
+      L* partial = partials_[pass % 2].reserve(length);
+      combine<kGrowth>(from, step, covered, covered * kGrowth, {1, length, 0, 0}, partial);
+      from = partial;
+    }
+    with_constant<kMostTaps>(static_cast<int>(ceil_div(kernel, covered)), [&](auto taps) {
+      combine<taps()>(from, step, covered, kernel, runs, to);
+    });
+  }
+
+ private:
+  static constexpr int kMostTaps = 5, kGrowth = 4;
+
+  // Each element of `from` already covers `covered` taps, and each of `to` will cover `kernel`.
+  template <int kTaps>
+  static void combine(const L* from, int64_t step, int64_t covered, int64_t kernel, const Runs runs,
+                      L* to) {
+    std::array<int64_t, kTaps> shifts;
+    for (int k = 0; k < kTaps; ++k) shifts[k] = lesser(k * covered, kernel - covered) * step;
+    const auto write = [&]<class Pack>(Pack, int64_t i) {
+      Pack best = load<Pack>(from + i);
+      DETOPS_UNROLL
+      for (int k = 1; k < kTaps; ++k)
+        best = Order<Pack>::max(best, load<Pack>(from + i + shifts[k]));
+      store(to + i, best);
+    };
+    const int64_t last = runs.length - kLanes<Vec<L>>;
+    for (int64_t run = 0; run < runs.count; ++run, from += runs.from_pitch, to += runs.to_pitch) {
+      if (last < 0) {
+        for (int64_t i = 0; i < runs.length; ++i) write(L(), i);
+      } else {
+        for (int64_t i = 0; i < last; i += kLanes<Vec<L>>) write(Vec<L>(), i);
+        write(Vec<L>(), last);
+      }
+    }
+  }
+
+  Buffer<L> partials_[2];
+};
+
+}  // namespace DETOPS_ISA
+}  // namespace detops

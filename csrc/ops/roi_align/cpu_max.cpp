@@ -1,0 +1,13 @@
+#include "cpu/maximum.h"
+#include "ops/roi_align/max_rule.h"
+
+namespace detops {
+
+template <>
+void RoiAlignMaximum::run<kTarget>(Context&) const {
+  with_max_rule(*this, [&]<class L, class Stored, class Planes>(L, Stored, Planes, auto rule) {
+    pool_maxima<L, Stored, Planes::value>(input.level[0], rule, bins, output);
+  });
+}
+
+}  // namespace detops

@@ -1,0 +1,104 @@
+#include "binding/binding.h"
+#include "ops/roi_pool/roi_pool.h"
+
+namespace detops {
+namespace {
+
+// A dtype that the kernels take, and that holds every value of `input`.
+at::ScalarType kernel_type(const at::Tensor& input, bool locate) {
+  if (locate) return sum_type(input);
+  if (input.is_floating_point() || input.element_size() == 1) return input.scalar_type();
+  return input.element_size() == 2 ? at::kFloat : at::kLong;
+}
+
+// The maxima of [N, C, H, W] `input`, or with `locate` their winners.
+at::Tensor pool(const Checks& check, const at::Tensor& input, const at::Tensor& rois,
+                double spatial_scale, int64_t height, int64_t width, BinRule rule,
+                int64_t empty_value = 0, bool locate = false) {
+  check.maps("input", input);
+  check.expect(input.scalar_type() != at::kUInt64, "input of any real dtype but uint64");
+  check.shape("boxes", rois, {"K", 5});
+  check.positive("spatial_scale", spatial_scale);
+  check.output_size(height, width);
+  const at::Tensor rows = as_geometry(rois);
+  check.batch_indices(rows, input.size(0), stray_of(rule));
+
+  const at::Tensor source = input.to(kernel_type(input, locate));
+  const int64_t planes = locate ? RoiPool::kWinnerPlanes : 1;
+  const at::Tensor output = allocate({rois.size(0), input.size(1), planes * height, width},
+                                     source.options(), format_of(input));
+  if (output.numel() > 0) {
+    run(check.device(), RoiPool{maps_of(source), array_of(rows), spatial_scale, rule, empty_value,
+                                locate, maps_of(output.narrow(2, 0, height)), maps_of(output)});
+  }
+  return locate ? output : output.to(input.scalar_type());
+}
+
+at::Tensor roi_pool(const at::Tensor& input, const at::Tensor& rois, double spatial_scale,
+                    int64_t height, int64_t width) {
+  return pool({"roi_pool", input}, input, rois, spatial_scale, height, width,
+              BinRule::kTorchvision);
+}
+
+at::Tensor roi_pool_normalized(const at::Tensor& input, const at::Tensor& rois,
+                               double spatial_scale, int64_t height, int64_t width) {
+  return pool({"roi_pool_normalized", input}, input, rois, spatial_scale, height, width,
+              BinRule::kNormalized);
+}
+
+at::Tensor roi_pool_nhwc(const at::Tensor& input, const at::Tensor& rois, double spatial_scale,
+                         int64_t height, int64_t width, int64_t zero_point) {
+  const Checks check("roi_pool_nhwc", input);
+  check.shape("input", input, {"N", "H", "W", "C"});
+  check.tensor("boxes", rois);
+  with_type(Numbers{}, *dtype_of(input.scalar_type()), [&]<class T>(T) {
+    if constexpr (std::is_integral_v<T>) {
+      check.expect(std::in_range<T>(zero_point), "a zero_point that ", input.scalar_type(),
+                   " can hold, got ", zero_point);
+    } else {
+      check.expect(zero_point == 0, "a zero_point of 0 for floating-point input, got ", zero_point);
+    }
+  });
+  at::Tensor rows = rois;
+  if (rois.dim() == 2 && rois.size(1) == 4) {
+    rows = rois.new_zeros({rois.size(0), 5});
+    rows.narrow(1, 1, 4).copy_(rois);
+  }
+  return to_nhwc(
+      pool(check, to_nchw(input), rows, spatial_scale, height, width, BinRule::kNnapi, zero_point));
+}
+
+at::Tensor roi_pool_winners(const at::Tensor& input, const at::Tensor& rois, double spatial_scale,
+                            int64_t height, int64_t width, std::string_view rule) {
+  const Checks check("_roi_pool_winners", input);
+  check.floating("input", input);
+  return pool(check, input, rois, spatial_scale, height, width,
+              check.option<BinRule>("rule", rule,
+                                    {{"torchvision", BinRule::kTorchvision},
+                                     {"nnapi", BinRule::kNnapi},
+                                     {"normalized", BinRule::kNormalized}}),
+              0, true);
+}
+
+}  // namespace
+
+TORCH_LIBRARY_FRAGMENT(detops, m) {
+  define(m,
+         "roi_pool(Tensor input, Tensor rois, float spatial_scale, SymInt pooled_height, "
+         "SymInt pooled_width) -> Tensor",
+         TORCH_FN(roi_pool));
+  define(m,
+         "roi_pool_normalized(Tensor input, Tensor rois, float spatial_scale, "
+         "SymInt pooled_height, SymInt pooled_width) -> Tensor",
+         TORCH_FN(roi_pool_normalized));
+  define(m,
+         "roi_pool_nhwc(Tensor input, Tensor rois, float spatial_scale, SymInt pooled_height, "
+         "SymInt pooled_width, int zero_point=0) -> Tensor",
+         TORCH_FN(roi_pool_nhwc));
+  define_without_gradient(m,
+                          "_roi_pool_winners(Tensor input, Tensor rois, float spatial_scale, "
+                          "SymInt pooled_height, SymInt pooled_width, str rule) -> Tensor",
+                          TORCH_FN(roi_pool_winners));
+}
+
+}  // namespace detops

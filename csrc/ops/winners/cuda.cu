@@ -1,0 +1,54 @@
+#include "cuda/launch.cuh"
+#include "ops/winners/winners.h"
+
+namespace detops {
+namespace {
+
+using namespace cuda;
+
+// Lanes that hit the same element take turns, lowest first, so the sum has one order.
+template <class S>
+__device__ void add_in_lane_order(S* plane, bool pending, int64_t offset, S value) {
+  if (__ballot_sync(kAllLanes, pending) == 0) return;
+  const unsigned ahead = __match_any_sync(kAllLanes, pending ? offset : -1) & ((1u << lane()) - 1);
+  for (int turn = 0; __ballot_sync(kAllLanes, pending) != 0; ++turn) {
+    if (pending && turn == __popc(ahead)) {
+      plane[offset] += value;
+      pending = false;
+    }
+    __syncwarp();
+  }
+}
+
+// A warp owns one channel of one image, and takes its boxes in order.
+template <class S>
+__global__ void __launch_bounds__(kWarp)
+    spread_to_winners_kernel(const __grid_constant__ SpreadToWinners task) {
+  for (int64_t job = blockIdx.x; job < task.sums.batch * task.sums.channels; job += gridDim.x) {
+    int64_t image = job;
+    const int64_t channel = take_digit(image, task.sums.channels);
+    S* plane = task.sums.at<S>(image, channel);
+    for (int64_t box = 0; box < task.grad.batch; ++box) {
+      if (task.images[box] != image) continue;
+      for (int64_t first = 0; first < task.grad.area(); first += kWarp) {
+        const int64_t bin = first + lane();
+        const auto to =
+            bin < task.grad.area() ? task.destination<S>(box, channel, bin) : Destination<S>{};
+        for (int corner = 0; corner < 4; ++corner) {
+          add_in_lane_order(plane, to.has(corner), to.offset(task.sums, corner), to.share(corner));
+        }
+      }
+    }
+  }
+}
+
+}  // namespace
+
+template <>
+void SpreadToWinners::run<Target::kCuda>(Context& context) const {
+  with_type(Reals{}, sums.dtype, [&]<class S>(S) {
+    launch(spread_to_winners_kernel<S>, sums.batch * sums.channels, kWarp, context, *this);
+  });
+}
+
+}  // namespace detops

@@ -1,0 +1,100 @@
+"""RetinaNet and FCOS: one-stage detectors that take the best candidates of each level."""
+
+import torch
+from torch import Tensor
+from torchvision.models import detection
+
+from . import _steps
+
+
+def _candidates(
+    scores: list[Tensor], deltas: list[Tensor], anchors: list[Tensor], threshold: float, most: int
+) -> list[Tensor]:
+    """Deltas, anchors, scores and labels of one image, from its [anchors, ...] tensors per level."""
+    columns: list[list[Tensor]] = [[], [], [], []]
+    for level_scores, level_deltas, level_anchors in zip(scores, deltas, anchors):
+        best, classes = _steps.best_above(level_scores, threshold, most), level_scores.size(1)
+        rows = best.div(classes, rounding_mode="floor")
+        columns[0].append(_steps.widened(level_deltas[rows]))
+        columns[1].append(level_anchors[rows])
+        columns[2].append(level_scores.flatten()[best])
+        columns[3].append(best % classes)
+    return [torch.cat(column) for column in columns]
+
+
+def _of_image(levels: list[Tensor], image: int) -> list[Tensor]:
+    return [level[image] for level in levels]
+
+
+def _probabilities(levels: list[Tensor], image: int) -> list[Tensor]:
+    return [_steps.widened(level[image]).sigmoid() for level in levels]
+
+
+class RetinaNet(detection.RetinaNet):
+    def compute_loss(
+        self,
+        targets: list[dict[str, Tensor]],
+        head_outputs: dict[str, Tensor],
+        anchors: list[Tensor],
+    ) -> dict[str, Tensor]:
+        matches = [
+            _steps.matched(self.proposal_matcher, target["boxes"], image_anchors)
+            for target, image_anchors in zip(targets, anchors)
+        ]
+        return self.head.compute_loss(targets, _steps.all_widened(head_outputs), anchors, matches)
+
+    def postprocess_detections(
+        self,
+        head_outputs: dict[str, list[Tensor]],
+        anchors: list[list[Tensor]],
+        image_shapes: list[tuple[int, int]],
+    ) -> list[dict[str, Tensor]]:
+        found: list[dict[str, Tensor]] = []
+        for image, shape in enumerate(image_shapes):
+            deltas, priors, scores, labels = _candidates(
+                _probabilities(head_outputs["cls_logits"], image),
+                _of_image(head_outputs["bbox_regression"], image),
+                anchors[image],
+                self.score_thresh,
+                self.topk_candidates,
+            )
+            boxes = _steps.clipped(self.box_coder.decode_single(deltas, priors), shape)
+            limits = self.nms_thresh, self.detections_per_img
+            found.append(_steps.suppressed(boxes, scores, labels, *limits))
+        return found
+
+
+class FCOS(detection.FCOS):
+    _stock_compute_loss = detection.FCOS.compute_loss
+
+    def compute_loss(
+        self,
+        targets: list[dict[str, Tensor]],
+        head_outputs: dict[str, Tensor],
+        anchors: list[Tensor],
+        num_anchors_per_level: list[int],
+    ) -> dict[str, Tensor]:
+        outputs = _steps.all_widened(head_outputs)
+        return self._stock_compute_loss(targets, outputs, anchors, num_anchors_per_level)
+
+    def postprocess_detections(
+        self,
+        head_outputs: dict[str, list[Tensor]],
+        anchors: list[list[Tensor]],
+        image_shapes: list[tuple[int, int]],
+    ) -> list[dict[str, Tensor]]:
+        found: list[dict[str, Tensor]] = []
+        for image, shape in enumerate(image_shapes):
+            by_class = _probabilities(head_outputs["cls_logits"], image)
+            by_centre = _probabilities(head_outputs["bbox_ctrness"], image)
+            deltas, priors, scores, labels = _candidates(
+                [(a * b).sqrt() for a, b in zip(by_class, by_centre)],
+                _of_image(head_outputs["bbox_regression"], image),
+                anchors[image],
+                self.score_thresh,
+                self.topk_candidates,
+            )
+            boxes = _steps.clipped(self.box_coder.decode(deltas, priors), shape)
+            limits = self.nms_thresh, self.detections_per_img
+            found.append(_steps.suppressed(boxes, scores, labels, *limits))
+        return found

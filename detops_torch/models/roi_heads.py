@@ -1,0 +1,180 @@
+"""The second stage of Faster, Mask and Keypoint R-CNN."""
+
+import torch
+from torch import Tensor, nn
+from torchvision.models.detection import roi_heads
+
+from ..ops.keypoints import heatmaps_to_keypoints
+from ..ops.roi_align import roi_align
+from . import _steps
+
+
+def _column(rows: list[dict[str, Tensor]], key: str) -> list[Tensor]:
+    return [row[key] for row in rows]
+
+
+def _of_own_class(mask_logits: Tensor, labels: list[Tensor]) -> Tensor:
+    rows = torch.arange(mask_logits.size(0), device=mask_logits.device)
+    return mask_logits[rows, torch.cat(labels)].unsqueeze(1)
+
+
+def _mask_loss(
+    logits: Tensor, boxes: list[Tensor], matches: list[Tensor], targets: list[dict[str, Tensor]]
+) -> Tensor:
+    labels, wanted = [], []
+    for image_boxes, owners, target in zip(boxes, matches, targets):
+        masks = target["masks"].unsqueeze(1)
+        if not masks.is_floating_point() and masks.dtype != torch.uint8:
+            masks = masks.to(torch.uint8 if masks.dtype == torch.bool else torch.float32)
+        rois = torch.cat([owners.unsqueeze(1).to(image_boxes), image_boxes], 1)
+        wanted.append(roi_align(masks, rois, logits.size(-1)).to(image_boxes))
+        labels.append(target["labels"][owners])
+    if logits.size(0) == 0:
+        return logits.sum()  # zero, but part of the graph
+    own = _of_own_class(logits, labels)
+    return nn.functional.binary_cross_entropy_with_logits(own, torch.cat(wanted))
+
+
+def _check_dtypes(targets: list[dict[str, Tensor]], with_keypoints: bool) -> None:
+    for target in targets:
+        if not target["boxes"].is_floating_point():
+            raise TypeError(f"expected floating-point target boxes, got {target['boxes'].dtype}")
+        if target["labels"].dtype != torch.int64:
+            raise TypeError(f"expected int64 target labels, got {target['labels'].dtype}")
+        if with_keypoints and target["keypoints"].dtype != torch.float32:
+            raise TypeError(f"expected float32 target keypoints, got {target['keypoints'].dtype}")
+
+
+class RoIHeads(roi_heads.RoIHeads):
+    def forward(
+        self,
+        features: dict[str, Tensor],
+        proposals: list[Tensor],
+        image_shapes: list[tuple[int, int]],
+        targets: list[dict[str, Tensor]] | None = None,
+    ) -> tuple[list[dict[str, Tensor]], dict[str, Tensor]]:
+        detections: list[dict[str, Tensor]] = []
+        losses: dict[str, Tensor] = {}
+        if self.training:
+            losses = self._losses(features, proposals, image_shapes, _steps.required(targets))
+        else:
+            detections = self._detections(features, proposals, image_shapes)
+        return detections, losses
+
+    def _detections(
+        self, features: dict[str, Tensor], proposals: list[Tensor], shapes: list[tuple[int, int]]
+    ) -> list[dict[str, Tensor]]:
+        logits, deltas = self._predict_boxes(features, proposals, shapes)
+        boxes, scores, labels = self.postprocess_detections(logits, deltas, proposals, shapes)
+        found = [{"boxes": b, "labels": c, "scores": s} for b, c, s in zip(boxes, labels, scores)]
+        counts = [image_boxes.size(0) for image_boxes in boxes]
+
+        mask_logits = self._predict_masks(features, boxes, shapes)
+        if mask_logits is not None:
+            for row, masks in zip(
+                found, _of_own_class(mask_logits, labels).sigmoid().split(counts)
+            ):
+                row["masks"] = masks
+        heatmaps = self._predict_heatmaps(features, boxes, shapes)
+        if heatmaps is not None:
+            for row, maps in zip(found, heatmaps.split(counts)):
+                row["keypoints"], row["keypoints_scores"] = heatmaps_to_keypoints(
+                    maps, row["boxes"]
+                )
+        return found
+
+    def _losses(
+        self,
+        features: dict[str, Tensor],
+        proposals: list[Tensor],
+        shapes: list[tuple[int, int]],
+        targets: list[dict[str, Tensor]],
+    ) -> dict[str, Tensor]:
+        _check_dtypes(targets, self.has_keypoint())
+        proposals, matches, labels, wanted = self.select_training_samples(proposals, targets)
+        logits, deltas = self._predict_boxes(features, proposals, shapes)
+        by_class, by_box = roi_heads.fastrcnn_loss(logits, deltas, labels, wanted)
+        losses = {"loss_classifier": by_class, "loss_box_reg": by_box}
+        if not self.has_mask() and not self.has_keypoint():
+            return losses
+
+        objects = [_steps.indices_of(image_labels > 0) for image_labels in labels]
+        boxes = [image_boxes[at] for image_boxes, at in zip(proposals, objects)]
+        owners = [image_matches[at] for image_matches, at in zip(matches, objects)]
+        mask_logits = self._predict_masks(features, boxes, shapes)
+        if mask_logits is not None:
+            losses["loss_mask"] = _mask_loss(mask_logits, boxes, owners, targets)
+        heatmaps = self._predict_heatmaps(features, boxes, shapes)
+        if heatmaps is not None:
+            keypoints = _column(targets, "keypoints")
+            losses["loss_keypoint"] = roi_heads.keypointrcnn_loss(
+                heatmaps, boxes, keypoints, owners
+            )
+        return losses
+
+    def _predict_boxes(
+        self, features: dict[str, Tensor], boxes: list[Tensor], shapes: list[tuple[int, int]]
+    ) -> tuple[Tensor, Tensor]:
+        logits, deltas = self.box_predictor(
+            self.box_head(self.box_roi_pool(features, boxes, shapes))
+        )
+        return _steps.widened(logits), _steps.widened(deltas)
+
+    def _predict_masks(
+        self, features: dict[str, Tensor], boxes: list[Tensor], shapes: list[tuple[int, int]]
+    ) -> Tensor | None:
+        if self.mask_roi_pool is None or self.mask_head is None or self.mask_predictor is None:
+            return None
+        else:
+            return self.mask_predictor(self.mask_head(self.mask_roi_pool(features, boxes, shapes)))
+
+    def _predict_heatmaps(
+        self, features: dict[str, Tensor], boxes: list[Tensor], shapes: list[tuple[int, int]]
+    ) -> Tensor | None:
+        if (
+            self.keypoint_roi_pool is None
+            or self.keypoint_head is None
+            or self.keypoint_predictor is None
+        ):
+            return None
+        else:
+            pooled = self.keypoint_roi_pool(features, boxes, shapes)
+            return self.keypoint_predictor(self.keypoint_head(pooled)).contiguous()
+
+    def postprocess_detections(
+        self,
+        class_logits: Tensor,
+        box_regression: Tensor,
+        proposals: list[Tensor],
+        image_shapes: list[tuple[int, int]],
+    ) -> tuple[list[Tensor], list[Tensor], list[Tensor]]:
+        classes = class_logits.size(1)
+        counts = [boxes.size(0) for boxes in proposals]
+        found: list[dict[str, Tensor]] = []
+        for boxes, scores, deltas, shape in zip(
+            proposals,
+            class_logits.softmax(1).split(counts),
+            box_regression.split(counts),
+            image_shapes,
+        ):
+            # Few pairs of a proposal and a class pass the threshold, and only those are decoded.
+            pairs = (scores[:, 1:] > self.score_thresh).nonzero()
+            rows, labels = pairs[:, 0], pairs[:, 1] + 1
+            own_deltas = deltas.unflatten(1, (classes, 4))[rows, labels]
+            boxes = _steps.clipped(self.box_coder.decode_single(own_deltas, boxes[rows]), shape)
+            at = _steps.indices_of(_steps.has_sides_of(boxes, 1e-2))
+            limits = self.nms_thresh, self.detections_per_img
+            found.append(
+                _steps.suppressed(boxes[at], scores[rows, labels][at], labels[at], *limits)
+            )
+        return _column(found, "boxes"), _column(found, "scores"), _column(found, "labels")
+
+    def assign_targets_to_proposals(
+        self, proposals: list[Tensor], gt_boxes: list[Tensor], gt_labels: list[Tensor]
+    ) -> tuple[list[Tensor], list[Tensor]]:
+        owners, labels = [], []
+        for boxes, targets, classes in zip(proposals, gt_boxes, gt_labels):
+            matches = _steps.matched(self.proposal_matcher, targets.reshape(-1, 4), boxes)
+            owners.append(matches.clamp(min=0))
+            labels.append(_steps.training_labels(_steps.of_matches(classes, matches), matches))
+        return owners, labels

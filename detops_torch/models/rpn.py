@@ -1,0 +1,76 @@
+"""The region proposal network of the R-CNN family."""
+
+import torch
+from torch import Tensor
+from torchvision.models.detection import rpn
+from torchvision.models.detection.image_list import ImageList
+from torchvision.ops import box_iou
+
+from . import _steps
+
+
+class RegionProposalNetwork(rpn.RegionProposalNetwork):
+    def forward(
+        self,
+        images: ImageList,
+        features: dict[str, Tensor],
+        targets: list[dict[str, Tensor]] | None = None,
+    ) -> tuple[list[Tensor], dict[str, Tensor]]:
+        levels = list(features.values())
+        logit_maps, delta_maps = self.head(levels)
+        anchors = self.anchor_generator(images, levels)
+        per_level = [maps.size(1) * maps.size(2) * maps.size(3) for maps in logit_maps]
+        logits, deltas = rpn.concat_box_prediction_layers(logit_maps, delta_maps)
+        logits, deltas = _steps.widened(logits), _steps.widened(deltas)
+
+        boxes = self.box_coder.decode_single(deltas.detach(), torch.cat(anchors))
+        boxes = boxes.view(len(anchors), -1, 4)
+        proposals, _ = self.filter_proposals(boxes, logits, images.image_sizes, per_level)
+        losses: dict[str, Tensor] = {}
+        if self.training:
+            labels, wanted = self.assign_targets_to_anchors(anchors, _steps.required(targets))
+            losses["loss_objectness"], losses["loss_rpn_box_reg"] = self.compute_loss(
+                logits, deltas, labels, self.box_coder.encode(wanted, anchors)
+            )
+        return proposals, losses
+
+    def filter_proposals(
+        self,
+        proposals: Tensor,
+        objectness: Tensor,
+        image_shapes: list[tuple[int, int]],
+        num_anchors_per_level: list[int],
+    ) -> tuple[list[Tensor], list[Tensor]]:
+        logits = objectness.detach().reshape(proposals.size(0), -1)
+        best = self._get_top_n_idx(logits, num_anchors_per_level)
+        levels, level_end = torch.zeros_like(best), 0
+        for count in num_anchors_per_level:
+            level_end = level_end + count
+            levels = levels + (best >= level_end).long()
+
+        all_boxes, all_scores = [], []
+        for image, shape in enumerate(image_shapes):
+            boxes = _steps.clipped(proposals[image][best[image]], shape)
+            scores = logits[image][best[image]].sigmoid()
+            valid = _steps.has_sides_of(boxes, self.min_size) & (scores >= self.score_thresh)
+            at = _steps.indices_of(valid)
+            kept = _steps.suppressed(
+                boxes[at], scores[at], levels[image][at], self.nms_thresh, self.post_nms_top_n()
+            )
+            all_boxes.append(kept["boxes"])
+            all_scores.append(kept["scores"])
+        return all_boxes, all_scores
+
+    def assign_targets_to_anchors(
+        self, anchors: list[Tensor], targets: list[dict[str, Tensor]]
+    ) -> tuple[list[Tensor], list[Tensor]]:
+        if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips only a whole branch)
+            if self.box_similarity is not box_iou:
+                return rpn.RegionProposalNetwork.assign_targets_to_anchors(self, anchors, targets)
+        labels, wanted = [], []
+        for image_anchors, target in zip(anchors, targets):
+            boxes = target["boxes"].reshape(-1, 4)
+            matches = _steps.matched(self.proposal_matcher, boxes, image_anchors)
+            labels.append(_steps.training_labels(torch.ones_like(matches), matches).float())
+            wanted.append(_steps.of_matches(boxes, matches))
+        return labels, wanted

@@ -1,0 +1,70 @@
+"""SSD and SSDlite."""
+
+import torch
+from torch import Tensor
+from torchvision.models.detection import ssd
+
+from ..ops.box_iou import box_iou
+from . import _steps
+
+
+def _check_boxes(targets: list[dict[str, Tensor]]) -> None:
+    for index, target in enumerate(targets):
+        boxes = target["boxes"]
+        if boxes.dim() != 2 or boxes.size(1) != 4:
+            raise AssertionError(f"expected target boxes of shape [N, 4], got {list(boxes.shape)}")
+        if bool((boxes[:, 2:] <= boxes[:, :2]).any()):
+            raise AssertionError(f"target {index} has a box without positive height and width")
+
+
+class SSD(ssd.SSD):
+    # Rewritten because the stock one calls torchvision's box_iou itself.
+    def forward(
+        self, images: list[Tensor], targets: list[dict[str, Tensor]] | None = None
+    ) -> tuple[dict[str, Tensor], list[dict[str, Tensor]]]:
+        if self.training:
+            _check_boxes(_steps.required(targets))
+        original_sizes = [(image.size(-2), image.size(-1)) for image in images]
+        batch, targets = self.transform(images, targets)
+        features = self.backbone(batch.tensors)
+        levels = [features] if isinstance(features, Tensor) else list(features.values())
+        outputs = _steps.all_widened(self.head(levels))
+        anchors = self.anchor_generator(batch, levels)
+
+        losses: dict[str, Tensor] = {}
+        found: list[dict[str, Tensor]] = []
+        if self.training:
+            wanted = _steps.required(targets)
+            matches = [self._match(t["boxes"], priors) for t, priors in zip(wanted, anchors)]
+            losses = self.compute_loss(wanted, outputs, anchors, matches)
+        else:
+            found = self.postprocess_detections(outputs, anchors, batch.image_sizes)
+            found = self.transform.postprocess(found, batch.image_sizes, original_sizes)
+        if torch.jit.is_scripting():
+            return losses, found
+        return self.eager_outputs(losses, found)
+
+    def _match(self, boxes: Tensor, anchors: Tensor) -> Tensor:
+        if len(boxes) == 0:
+            return torch.full([len(anchors)], -1, dtype=torch.int64, device=anchors.device)
+        return self.proposal_matcher(box_iou(boxes, anchors))
+
+    def postprocess_detections(
+        self,
+        head_outputs: dict[str, Tensor],
+        image_anchors: list[Tensor],
+        image_shapes: list[tuple[int, int]],
+    ) -> list[dict[str, Tensor]]:
+        found: list[dict[str, Tensor]] = []
+        for image, shape in enumerate(image_shapes):
+            deltas = head_outputs["bbox_regression"][image]
+            boxes = _steps.clipped(
+                self.box_coder.decode_single(deltas, image_anchors[image]), shape
+            )
+            by_class = head_outputs["cls_logits"][image].softmax(1)[:, 1:].t()
+            scores, rows = by_class.topk(min(self.topk_candidates, by_class.size(1)))
+            pairs = (scores > self.score_thresh).nonzero()
+            classes, ranks = pairs[:, 0], pairs[:, 1]
+            candidates = boxes[rows[classes, ranks]], scores[classes, ranks], classes + 1
+            found.append(_steps.suppressed(*candidates, self.nms_thresh, self.detections_per_img))
+        return found

@@ -1,0 +1,57 @@
+"""The geometry of ONNX's MaxPool, for sizes that may be symbolic. It mirrors the C++."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+
+class Axis(NamedTuple):
+    kernel: int
+    stride: int
+    dilation: int
+    pad: Any  # before the first pixel
+    windows: Any
+
+    @property
+    def extent(self) -> int:
+        return self.dilation * (self.kernel - 1) + 1
+
+
+def window_axes(
+    sizes: Sequence[Any],
+    kernel_shape: Sequence[int],
+    strides: Sequence[int] | None = None,
+    pads: Sequence[int] | None = None,
+    dilations: Sequence[int] | None = None,
+    auto_pad: str = "NOTSET",
+    ceil_mode: bool = False,
+) -> list[Axis]:
+    """One for each of the spatial `sizes`."""
+    rank = len(kernel_shape)
+    if len(sizes) != rank:
+        raise RuntimeError(f"detops::max_pool: expected {rank} spatial axes, got {len(sizes)}")
+    strides, dilations, pads = (
+        strides or [1] * rank,
+        dilations or [1] * rank,
+        pads or [0] * 2 * rank,
+    )
+    axes = []
+    for i, size in enumerate(sizes):
+        axis = Axis(kernel_shape[i], strides[i], dilations[i], pads[i], 0)
+        stride, pad = axis.stride, axis.pad
+        room = size + pad + pads[rank + i] - axis.extent
+        if auto_pad.startswith("SAME"):
+            windows = (size + stride - 1) // stride
+            total = torch.sym_max((windows - 1) * stride + axis.extent - size, 0)
+            pad = (total + int(auto_pad == "SAME_LOWER")) // 2
+        elif ceil_mode and auto_pad == "NOTSET":
+            last = (room + stride - 1) // stride
+            starting_before_the_end = (size + pad + stride - 1) // stride
+            windows = torch.sym_max(last, torch.sym_min(last + 1, starting_before_the_end))
+        else:
+            windows = room // stride + 1
+        axes.append(
+            axis._replace(pad=pad, windows=max(windows, 0) if isinstance(windows, int) else windows)
+        )
+    return axes

@@ -1,0 +1,77 @@
+"""Overlaps between two sets of axis-aligned boxes."""
+
+import torch
+from torch import Tensor
+
+from ._autograd import Call, backward_of
+
+
+def box_iou(boxes1: Tensor, boxes2: Tensor, fmt: str = "xyxy") -> Tensor:
+    """The intersection over union of [..., N, 4] with [..., M, 4] boxes, as [..., N, M].
+
+    `fmt` is "xyxy", "xywh" or "cxcywh". The result is float32, or float64 if either input is.
+    """
+    return torch.ops.detops.box_iou(boxes1, boxes2, fmt)
+
+
+def match_boxes(
+    targets: Tensor,
+    anchors: Tensor,
+    high_threshold: float,
+    low_threshold: float,
+    allow_low_quality_matches: bool = False,
+) -> Tensor:
+    """For each of the [N, 4] anchors, the first of the [M, 4] targets that overlaps it most.
+
+    An IoU under `low_threshold` gives -1 instead, and one under `high_threshold` gives -2. With
+    `allow_low_quality_matches`, the anchors that overlap a target most are exempt from that.
+    This is torchvision's `Matcher` on `box_iou(targets, anchors)`, without the matrix.
+    """
+    return torch.ops.detops.match_boxes(
+        targets, anchors, high_threshold, low_threshold, allow_low_quality_matches
+    )
+
+
+@torch.library.register_fake("detops::box_iou")
+def _(boxes1: Tensor, boxes2: Tensor, *_: object) -> Tensor:
+    batch = torch.broadcast_shapes(boxes1.shape[:-2], boxes2.shape[:-2])
+    dtype = torch.float64 if torch.float64 in (boxes1.dtype, boxes2.dtype) else torch.float32
+    return boxes1.new_empty(*batch, boxes1.shape[-2], boxes2.shape[-2], dtype=dtype)
+
+
+@torch.library.register_fake("detops::match_boxes")
+def _(targets: Tensor, anchors: Tensor, *_: object) -> Tensor:
+    return anchors.new_empty(anchors.shape[0], dtype=torch.int64)
+
+
+# Per format, (low, high) = (first + a * second, c * first + d * second) for the halves of a box.
+_TO_CORNERS = {"xyxy": (0.0, 0.0, 1.0), "xywh": (0.0, 1.0, 1.0), "cxcywh": (-0.5, 1.0, 0.5)}
+
+
+@backward_of("box_iou")
+def _(call: Call, grad: Tensor) -> dict[str, Tensor]:
+    a, c, d = _TO_CORNERS[call.fmt]
+    lows, highs = [], []
+    for boxes in (call.boxes1.unsqueeze(-2), call.boxes2.unsqueeze(-3)):
+        first, second = boxes.to(grad.dtype).split(2, -1)
+        lows.append(first + a * second)
+        highs.append(c * first + d * second)
+    sizes = [high - low for low, high in zip(lows, highs)]
+    reach = torch.minimum(*highs) - torch.maximum(*lows)
+    shared = reach.relu()
+    intersection = shared.prod(-1, keepdim=True)
+    union = sizes[0].prod(-1, keepdim=True) + sizes[1].prod(-1, keepdim=True) - intersection
+    scaled = grad.unsqueeze(-1) / union.square()
+    by_shared = scaled * (union + intersection) * shared.flip(-1) * (reach >= 0)
+
+    gradients = {}
+    for own, name in enumerate(["boxes1", "boxes2"]):
+        if name in call.needs:
+            by_size = -scaled * intersection * sizes[own].flip(-1)
+            # An edge counts if it bounds the intersection, and by half on a tie.
+            by_low = -by_size - by_shared * ((lows[own] - lows[1 - own]).sign() + 1) / 2
+            by_high = by_size + by_shared * ((highs[1 - own] - highs[own]).sign() + 1) / 2
+            by_pair = torch.cat([by_low + c * by_high, a * by_low + d * by_high], -1)
+            boxes = getattr(call, name)
+            gradients[name] = by_pair.sum(-2 - own).sum_to_size(boxes.shape).to(boxes.dtype)
+    return gradients

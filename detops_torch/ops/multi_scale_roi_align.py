@@ -1,0 +1,79 @@
+"""RoIAlign over a feature pyramid."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from ._autograd import Call, backward_of
+from ._regions import BroadcastingList2, as_rois, empty_maps, empty_sampled, pair
+
+torch.fx.wrap("_pyramid_rois")
+
+
+def _pyramid_rois(features: list[Tensor], boxes: Tensor | list[Tensor]) -> Tensor:
+    if len(features) == 0:
+        raise RuntimeError("detops::multi_scale_roi_align: expected features, got an empty list")
+    return as_rois("multi_scale_roi_align", boxes, features[0])
+
+
+def multi_scale_roi_align(
+    features: list[Tensor],
+    boxes: Tensor | list[Tensor],
+    output_size: BroadcastingList2[int],
+    spatial_scales: list[float],
+    sampling_ratio: int = 2,
+    aligned: bool = False,
+    canonical_scale: float = 224.0,
+    canonical_level: int = 4,
+) -> Tensor:
+    """`roi_align` of each box on the pyramid level that suits its size.
+
+    `features` and `spatial_scales` run from the finest level to the coarsest. A box whose area is
+    `canonical_scale` squared goes to the level of scale 2 ** -`canonical_level`, and each doubling
+    of its sides moves it one level on.
+    """
+    height, width = pair(output_size)
+    return torch.ops.detops.multi_scale_roi_align(
+        features,
+        _pyramid_rois(features, boxes),
+        spatial_scales,
+        height,
+        width,
+        sampling_ratio,
+        aligned,
+        canonical_scale,
+        canonical_level,
+    )
+
+
+@torch.library.register_fake("detops::multi_scale_roi_align")
+def _(
+    levels: list[Tensor], rois: Tensor, _: object, height: int, width: int, *__: object
+) -> Tensor:
+    return empty_sampled(levels[0], rois, height, width)
+
+
+@torch.library.register_fake("detops::_multi_scale_roi_align_backward")
+def _(grad: Tensor, _: Tensor, sizes: Sequence[int], last: list[int], *__: object) -> list[Tensor]:
+    return [empty_maps(grad, sizes[4 * i : 4 * i + 4], bool(flag)) for i, flag in enumerate(last)]
+
+
+@backward_of("multi_scale_roi_align", layout_only=["features"])
+def _(call: Call, grad: Tensor) -> dict[str, list[Tensor]]:
+    sizes = [size for level in call.features for size in level.shape]
+    formats = [int(level.channels_last) for level in call.features]
+    options = call.sampling_ratio, call.aligned, call.canonical_scale, call.canonical_level
+    gradients = torch.ops.detops._multi_scale_roi_align_backward(
+        grad, call.rois, sizes, formats, call.spatial_scales, *options
+    )
+    return {"features": gradients}
+
+
+@backward_of("_multi_scale_roi_align_backward", layout_only=["grad"])
+def _(call: Call, grads: list[Tensor]) -> dict[str, Tensor]:
+    options = call.sampling_ratio, call.aligned, call.canonical_scale, call.canonical_level
+    pooled = torch.ops.detops.multi_scale_roi_align(
+        grads, call.rois, call.spatial_scales, *call.grad.shape[2:], *options
+    )
+    return {"grad": pooled}

@@ -1,0 +1,51 @@
+"""From the masks of a mask head to masks of the whole image."""
+
+import torch
+from torch import Tensor
+
+from ._autograd import Call, backward_of
+from ._regions import BroadcastingList2, pair
+
+
+def paste_masks(
+    masks: Tensor,
+    boxes: Tensor,
+    image_size: BroadcastingList2[int],
+    padding: int = 1,
+    threshold: float | None = None,
+) -> Tensor:
+    """Resizes each mask to its box, in an image of zeros.
+
+    Args:
+        masks: [K, 1, h, w] probabilities.
+        boxes: [K, 4] as (x1, y1, x2, y2), anywhere. They are truncated to whole pixels.
+        image_size: (height, width).
+        padding: a border of zeros around each mask, by which its box grows too.
+        threshold: if given, the result is boolean: whether the probability is above it.
+
+    Returns:
+        [K, 1, height, width], differentiable in `masks`.
+    """
+    height, width = pair(image_size)
+    return torch.ops.detops.paste_masks(masks, boxes, height, width, padding, threshold)
+
+
+@torch.library.register_fake("detops::paste_masks")
+@torch.library.register_fake("detops::_paste_masks_backward")
+def _(
+    masks: Tensor, _: Tensor, height: int, width: int, __: int = 1, threshold: float | None = None
+) -> Tensor:
+    dtype = masks.dtype if threshold is None else torch.bool
+    return masks.new_empty(masks.shape[0], 1, height, width, dtype=dtype)
+
+
+@backward_of("paste_masks", layout_only=["masks"])
+def _(call: Call, grad: Tensor) -> dict[str, Tensor]:
+    arguments = grad, call.boxes, *call.masks.shape[2:], call.padding
+    return {"masks": torch.ops.detops._paste_masks_backward(*arguments)}
+
+
+@backward_of("_paste_masks_backward", layout_only=["grad"])
+def _(call: Call, grad: Tensor) -> dict[str, Tensor]:
+    pasted = torch.ops.detops.paste_masks(grad, call.boxes, *call.grad.shape[2:], call.padding)
+    return {"grad": pasted.where(call.boxes.isfinite().all(1).view(-1, 1, 1, 1), 0)}

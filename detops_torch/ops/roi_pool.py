@@ -1,0 +1,131 @@
+"""RoI max pooling, with the bins of torchvision, Android NNAPI or TenfloweRS."""
+
+import torch
+from torch import Tensor, nn
+
+from ._autograd import Call, backward_of
+from ._module import OperatorModule
+from ._regions import BroadcastingList2, as_rois, empty_pooled, pair, to_nchw, to_nhwc
+from ._winners import empty_winners, spread_to_winners
+
+torch.fx.wrap("as_rois")
+
+
+def roi_pool(
+    input: Tensor,
+    boxes: Tensor | list[Tensor],
+    output_size: BroadcastingList2[int],
+    spatial_scale: float = 1.0,
+) -> Tensor:
+    """Rounds each box to whole pixels, cuts it into bins, and takes the maximum of each.
+
+    The arguments and the result are those of `roi_align`. `input` may hold integers. A box includes
+    the pixels of both its corners, and a bin with no pixel on the map gives 0.
+    """
+    height, width = pair(output_size)
+    rois = as_rois("roi_pool", boxes, input)
+    return torch.ops.detops.roi_pool(input, rois, spatial_scale, height, width)
+
+
+def roi_pool_nhwc(
+    input: Tensor,
+    boxes: Tensor,
+    output_size: BroadcastingList2[int],
+    spatial_scale: float = 1.0,
+    zero_point: int = 0,
+) -> Tensor:
+    """Android NNAPI's ROI_POOLING, from [N, H, W, C] to [K, height, width, C].
+
+    `boxes` are [K, 5], or [K, 4] for image 0. Quantized data goes in as its uint8 or int8 codes,
+    and a bin with no pixel on the map gives `zero_point`.
+    """
+    height, width = pair(output_size)
+    return torch.ops.detops.roi_pool_nhwc(input, boxes, spatial_scale, height, width, zero_point)
+
+
+def roi_pool_normalized(
+    input: Tensor,
+    boxes: Tensor | list[Tensor],
+    output_size: BroadcastingList2[int],
+    spatial_scale: float = 1.0,
+) -> Tensor:
+    """TenfloweRS' RoI pooling: corners are fractions of the map, and bins do not overlap.
+
+    A batch index outside the batch gives zeros.
+    """
+    height, width = pair(output_size)
+    rois = as_rois("roi_pool_normalized", boxes, input)
+    return torch.ops.detops.roi_pool_normalized(input, rois, spatial_scale, height, width)
+
+
+class _Pool(OperatorModule):
+    def __init__(self, output_size: BroadcastingList2[int], spatial_scale: float = 1.0) -> None:
+        super().__init__()
+        self.output_size = pair(output_size)
+        self.spatial_scale = float(spatial_scale)
+
+
+class RoIPool(_Pool):
+    """See `roi_pool`."""
+
+    def forward(self, input: Tensor, rois: Tensor | list[Tensor]) -> Tensor:
+        return roi_pool(input, rois, self.output_size, self.spatial_scale)
+
+
+class RoIPoolNormalized(_Pool):
+    """See `roi_pool_normalized`."""
+
+    def forward(self, input: Tensor, rois: Tensor | list[Tensor]) -> Tensor:
+        return roi_pool_normalized(input, rois, self.output_size, self.spatial_scale)
+
+
+class RoIPoolNHWC(_Pool):
+    """See `roi_pool_nhwc`."""
+
+    def __init__(
+        self, output_size: BroadcastingList2[int], spatial_scale: float = 1.0, zero_point: int = 0
+    ) -> None:
+        super().__init__(output_size, spatial_scale)
+        self.zero_point = zero_point
+
+    def forward(self, input: Tensor, rois: Tensor) -> Tensor:
+        return roi_pool_nhwc(input, rois, self.output_size, self.spatial_scale, self.zero_point)
+
+
+@torch.library.register_fake("detops::roi_pool")
+@torch.library.register_fake("detops::roi_pool_normalized")
+def _(input: Tensor, rois: Tensor, scale: float, height: int, width: int) -> Tensor:
+    return empty_pooled(input, rois, height, width)
+
+
+@torch.library.register_fake("detops::roi_pool_nhwc")
+def _(input: Tensor, rois: Tensor, scale: float, height: int, width: int, *_: object) -> Tensor:
+    return to_nhwc(empty_pooled(to_nchw(input), rois, height, width))
+
+
+@torch.library.register_fake("detops::_roi_pool_winners")
+def _(input: Tensor, rois: Tensor, scale: float, height: int, width: int, rule: str) -> Tensor:
+    return empty_winners(input, rois, 2, height, width)
+
+
+def _input_gradient(call: Call, input: Tensor, rois: Tensor, grad: Tensor, rule: str) -> Tensor:
+    options = call.spatial_scale, call.pooled_height, call.pooled_width, rule
+    winners = torch.ops.detops._roi_pool_winners(input.detach(), rois.detach(), *options)
+    return spread_to_winners(grad, winners, input, rois[:, 0])
+
+
+@backward_of("roi_pool")
+def _(call: Call, grad: Tensor) -> dict[str, Tensor]:
+    return {"input": _input_gradient(call, call.input, call.rois, grad, "torchvision")}
+
+
+@backward_of("roi_pool_normalized")
+def _(call: Call, grad: Tensor) -> dict[str, Tensor]:
+    return {"input": _input_gradient(call, call.input, call.rois, grad, "normalized")}
+
+
+@backward_of("roi_pool_nhwc")
+def _(call: Call, grad: Tensor) -> dict[str, Tensor]:
+    rois = nn.functional.pad(call.rois, (5 - call.rois.shape[1], 0))
+    gradient = _input_gradient(call, to_nchw(call.input), rois, to_nchw(grad), "nnapi")
+    return {"input": to_nhwc(gradient)}

@@ -1,0 +1,162 @@
+import copy
+import io
+import pickle
+import warnings
+
+import pytest
+import torch
+import torchvision
+from detectors import (
+    FAMILIES,
+    assert_same_detections,
+    detector,
+    limit_detections,
+    pictures,
+    targets_for,
+)
+from support import assert_near, random_boxes
+from torch import nn
+from torch.utils._pytree import tree_map
+from torchvision.models.detection import _utils, roi_heads
+
+import detops_torch
+from detops_torch import convert
+
+every_family = pytest.mark.parametrize("family", FAMILIES)
+pytestmark = pytest.mark.filterwarnings("ignore:.*always returns a")
+
+
+@pytest.fixture(autouse=True)
+def without_tf32():
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        yield
+
+
+def moved(tree, device):
+    return tree_map(lambda tensor: tensor.to(device), tree)
+
+
+def training_step(model, images, targets):
+    torch.manual_seed(1)
+    losses = model.train()(images, targets)
+    losses = losses[0] if isinstance(losses, tuple) else losses
+    sum(losses.values()).backward()
+    gradients = {name: parameter.grad for name, parameter in model.named_parameters()}
+    return losses, gradients, torch.rand(3)  # the last shows where the random stream stands
+
+
+@every_family
+@pytest.mark.parametrize("most", [0, 12])
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last], ids=str)
+def test_same_detections(device, family, most, layout):
+    stock = limit_detections(detector(family), most).to(device, memory_format=layout)
+    images = moved(pictures(), device)
+    found = convert(copy.deepcopy(stock))(images)
+    assert [len(image["boxes"]) for image in found] == [most] * 2
+    assert_same_detections(found, stock(images))
+
+
+@every_family
+@pytest.mark.parametrize("counts", [(3, 5), (0, 2), (0, 0)])
+def test_same_losses_gradients_and_random_stream(device, family, counts):
+    stock, images = detector(family).to(device), pictures()
+    inputs = moved((images, targets_for(images, counts)), device)
+    ours = training_step(convert(copy.deepcopy(stock)), *inputs)
+    torch.testing.assert_close(ours, training_step(stock, *inputs), rtol=1e-3, atol=1e-4)
+
+
+@every_family
+def test_no_torchvision_operator_runs_or_is_scripted(family):
+    model, images = convert(detector(family)), pictures()
+    targets = targets_for(images, (3, 0))
+    scripted = torch.jit.load(io.BytesIO(torch.jit.script(model).save_to_buffer()))
+    assert "torchvision::" not in str(scripted.inlined_graph)
+    with torch.profiler.profile() as profile:
+        assert_same_detections(scripted(images)[1], model(images))
+        expected = training_step(model, images, targets)[0]
+    names = {event.name.partition("::")[0] for event in profile.events()}
+    assert "detops" in names and "torchvision" not in names
+    torch.testing.assert_close(
+        training_step(scripted, images, targets)[0], expected, rtol=1e-3, atol=1e-3
+    )
+
+
+@every_family
+def test_boxes_stay_in_float32_under_autocast(device, family):
+    model, images = convert(detector(family)).to(device), pictures()
+    images, targets = moved((images, targets_for(images, (3, 5))), device)
+    anchors = []
+    generator = getattr(model, "rpn", model).anchor_generator
+    generator.register_forward_hook(lambda *call: anchors.append(call[2][0]))
+    exact = training_step(model, images, targets)[0]
+    with torch.autocast(device, torch.bfloat16):
+        found = model.eval()(images)
+        losses = training_step(model, images, targets)[0]
+    assert found[0]["boxes"].dtype == torch.float32 and len(found[0]["boxes"]) == 12
+    assert (found[0]["boxes"].bfloat16() != found[0]["boxes"]).any()
+    assert torch.equal(anchors[0], anchors[1])
+    assert sum(losses.values()).item() == pytest.approx(sum(exact.values()).item(), rel=0.2)
+
+
+@every_family
+def test_keeps_state_and_hooks_and_leaves_other_models_alone(family):
+    model, other, calls = detector(family), detector(family), []
+    model.transform.register_forward_hook(lambda *_: calls.append(1))
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        assert convert(convert(model)) is model
+    model(pictures())
+    assert calls == [1] and list(model.state_dict()) == list(other.state_dict())
+    assert not any("detops" in type(module).__module__ for module in other.modules())
+
+    images, restored = pictures(), pickle.loads(pickle.dumps(convert(other)))
+    assert [type(m) for m in restored.modules()] == [type(m) for m in model.modules()]
+    assert_same_detections(restored(images), model(images))
+
+
+def test_own_code_is_kept_and_named():
+    class Heads(roi_heads.RoIHeads):
+        def postprocess_detections(self, *arguments):
+            return tuple(
+                [part[:1] for part in parts] for parts in super().postprocess_detections(*arguments)
+            )
+
+    class Lenient(_utils.Matcher):
+        def __call__(self, overlaps):
+            return overlaps.argmax(0)
+
+    stock, images = detector("faster_rcnn"), pictures()
+    stock.roi_heads.__class__, stock.rpn.proposal_matcher = Heads, Lenient(0.7, 0.3)
+    with pytest.warns(UserWarning, match=r"rpn.proposal_matcher, roi_heads \(Heads\)"):
+        model = convert(copy.deepcopy(stock))
+    assert isinstance(model.roi_heads.box_roi_pool, detops_torch.MultiScaleRoIAlign)
+    assert len(model(images)[0]["boxes"]) == 1
+    targets = targets_for(images, (3, 5))
+    torch.testing.assert_close(*(training_step(m, images, targets)[0] for m in (model, stock)))
+
+
+def test_any_model():
+    assert type(convert(nn.Sequential(nn.MaxPool2d(2)))[0]) is detops_torch.MaxPool2d
+    maps, boxes = torch.randn(1, 2, 9, 9), [random_boxes(3, 9)]
+    for stock in (torchvision.ops.RoIAlign(2, 1, 2), torchvision.ops.RoIPool((2, 3), 0.5)):
+        assert_near(
+            torch.jit.script(convert(copy.deepcopy(stock)))(maps, boxes), stock(maps, boxes)
+        )
+    with pytest.warns(UserWarning, match="nothing to convert in Linear"):
+        convert(nn.Linear(1, 1))
+    with pytest.raises(TypeError, match="not yet scripted"):
+        convert(torch.jit.script(nn.Linear(1, 1)))
+
+
+def test_pooler_infers_scales_from_the_longer_side():
+    names, strides = ["0", "1", "2", "3"], [4, 8, 16, 32]
+    pooler = detops_torch.MultiScaleRoIAlign(names, 2, 2)
+    told = detops_torch.MultiScaleRoIAlign(names, 2, 2, spatial_scales=[1 / s for s in strides])
+    for size, padded in (((20, 256), (32, 256)), ((256, 256), (256, 256))):
+        features = {
+            n: torch.randn(1, 2, padded[0] // s, padded[1] // s) for n, s in zip(names, strides)
+        }
+        inputs = features, [random_boxes(30, 20, (8, 900))], [size]
+        assert torch.equal(pooler(*inputs), told(*inputs))
+    with pytest.raises(ValueError, match=r"\['0', '1', '2', '3'\] is among the features \['p2'\]"):
+        pooler({"p2": features["0"]}, *inputs[1:])

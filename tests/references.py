@@ -1,0 +1,95 @@
+"""The contracts, written out slowly in plain torch."""
+
+import itertools
+import math
+
+import torch
+
+
+def _corners(maps, y, x, fade):
+    """The four weighted terms of a bilinear sample of [C, H, W] maps."""
+    height, width = maps.shape[1:]
+    if not (-1 <= y <= height and -1 <= x <= width):
+        return [maps[:, 0, 0] * 0]
+    y, x = max(y, 0), max(x, 0)
+    if not fade:
+        y, x = min(y, height - 1), min(x, width - 1)
+    padded = torch.nn.functional.pad(maps, (0, 2, 0, 2), "constant" if fade else "replicate")
+    rows = [(int(y), 1 - y % 1), (int(y) + 1, y % 1)]
+    columns = [(int(x), 1 - x % 1), (int(x) + 1, x % 1)]
+    return [a * b * padded[:, i, j] for (i, a), (j, b) in itertools.product(rows, columns)]
+
+
+def _bins(start, length, bins, ratio):
+    count = ratio if ratio > 0 else max(math.ceil(length / bins), 0)
+    step = length / bins
+    return [[start + (i + (j + 0.5) / count) * step for j in range(count)] for i in range(bins)]
+
+
+def roi_align(input, rois, size, scale, ratio, convention, mode="avg"):
+    pooled = []
+    for image, *box in rois.tolist():
+        axes = []
+        for low, high, bins, side in zip(box[1::-1], box[:1:-1], size, input.shape[2:]):
+            factor = scale * side if convention == "normalized" else scale
+            length = (high - low) * factor
+            start = low * factor - (0.5 if convention == "aligned" else 0)
+            axes.append(
+                _bins(start, max(length, 1) if convention == "legacy" else length, bins, ratio)
+            )
+        for ys, xs in itertools.product(*axes):
+            maps = input[int(image)]
+            samples = [_corners(maps, y, x, convention == "normalized") for y in ys for x in xs]
+            values = sum(samples, []) if mode == "onnx_max" else [sum(terms) for terms in samples]  # noqa: RUF017
+            stacked = torch.stack(values or [maps[:, 0, 0] * 0])
+            pooled.append(stacked.mean(0) if mode == "avg" else stacked.max(0).values)
+    return torch.stack(pooled).view(len(rois), *size, -1).permute(0, 3, 1, 2)
+
+
+def roi_pool_normalized(input, rois, size, scale):
+    pooled = []
+    for image, *box in rois:
+        axes = []
+        for low, high, bins, side in zip(box[1::-1], box[:1:-1], size, input.shape[2:]):
+            first, last = (low * scale * side).trunc(), (high * scale * side).trunc()
+            edges = first + (torch.arange(bins + 1) * ((last - first).clamp(min=1) / bins)).trunc()
+            axes.append(list(itertools.pairwise(edges.clamp(0, side).int().tolist())))
+        for (top, bottom), (left, right) in itertools.product(*axes):
+            pixels = input[int(image), :, top:bottom, left:right].flatten(1)
+            pooled.append(pixels.max(1).values if pixels.numel() else pixels.sum(1))
+    return torch.stack(pooled).view(len(rois), *size, -1).permute(0, 3, 1, 2)
+
+
+def crop_and_resize(image, boxes, indices, size, method, outside):
+    """Differentiable in the boxes too."""
+    taps, inside = [], []
+    for axis, count in enumerate(size):
+        last = image.shape[1 + axis] - 1
+        along = torch.linspace(0, 1, count, dtype=boxes.dtype) if count > 1 else torch.tensor([0.5])
+        at = torch.lerp(boxes[:, axis, None], boxes[:, 2 + axis, None], along.to(boxes)) * last
+        inside.append((at >= 0) & (at <= last))
+        at = (at + 0.5).floor() if method == "nearest" else at
+        low = at.detach().floor().clamp(0, last).long()
+        taps.append([(low, 1 - (at - low)), ((low + 1).clamp(max=last), at - low)])
+    crops = 0
+    for (y, a), (x, b) in itertools.product(*taps):
+        pixels = image[indices[:, None, None], y[:, :, None], x[:, None]]
+        crops = crops + (a[:, :, None] * b[:, None])[..., None] * pixels
+    return crops.where((inside[0][:, :, None] & inside[1][:, None])[..., None], outside)
+
+
+def max_pool(input, kernel, strides, pads, dilations):
+    """Values and flat indices, from the stacked taps of the padded input."""
+    rank = len(kernel)
+    widths = [pads[axis + end] for axis in reversed(range(rank)) for end in (0, rank)]
+    lowest = -math.inf if input.is_floating_point() else torch.iinfo(input.dtype).min
+    planes = []
+    for tensor, fill in ((input, lowest), (torch.arange(input.numel()).view(input.shape), -1)):
+        taps = torch.nn.functional.pad(tensor.double(), widths, value=fill)
+        for axis, (k, s, d) in enumerate(zip(kernel, strides, dilations)):
+            taps = taps.unfold(2 + axis, d * (k - 1) + 1, s)[..., ::d]
+        planes.append(taps.flatten(2 + rank))
+    values, indices = planes
+    best = values.amax(-1, keepdim=True)
+    first = (((values == best) | values.isnan()) & (indices >= 0)).byte().argmax(-1, keepdim=True)
+    return values.gather(-1, first)[..., 0], indices.gather(-1, first)[..., 0].long()
