@@ -51,7 +51,9 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set(avx2_flags -mavx2 -mfma -mf16c -mtune=haswell)
   add_cpu_kernels(AVX2 ${avx2_flags})
   if(DETOPS_AVX512)
-    add_cpu_kernels(AVX512 ${avx2_flags} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+    # GCC 12 warns about the _mm512_undefined values in its own headers.
+    add_cpu_kernels(AVX512 ${avx2_flags} -mavx512f -mavx512bw -mavx512dq -mavx512vl
+      -Wno-uninitialized $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
   endif()
 endif()
 

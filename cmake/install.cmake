@@ -12,6 +12,13 @@ file(CONFIGURE OUTPUT build.json CONTENT [[
 ]])
 
 set_target_properties(detops PROPERTIES INSTALL_RPATH "$ORIGIN/../../torch/lib")
-install(TARGETS detops EXPORT detops LIBRARY DESTINATION lib)
+install(TARGETS detops LIBRARY DESTINATION lib)
 install(DIRECTORY csrc/include/ DESTINATION include)
 install(FILES ${PROJECT_BINARY_DIR}/build.json DESTINATION share/detops)
+
+include(CMakePackageConfigHelpers)
+configure_file(cmake/detopsConfig.cmake.in detopsConfig.cmake @ONLY)
+write_basic_package_version_file(detopsConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
+install(FILES cmake/torch.cmake
+  ${PROJECT_BINARY_DIR}/detopsConfig.cmake ${PROJECT_BINARY_DIR}/detopsConfigVersion.cmake
+  DESTINATION share/cmake/detops)

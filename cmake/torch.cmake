@@ -29,5 +29,6 @@ endfunction()
 torch_library(c10_library c10)
 torch_library(torch_cpu_library torch_cpu)
 add_library(torch_libraries INTERFACE IMPORTED)
-target_include_directories(torch_libraries INTERFACE ${DETOPS_TORCH_DIR}/include)
+target_include_directories(torch_libraries INTERFACE
+  ${DETOPS_TORCH_DIR}/include ${DETOPS_TORCH_DIR}/include/torch/csrc/api/include)
 target_link_libraries(torch_libraries INTERFACE ${c10_library} ${torch_cpu_library})

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from torch import nn
 
-from . import _library
+from . import _library, _onnx_hook
 from .ops.box_iou import box_iou, match_boxes
 from .ops.crop_and_resize import crop_and_resize, CropAndResize
 from .ops.keypoints import heatmaps_to_keypoints
@@ -37,6 +37,11 @@ from .ops.roi_pool import (
 )
 
 __version__: str = _library.BUILD["detops"]
+
+# For CMAKE_PREFIX_PATH, so that a C++ program can find_package(detops).
+cmake_prefix_path = str(_library.PACKAGE / "share" / "cmake")
+
+_onnx_hook.install()
 
 __all__ = [
     "CropAndResize",

@@ -108,6 +108,7 @@ def report(stock: nn.Module, photograph: Tensor, names: list[str] | None, folder
     archive, picture = folder / "mask_rcnn.pt", folder / "mask_rcnn.png"
     folder.mkdir(parents=True, exist_ok=True)
     torch.jit.script(converted).save(archive)
+    torch.save(photograph / 255, folder / "photograph.pt")  # for examples/cpp
     found = detect(torch.jit.load(archive), photograph)
     draw(photograph, found, names).save(picture)
 

@@ -84,6 +84,24 @@ def all_samples(device, dtype=torch.float32, count=5, side=6):
 NAMES = list(all_samples("cpu"))
 
 
+class Calls(torch.nn.Module):
+    """Makes the calls of several samples, on the flat list of all their tensors."""
+
+    def __init__(self, samples):
+        super().__init__()
+        self.calls = [(sample.function, sample.options) for sample in samples]
+        self.structure = torch.utils._pytree.tree_structure([sample.tensors for sample in samples])
+
+    def forward(self, *flat):
+        inputs = torch.utils._pytree.tree_unflatten(flat, self.structure)
+        calls = zip(self.calls, inputs)
+        return tuple(leaves([function(*tensors, *options) for (function, options), tensors in calls]))
+
+
+def inputs_of(samples):
+    return tuple(tensor.clone() for sample in samples for tensor in leaves(sample.tensors))
+
+
 def leaves(tree):
     return torch.utils._pytree.tree_leaves(tree)
 

@@ -1,4 +1,5 @@
 import pytest
+import torch
 from PIL import Image
 from support import output_of, run_python
 
@@ -19,3 +20,27 @@ def test_demo_names_a_missing_file_in_one_line(tmp_path, missing):
     process = run_python("examples/mask_rcnn.py", *(f"--{k}={v}" for k, v in files.items()))
     assert process.returncode == 1
     assert process.stderr.count("\n") == 1 and str(files[missing]) in process.stderr
+
+
+def test_yolo_postprocessing_finds_three_objects():
+    lines = output_of(run_python("examples/yolo_postprocess.py")).splitlines()
+    assert sorted(int(line.split()[1]) for line in lines) == [0, 16, 32]
+
+
+def test_distributed_training_keeps_equal_weights(tmp_path):
+    (tmp_path / "train.py").write_text(f"""
+import torch, detops_torch, discs
+torch.distributed.init_process_group("gloo")
+rank = torch.distributed.get_rank()
+model = detops_torch.convert(discs.small_mask_rcnn())
+weights = lambda: torch.cat([p.detach().flatten() for p in model.parameters()])
+before = weights()
+discs.train(model, 4)
+torch.save((before, weights()), f"{tmp_path}/{{rank}}.pt")
+torch.distributed.destroy_process_group()
+""")
+    launch = "-m torch.distributed.run --standalone --local-addr=127.0.0.1 --nproc-per-node=2"
+    settings = {"PYTHONPATH": "examples", "GLOO_SOCKET_IFNAME": "lo"}
+    output_of(run_python(*launch.split(), tmp_path / "train.py", **settings))
+    (before, first), (_, second) = (torch.load(tmp_path / f"{rank}.pt") for rank in range(2))
+    assert torch.equal(first, second) and not torch.equal(first, before)

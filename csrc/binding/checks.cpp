@@ -23,6 +23,8 @@ void Checks::tensor(const char* name, const at::Tensor& tensor) const {
          " to be a dense tensor, got a sparse or nested one");
   expect(dtype_of(tensor.scalar_type()).has_value(), name,
          " of a floating-point or integer dtype, got ", tensor.scalar_type());
+  // The tangent would otherwise be dropped, and read as zero.
+  expect(!tensor._fw_grad(0).defined(), name, " without a tangent: forward mode is not supported");
 }
 
 void Checks::shape(const char* name, const at::Tensor& given,

@@ -1,11 +1,22 @@
 """Steps that the families of detectors share."""
 
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any
+
 import torch
 from torch import Tensor
 from torchvision.models.detection._utils import Matcher, _topk_min
 
 from ..ops.box_iou import box_iou, match_boxes
 from ..ops.nms import batched_nms
+
+
+def stock_method(method: Callable[..., Any]) -> Callable[..., Any]:
+    """A copy to bind as _stock_<name>, in place of super(). TorchScript goes by its own name."""
+    copy = FunctionType(method.__code__, method.__globals__, f"_stock_{method.__name__}")
+    copy.__annotations__, copy.__defaults__ = method.__annotations__, method.__defaults__
+    return copy
 
 
 def widened(values: Tensor) -> Tensor:

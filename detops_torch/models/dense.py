@@ -65,7 +65,7 @@ class RetinaNet(detection.RetinaNet):
 
 
 class FCOS(detection.FCOS):
-    _stock_compute_loss = detection.FCOS.compute_loss
+    _stock_compute_loss = _steps.stock_method(detection.FCOS.compute_loss)
 
     def compute_loss(
         self,

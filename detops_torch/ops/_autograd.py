@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ._regions import is_channels_last
+from ._transforms import support_transforms
 
 Call = SimpleNamespace
 _Backward = Callable[..., dict[str, Any]]
@@ -43,15 +44,20 @@ def backward_of(
         ctx.arguments = arguments
 
     def register(function: _Backward) -> _Backward:
-        def backward(ctx: Any, *grads: Tensor) -> tuple[Any, ...]:
-            needs = {key for key, needed in zip(names, ctx.needs_input_grad) if needed}
+        def backward(ctx: Any, needed: Sequence[Any], *grads: Tensor) -> tuple[Any, ...]:
+            needs = {key for key, flag in zip(names, needed) if flag}
             saved = dict(zip(ctx.saved_names, ctx.saved_tensors))
             call = Call(**ctx.arguments, **saved, needs=needs)
             # Boxes alone may need a gradient, beside integer features that have none to give.
             gradients = function(call, *grads) if needs != {"rois"} else {}
-            return tuple(gradients.get(key) for key in names[: len(ctx.needs_input_grad)])
+            return tuple(gradients.get(key) for key in names[: len(needed)])
 
-        torch.library.register_autograd(f"detops::{name}", backward, setup_context=setup_context)
+        torch.library.register_autograd(
+            f"detops::{name}",
+            lambda ctx, *grads: backward(ctx, ctx.needs_input_grad, *grads),
+            setup_context=setup_context,
+        )
+        support_transforms(name, setup_context, backward)
         return function
 
     return register

@@ -1,5 +1,6 @@
 """The geometry of ONNX's MaxPool, for sizes that may be symbolic. It mirrors the C++."""
 
+import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -18,6 +19,12 @@ class Axis(NamedTuple):
         return self.dilation * (self.kernel - 1) + 1
 
 
+class SizeArithmetic:
+    """What the geometry needs beyond +, - and *. The ONNX translation has its own."""
+
+    quotient, most, least = operator.floordiv, torch.sym_max, torch.sym_min
+
+
 def window_axes(
     sizes: Sequence[Any],
     kernel_shape: Sequence[int],
@@ -26,6 +33,7 @@ def window_axes(
     dilations: Sequence[int] | None = None,
     auto_pad: str = "NOTSET",
     ceil_mode: bool = False,
+    arithmetic: Any = SizeArithmetic,
 ) -> list[Axis]:
     """One for each of the spatial `sizes`."""
     rank = len(kernel_shape)
@@ -36,22 +44,20 @@ def window_axes(
         dilations or [1] * rank,
         pads or [0] * 2 * rank,
     )
+    quotient, most, least = arithmetic.quotient, arithmetic.most, arithmetic.least
     axes = []
     for i, size in enumerate(sizes):
         axis = Axis(kernel_shape[i], strides[i], dilations[i], pads[i], 0)
         stride, pad = axis.stride, axis.pad
         room = size + pad + pads[rank + i] - axis.extent
         if auto_pad.startswith("SAME"):
-            windows = (size + stride - 1) // stride
-            total = torch.sym_max((windows - 1) * stride + axis.extent - size, 0)
-            pad = (total + int(auto_pad == "SAME_LOWER")) // 2
+            windows = quotient(size + stride - 1, stride)
+            total = most((windows - 1) * stride + axis.extent - size, 0)
+            pad = quotient(total + int(auto_pad == "SAME_LOWER"), 2)
         elif ceil_mode and auto_pad == "NOTSET":
-            last = (room + stride - 1) // stride
-            starting_before_the_end = (size + pad + stride - 1) // stride
-            windows = torch.sym_max(last, torch.sym_min(last + 1, starting_before_the_end))
+            last = quotient(room + stride - 1, stride)
+            windows = most(last, least(last + 1, quotient(size + pad + stride - 1, stride)))
         else:
-            windows = room // stride + 1
-        axes.append(
-            axis._replace(pad=pad, windows=max(windows, 0) if isinstance(windows, int) else windows)
-        )
+            windows = quotient(room, stride) + 1
+        axes.append(axis._replace(pad=pad, windows=max(windows, 0) if isinstance(windows, int) else windows))
     return axes

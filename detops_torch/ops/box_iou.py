@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from ._transforms import support_vmap
+
 from ._autograd import Call, backward_of
 
 
@@ -62,7 +64,7 @@ def _(call: Call, grad: Tensor) -> dict[str, Tensor]:
     intersection = shared.prod(-1, keepdim=True)
     union = sizes[0].prod(-1, keepdim=True) + sizes[1].prod(-1, keepdim=True) - intersection
     scaled = grad.unsqueeze(-1) / union.square()
-    by_shared = scaled * (union + intersection) * shared.flip(-1) * (reach >= 0)
+    by_shared = scaled * (union + intersection) * shared.flip(-1) * (reach > 0)
 
     gradients = {}
     for own, name in enumerate(["boxes1", "boxes2"]):
@@ -75,3 +77,6 @@ def _(call: Call, grad: Tensor) -> dict[str, Tensor]:
             boxes = getattr(call, name)
             gradients[name] = by_pair.sum(-2 - own).sum_to_size(boxes.shape).to(boxes.dtype)
     return gradients
+
+
+support_vmap("match_boxes")

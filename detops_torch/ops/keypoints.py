@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from ._transforms import support_vmap
+
 
 def heatmaps_to_keypoints(maps: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor]:
     """Resizes [K, P, h, w] heatmaps bicubically to their [K, 4] boxes, and finds each peak.
@@ -16,3 +18,6 @@ def heatmaps_to_keypoints(maps: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor]:
 def _(maps: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor]:
     scores = maps.new_empty(maps.shape[:2], dtype=torch.float32)
     return scores.new_empty(*scores.shape, 3), scores
+
+
+support_vmap("heatmaps_to_keypoints")

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from ._transforms import support_vmap
+
 from ._module import OperatorModule
 
 
@@ -152,3 +154,7 @@ def _(boxes: Tensor, *_: object) -> Tensor:
 @torch.library.register_fake("detops::batched_nms")
 def _(boxes: Tensor, *_: object) -> Tensor:
     return boxes.new_empty(torch.library.get_ctx().new_dynamic_size(), dtype=torch.int64)
+
+
+support_vmap("nms_padded")
+support_vmap("multiclass_nms")

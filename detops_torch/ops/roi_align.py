@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from ._transforms import support_vmap
+
 from ._autograd import Call, backward_of
 from ._module import OperatorModule
 from ._regions import BroadcastingList2, as_rois, empty_maps, empty_sampled, pair
@@ -157,3 +159,6 @@ def _(call: Call, grad: Tensor) -> dict[str, Tensor]:
     if call.normalized:
         return {"grad": torch.ops.detops.roi_align_normalized(*arguments)}
     return {"grad": torch.ops.detops.roi_align(*arguments, call.aligned)}
+
+
+support_vmap("_roi_align_winners")

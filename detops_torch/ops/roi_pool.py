@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from ._transforms import support_vmap
+
 from ._autograd import Call, backward_of
 from ._module import OperatorModule
 from ._regions import BroadcastingList2, as_rois, empty_pooled, pair, to_nchw, to_nhwc
@@ -129,3 +131,6 @@ def _(call: Call, grad: Tensor) -> dict[str, Tensor]:
     rois = nn.functional.pad(call.rois, (5 - call.rois.shape[1], 0))
     gradient = _input_gradient(call, to_nchw(call.input), rois, to_nchw(grad), "nnapi")
     return {"input": to_nhwc(gradient)}
+
+
+support_vmap("_roi_pool_winners")

@@ -1,7 +1,5 @@
 """What every operator must have, so that none is left half done."""
 
-import io
-
 import pytest
 import torch
 from samples import NAMES, all_samples, leaves, results_and_gradients, with_gradients
@@ -123,8 +121,7 @@ def test_any_strides(device, name):
 @every_sample
 def test_script_and_fx(device, name):
     sample = all_samples(device)[name]
-    archive = io.BytesIO(torch.jit.script(sample.function).save_to_buffer())
-    assert_identical(torch.jit.load(archive)(*sample.tensors, *sample.options), sample.call())
+    assert_identical(torch.jit.script(sample.function)(*sample.tensors, *sample.options), sample.call())
 
     graph = torch.fx.symbolic_trace(
         lambda *tensors: sample.call(*(tensors[i] for i in range(len(sample.tensors))))

@@ -23,7 +23,7 @@ def test_iou_has_the_bits_of_torchvision(device, rows, columns):
 
 @pytest.mark.parametrize("fmt", ["xyxy", "xywh", "cxcywh"])
 def test_iou_formats_batches_and_gradients(device, fmt):
-    corners = random_boxes(2 * 19, 20, dtype=torch.float64).round()
+    corners = random_boxes(2 * 19, 20, dtype=torch.float64)
     boxes = tv.box_convert(corners, "xyxy", fmt).view(2, 19, 4)
     assert_values_and_gradients_near(
         lambda b: box_iou(b, b[0, :5], fmt),

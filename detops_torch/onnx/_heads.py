@@ -1,0 +1,96 @@
+"""Box overlaps, matching, pasting and keypoints."""
+
+import math
+
+import onnxscript
+
+from . import _graph as g
+from ._graph import Value, op
+
+__all__ = ["box_iou", "heatmaps_to_keypoints", "match_boxes", "paste_masks"]
+
+
+def _corners(boxes: Value, fmt: str, axis: int) -> list[Value]:
+    x, y, u, v = g.columns(op.Unsqueeze(g.geometry(boxes), [axis]))
+    if fmt == "cxcywh":
+        return [x - u * 0.5, y - v * 0.5, x + u * 0.5, y + v * 0.5]
+    return [x, y, x + u, y + v] if fmt == "xywh" else [x, y, u, v]
+
+
+def box_iou(boxes1: Value, boxes2: Value, fmt: str = "xyxy") -> Value:
+    a, b = _corners(boxes1, fmt, -2), _corners(boxes2, fmt, -3)
+    width, height = (op.Relu(op.Min(a[i + 2], b[i + 2]) - op.Max(a[i], b[i])) for i in (0, 1))
+    first, second = ((x2 - x1) * (y2 - y1) for x1, y1, x2, y2 in (a, b))
+    return width * height / (first + second - width * height)
+
+
+def match_boxes(
+    targets: Value, anchors: Value, high: float, low: float, allow_low_quality: bool = False
+) -> Value:
+    # A last row that never wins stands in where there are no targets.
+    overlaps = op.Pad(box_iou(targets, anchors), [0, 0, 1, 0], -math.inf)
+    best, winner = op.ReduceMax(overlaps, [0], keepdims=0), op.ArgMax(overlaps, keepdims=0)
+    matches = op.Where(best < float(low), -1, op.Where(best < float(high), -2, winner))
+    if not allow_low_quality:
+        return matches
+    is_best = op.And(op.Equal(overlaps, op.ReduceMax(overlaps, [1])), overlaps > -math.inf)
+    return op.Where(op.ReduceSum(g.whole(is_best), [0], keepdims=0) > 0, winner, matches)
+
+
+def _paste_weights(
+    low: Value, high: Value, growth: Value, size: Value, padding: int, image_size: Value
+) -> Value:
+    """[K, 1, image_size, size]: the weight of each pixel of the mask in each pixel of the image."""
+    half, middle = g.per_box((high - low) * 0.5 * growth), g.per_box((high + low) * 0.5)
+    first, last = g.truncated(middle - half), g.truncated(middle + half)
+    pixel, padded = op.Unsqueeze(g.real(g.count_to(image_size)), [1]), g.real(size + 2 * padding)
+    source = padded / op.Max(last - first + 1.0, 1.0) * (pixel - first + 0.5) - 0.5
+    distance = op.Abs(op.Clip(source, 0.0, padded - 1.0) - g.real(g.count_to(size) + padding))
+    return op.Relu(1.0 - distance) * g.real(op.And(pixel >= first, pixel <= last))
+
+
+def paste_masks(
+    masks: Value,
+    boxes: Value,
+    height: Value,
+    width: Value,
+    padding: int = 1,
+    threshold: float | None = None,
+) -> Value:
+    corners, mask_height, mask_width = g.geometry(boxes), g.size_of(masks, 2), g.size_of(masks, 3)
+    x1, y1, x2, y2 = g.columns(corners)
+    growth = g.real(mask_width + 2 * padding) / g.real(mask_width)
+    down = _paste_weights(y1, y2, growth, mask_height, padding, height)
+    across = op.Transpose(_paste_weights(x1, x2, growth, mask_width, padding, width), perm=[0, 1, 3, 2])
+    maps = op.Where(g.per_box(g.finite_rows(corners)), g.geometry(masks), math.nan)
+    images = op.MatMul(op.MatMul(down, maps), across)
+    return g.like_sampled(images, masks) if threshold is None else images > float(threshold)
+
+
+@onnxscript.script()
+def _peaks(maps: Value, grid: Value) -> tuple[Value, Value]:
+    """Each box has a grid of its own, which takes a Loop."""
+    shape = op.Concat(op.Constant(value_ints=[0]), op.Shape(maps, start=1, end=2), axis=0)
+    scores = op.ConstantOfShape(shape)
+    peaks = op.Cast(scores, to=7)
+    for box in range(op.Gather(op.Shape(maps), 0)):
+        one = op.Unsqueeze(op.Gather(maps, box), [0])
+        size = op.Concat(op.Shape(one, end=2), op.Gather(grid, box), axis=0)
+        resized = op.Resize(one, None, None, size, mode="cubic", cubic_coeff_a=-0.75)
+        flat = op.Reshape(resized, [0, 0, -1])
+        scores = op.Concat(scores, op.ReduceMax(flat, [2], keepdims=0), axis=0)
+        peaks = op.Concat(peaks, op.ArgMax(flat, axis=2, keepdims=0), axis=0)
+    return scores, peaks
+
+
+def heatmaps_to_keypoints(maps: Value, boxes: Value) -> tuple[Value, Value]:
+    corners = g.geometry(boxes)
+    finite = g.finite_rows(corners)
+    x1, y1, x2, y2 = g.columns(op.Unsqueeze(g.zeroed_unless(finite, corners), [1]))
+    width, height = op.Max(x2 - x1, 1.0), op.Max(y2 - y1, 1.0)
+    across, down = (g.whole(op.Ceil(op.Min(side, 2048.0))) for side in (width, height))
+    scores, peaks = _peaks(g.geometry(maps), op.Concat(down, across, axis=1))
+    x = (g.real(peaks % across) + 0.5) * (width / g.real(across)) + x1
+    y = (g.real(peaks / across) + 0.5) * (height / g.real(down)) + y1
+    keypoints = op.Where(op.Unsqueeze(finite, [1, 2]), g.stacked(x, y, x * 0.0 + 1.0), math.nan)
+    return keypoints, op.Where(op.Unsqueeze(finite, [1]), scores, math.nan)

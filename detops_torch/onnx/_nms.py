@@ -1,0 +1,151 @@
+"""Non-maximum suppression. Ranks stand in for scores, so ties fall alike in every runtime."""
+
+import math
+from collections.abc import Callable
+
+import numpy
+
+from . import _graph as g
+from ._graph import Value, op
+
+__all__ = ["batched_nms", "multiclass_nms", "nms", "nms_padded", "non_max_suppression"]
+
+_NO_LIMIT = 2**63 - 1
+
+
+def _limit(most: Value | int | None) -> Value:
+    return g.shape_of(_NO_LIMIT if most is None else most)
+
+
+def _selected_flags(boxes: Value, priorities: Value, iou_threshold: float, most: Value) -> Value:
+    """1 for each of the [B, N] boxes that some class of [B, C, N] `priorities` selects."""
+    if iou_threshold < 0:
+        raise g.refuse("a negative iou_threshold", "NonMaxSuppression takes one from 0 to 1")
+    # detops compares with the threshold as a double, which the float32 just below it matches.
+    threshold = numpy.float32(min(iou_threshold, 1))
+    if float(threshold) > iou_threshold:
+        threshold = numpy.nextafter(threshold, numpy.float32(0))
+    # ONNX would reorder the corners of an inverted box, which here suppresses nothing.
+    x1, y1, x2, y2 = g.columns(boxes)
+    boxes = g.zeroed_unless(op.And(op.And(x1 < x2, y1 < y2), g.finite_rows(boxes)), boxes)
+    rows = op.NonMaxSuppression(boxes, priorities, _limit(most), [float(threshold)], [-1e30])
+    ones = op.Expand(1, op.Shape(rows, end=1))
+    return op.ScatterND(op.Expand(0, op.Shape(boxes, end=2)), op.Gather(rows, [0, 2], axis=1), ones)
+
+
+def _ranked_flags(
+    scores: Value, floor: float | None, select: Callable[[Value], Value]
+) -> tuple[Value, Value]:
+    """The order of [B, N] `scores`, and in that order the flags that `select(priorities)` gives."""
+    values, count = g.exactly_real(scores), g.size_of(scores, 1)
+    order = op.TopK(op.Where(op.IsNaN(values), math.inf, values), g.shape_of(count))[1]
+    ranks = op.ScatterElements(order, order, op.Expand(g.count_to(count), op.Shape(order)), axis=1)
+    priorities = -g.real(ranks)
+    if floor is not None:
+        priorities = op.Where(values > _rounded_like(scores, floor), priorities, -math.inf)
+    return order, op.GatherElements(select(priorities), order, axis=1)
+
+
+def _rounded_like(scores: Value, threshold: float) -> Value:
+    return g.real(op.CastLike(op.Constant(value_float=threshold), scores))
+
+
+def _by_label(
+    boxes: Value, labels: Value | None, iou_threshold: float, most: Value
+) -> Callable[[Value], Value]:
+    def select(priorities: Value) -> Value:
+        priorities = op.Unsqueeze(priorities, [1])
+        if labels is not None:
+            # The extra label keeps the list from being empty.
+            flat = op.Concat(op.Reshape(labels, [-1]), op.CastLike([0], labels), axis=0)
+            distinct = op.Unsqueeze(op.Unique(flat)[0], [1])
+            priorities = op.Where(op.Equal(op.Unsqueeze(labels, [1]), distinct), priorities, -math.inf)
+        return _selected_flags(boxes, priorities, iou_threshold, most)
+
+    return select
+
+
+def _batch_of_one(value: Value) -> Value:
+    batch = op.Unsqueeze(value, [0])
+    batch.dtype = value.dtype
+    return batch
+
+
+def batched_nms(
+    boxes: Value, scores: Value, idxs: Value | None, iou_threshold: float, max_output: Value = None
+) -> Value:
+    labels = None if idxs is None else _batch_of_one(idxs)
+    select = _by_label(_batch_of_one(g.geometry(boxes)), labels, iou_threshold, max_output)
+    order, flags = _ranked_flags(_batch_of_one(scores), None, select)
+    kept = op.Compress(order, op.Cast(op.Squeeze(flags, [0]), to=g.BOOL))
+    return op.Slice(kept, [0], _limit(max_output))
+
+
+def nms(boxes: Value, scores: Value, iou_threshold: float, max_output: Value = None) -> Value:
+    return batched_nms(boxes, scores, None, iou_threshold, max_output)
+
+
+def _padded(order: Value, flags: Value, most: Value) -> tuple[Value, Value]:
+    # Whatever is not kept lands in one spare column.
+    limit = g.scalar(most)
+    places = op.Where(flags > 0, op.Min(op.CumSum(flags, 1, exclusive=1), limit), limit)
+    rows = op.Expand(-1, g.shape_of(g.size_of(order, 0), limit + 1))
+    indices = op.Slice(op.ScatterElements(rows, places, order, axis=1), [0], [-1], [1])
+    return indices, op.ReduceSum(g.whole(indices >= 0), [1], keepdims=0)
+
+
+def nms_padded(
+    boxes: Value,
+    scores: Value,
+    iou_threshold: float,
+    max_output: Value,
+    score_threshold: float | None = None,
+    labels: Value | None = None,
+) -> tuple[Value, Value]:
+    select = _by_label(g.geometry(boxes), labels, iou_threshold, max_output)
+    return _padded(*_ranked_flags(scores, score_threshold, select), max_output)
+
+
+def multiclass_nms(
+    boxes: Value,
+    scores: Value,
+    iou_threshold: float,
+    max_output: Value,
+    score_threshold: float | None = None,
+) -> tuple[Value, Value, Value]:
+    batch, count, classes = (g.size_of(scores, axis) for axis in range(3))
+    corners = g.geometry(boxes) if len(boxes.shape) == 4 else op.Unsqueeze(g.geometry(boxes), [2])
+    corners = op.Transpose(op.Expand(corners, g.shape_of(1, 1, classes, 1)), perm=[0, 2, 1, 3])
+
+    def select(priorities: Value) -> Value:
+        # Each class becomes an image of its own, since it may have boxes of its own.
+        by_class = op.Transpose(g.reshaped(priorities, batch, count, classes), perm=[0, 2, 1])
+        images = g.reshaped(corners, batch * classes, count, 4)
+        by_image = g.reshaped(by_class, batch * classes, 1, count)
+        flags = _selected_flags(images, by_image, iou_threshold, max_output)
+        return op.Flatten(op.Transpose(g.reshaped(flags, batch, classes, count), perm=[0, 2, 1]))
+
+    flat = op.Flatten(scores)
+    flat.dtype = scores.dtype
+    kept, counts = _padded(*_ranked_flags(flat, score_threshold, select), max_output)
+    return op.Where(kept < 0, -1, kept / classes), op.Where(kept < 0, -1, kept % classes), counts
+
+
+def non_max_suppression(
+    boxes: Value,
+    scores: Value,
+    max_output_boxes_per_class: Value = 0,
+    iou_threshold: float = 0.0,
+    score_threshold: float | None = None,
+    center_point_box: bool = False,
+) -> Value:
+    limit, corners = g.shape_of(max_output_boxes_per_class), g.geometry(boxes)
+    floor = None if score_threshold is None else op.Reshape(_rounded_like(scores, score_threshold), [1])
+    return op.NonMaxSuppression(
+        g.zeroed_unless(g.finite_rows(corners), corners),
+        g.exactly_real(scores),
+        op.Where(limit > 0, limit, _NO_LIMIT),  # in ONNX, 0 means no output
+        [float(iou_threshold)],
+        floor,
+        center_point_box=int(center_point_box),
+    )

@@ -1,0 +1,118 @@
+"""torch.export, torch.compile, AOTInductor and torch.func, against eager results."""
+
+import io
+
+import pytest
+import torch
+from detectors import FAMILIES, assert_same_detections, detector, limit_detections, pictures
+from samples import NAMES, Calls, all_samples, inputs_of, leaves, results_and_gradients
+from torch.autograd import forward_ad
+from torch.testing import assert_close
+from torch.utils._pytree import tree_map
+
+from detops_torch import convert
+
+DIFFERENTIABLE = [name for name, sample in all_samples("cpu").items() if sample.differentiable]
+
+
+@pytest.fixture(autouse=True)
+def fresh_compiler():
+    torch.compiler.reset()
+
+
+def reloaded(program):
+    archive = io.BytesIO()
+    torch.export.save(program, archive)
+    return torch.export.load(archive).module()
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_operator_exports_with_dynamic_sizes(name):
+    first, second = ([all_samples("cpu", count=n, side=s)[name]] for n, s in ((7, 10), (11, 16)))
+    dynamic = tuple(
+        {axis: torch.export.Dim.DYNAMIC for axis in range(a.dim()) if a.size(axis) != b.size(axis)}
+        for a, b in zip(inputs_of(first), inputs_of(second))
+    )
+    program = torch.export.export(Calls(first), inputs_of(first), dynamic_shapes=(dynamic,))
+    assert_close(reloaded(program)(*inputs_of(second)), Calls(second)(*inputs_of(second)))
+
+
+@pytest.mark.parametrize("most", [0, 1, 12])
+@pytest.mark.parametrize("family", FAMILIES)
+@torch.no_grad()
+def test_detector_exports(family, most):
+    model = limit_detections(convert(detector(family)), most)
+    exported, images = reloaded(torch.export.export(model, (pictures(),))), pictures()
+    assert len(model(images)[0]["boxes"]) == most
+    assert_same_detections(exported(images), model(images))
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@torch.no_grad()
+def test_detector_exports_with_dynamic_image_size(family):
+    model, dynamic = convert(detector(family)), dict.fromkeys((1, 2), torch.export.Dim.DYNAMIC)
+    program = torch.export.export(model, (pictures((100, 140)),), dynamic_shapes=([dynamic],))
+    for size in ((100, 140), (150, 101), (64, 200)):
+        images = pictures(size)
+        assert_same_detections(reloaded(program)(images), model(images))
+
+
+@pytest.mark.parametrize("most", [0, 1, 12])
+@pytest.mark.parametrize("family", FAMILIES)
+@torch.no_grad()
+def test_detector_compiles_to_one_graph(family, most):
+    model, images = limit_detections(convert(detector(family)), most), pictures((96, 128))
+    compiled = torch.compile(model, fullgraph=True, backend="aot_eager")
+    assert_same_detections(compiled(images), model(images))
+
+
+@pytest.mark.slow
+@torch.no_grad()
+def test_mask_rcnn_under_inductor():
+    model, images = convert(detector("mask_rcnn")), pictures((96, 128))
+    assert_same_detections(torch.compile(model, fullgraph=True)(images), model(images))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", NAMES)
+def test_operator_under_inductor(device, name):
+    sample = all_samples(device)[name]
+    compiled = torch.compile(sample.call, fullgraph=True)
+    assert_close(results_and_gradients(sample, compiled), results_and_gradients(sample))
+
+
+@pytest.mark.slow
+def test_aot_inductor(tmp_path):
+    samples = [all_samples("cpu")[name] for name in ("roi_align", "max_pool", "batched_nms")]
+    program = torch.export.export(Calls(samples), inputs_of(samples))
+    package = torch._inductor.aoti_compile_and_package(program, package_path=str(tmp_path / "m.pt2"))
+    results = torch._inductor.aoti_load_package(package)(*inputs_of(samples))
+    assert_close(results, Calls(samples)(*inputs_of(samples)))
+
+
+@pytest.mark.parametrize("name", DIFFERENTIABLE)
+def test_grad_and_vmap(device, name):
+    sample = all_samples(device)[name]
+
+    def loss(first):
+        return leaves(sample.call(first, *sample.tensors[1:]))[0].square().sum()
+
+    inputs = [sample.tensors[0], tree_map(lambda tensor: tensor * 0.9, sample.tensors[0])]
+    batch = tree_map(lambda *tensors: torch.stack(tensors, -1), *inputs)
+    gradients = torch.func.vmap(torch.func.grad(loss), in_dims=-1)(batch)
+    assert_close(torch.func.vmap(loss, in_dims=-1)(batch), torch.stack([*map(loss, inputs)]))
+    for i, first in enumerate(inputs):
+        first = tree_map(lambda tensor: tensor.clone().requires_grad_(), first)
+        expected = torch.autograd.grad(loss(first), leaves(first))
+        assert_close(leaves(torch.func.grad(loss)(first)), expected)
+        assert_close([gradient[i] for gradient in leaves(gradients)], expected)
+
+
+@pytest.mark.parametrize("name", DIFFERENTIABLE)
+def test_forward_mode_raises(name):
+    sample = all_samples("cpu")[name]
+    first, *rest = sample.tensors
+    with pytest.raises(NotImplementedError, match="jvp"):
+        torch.func.jvp(lambda x: sample.call(x, *rest), (first,), (first,))
+    with forward_ad.dual_level(), pytest.raises(RuntimeError, match="forward mode"):
+        sample.call(tree_map(lambda x: forward_ad.make_dual(x, x.clone()), first), *rest)
