@@ -39,7 +39,9 @@ macro(add_cpu_kernels capability)
   target_link_libraries(kernels_${capability} PRIVATE detops_settings)
   target_compile_definitions(kernels_${capability} PRIVATE
     CPU_CAPABILITY=${capability} CPU_CAPABILITY_${capability})
-  target_compile_options(kernels_${capability} PRIVATE ${ARGN})
+  # -O3 takes far longer to compile, and of its passes only loop vectorisation matters here.
+  target_compile_options(kernels_${capability} PRIVATE ${ARGN}
+    -O2 $<$<CXX_COMPILER_ID:GNU>:-ftree-vectorize -fvect-cost-model=dynamic -fpeel-loops>)
   target_precompile_headers(kernels_${capability} PRIVATE csrc/cpu/simd.h)
   list(APPEND cpu_objects $<TARGET_OBJECTS:kernels_${capability}>)
   list(APPEND cpu_definitions DETOPS_WITH_${capability})

@@ -25,10 +25,12 @@ def all_rows() -> dict[str, Callable[[str], Row]]:
 
 
 def measure(row: Row, options: argparse.Namespace) -> dict[str, Any]:
-    baseline = next(iter(row.peers))
+    others = {**row.peers, **row.yardsticks}
+    baseline = next(iter(others))
     if options.baseline_only:
-        row.peers = {baseline: row.peers[baseline]}
-    peers = {name: call for name, call in row.peers.items() if call is not None}
+        others = {baseline: others[baseline]}
+        row.peers = {name: call for name, call in row.peers.items() if name == baseline}
+    peers = {name: call for name, call in others.items() if call is not None}
     calls = {"detops": row.ours, "floor": memory_floor(row.inputs, check(row))}
     times = median_milliseconds(calls | peers | row.variants, options.device, options.rounds)
     return {

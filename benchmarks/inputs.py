@@ -54,3 +54,10 @@ def proposals(count: int, sides: tuple[float, float] = (24, 400)) -> Tensor:
 def aerial_detections(count: int = 100_000) -> tuple[Tensor, Tensor]:
     side = int(32 * count**0.5)
     return detections(count, count // 10, (12, 60), image=(side, side))
+
+
+def at_random_angles(boxes: Tensor) -> Tensor:
+    """Replaces the last four columns, xyxy, with cxcywhr."""
+    lead, low, high = boxes.tensor_split([-4, -2], 1)
+    degrees = 180 * torch.rand(len(boxes), 1, generator=generator(1)) - 90
+    return torch.hstack([lead, (low + high) / 2, high - low, degrees])

@@ -2,7 +2,7 @@
 
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,7 +16,7 @@ Call = Callable[[], Any]
 class Row:
     ours: Call
     # The first is the baseline. A peer is None if it is not installed or cannot use the device.
-    peers: dict[str, Call | None]
+    peers: Mapping[str, Call | None]
     inputs: list[Tensor]
     target: float | None
     # Ours again, on the same values in another layout or dtype.
@@ -24,13 +24,15 @@ class Row:
     # Reduces a result to what every implementation must agree on.
     essence: Callable[[Tensor], Tensor] = lambda result: result
     tolerance: float = 1e-3
+    # Peers that are only a yardstick: they compute something else, so they are not checked.
+    yardsticks: Mapping[str, Call | None] = field(default_factory=dict)
 
 
 def check(row: Row) -> Tensor:
     """Returns our result, once every other call agrees with it."""
     result = row.ours()
     ours = row.essence(result).cpu().double()
-    for name, call in (row.peers | row.variants).items():
+    for name, call in {**row.peers, **row.variants}.items():
         if call is not None:
             theirs = torch.as_tensor(call())
             tolerance = 0.1 if theirs.dtype == torch.bfloat16 else row.tolerance
@@ -45,7 +47,7 @@ def check(row: Row) -> Tensor:
 
 
 def memory_floor(inputs: list[Tensor], result: Tensor) -> Call:
-    """Reads each input once, and writes as much as the result into memory that is already mapped."""
+    """Reads each input once, and writes as much as the result into memory already mapped."""
     output = torch.empty_like(result)
     return lambda: ([tensor.max() for tensor in inputs], output.fill_(1))
 
@@ -63,9 +65,11 @@ def _seconds(call: Call, device: str) -> float:
     return begin.elapsed_time(end) / 1000
 
 
-def median_milliseconds(calls: dict[str, Call], device: str, rounds: int) -> dict[str, float]:
+def median_milliseconds(
+    calls: Mapping[str, Call], device: str, rounds: int, patience_seconds: float = 3
+) -> dict[str, float]:
     """The calls take turns, so a machine that drifts slows them alike."""
-    turn_seconds, patience_seconds = 0.08, 3.0
+    turn_seconds = 0.08
     samples: dict[str, list[float]] = {name: [] for name in calls}
     for _ in range(rounds):
         for name, call in calls.items():
@@ -79,18 +83,27 @@ def median_milliseconds(calls: dict[str, Call], device: str, rounds: int) -> dic
     return {name: 1000 * statistics.median(times) for name, times in samples.items()}
 
 
-def forward_or_backward(forward: Callable[[Tensor], Tensor], maps: Tensor, backward: bool) -> Call:
+def forward_or_backward(
+    forward: Callable[[Tensor], Tensor], maps: Tensor, backward: bool, others: Sequence[Tensor] = ()
+) -> Call:
+    """Backward also finds the gradients of `others`, which `forward` must use."""
     if not backward:
         return lambda: forward(maps)
     maps = maps.detach().requires_grad_()
     output = forward(maps)
     grad = torch.empty_like(output).copy_(torch.linspace(-1, 1, output.shape[-1]))
-    return lambda: torch.autograd.grad(output, maps, grad, retain_graph=True)[0]
+    return lambda: torch.autograd.grad(output, [maps, *others], grad, retain_graph=True)[0]
+
+
+FORMATS: dict[str, Callable[[Tensor], Tensor]] = {
+    "channels_last": lambda maps: maps.contiguous(memory_format=torch.channels_last),
+    "bfloat16": Tensor.bfloat16,
+}
 
 
 def other_formats(
     make_call: Callable[[Tensor], Call], maps: Tensor, exact: bool = False
 ) -> dict[str, Call]:
     """`exact` leaves out bfloat16, whose rounding moves maxima and so their gradients."""
-    calls = {"channels_last": make_call(maps.contiguous(memory_format=torch.channels_last))}
-    return calls if exact else calls | {"bfloat16": make_call(maps.bfloat16())}
+    names = ["channels_last"] if exact else FORMATS
+    return {name: make_call(FORMATS[name](maps)) for name in names}

@@ -70,6 +70,21 @@ def openvino_roi_pool(maps: Tensor, rois: Tensor, size: int, scale: float) -> Ca
     return _openvino(model, [maps.numpy(), rois.numpy()])
 
 
+def openvino_soft_nms(boxes: Tensor, scores: Tensor, sigma: float, floor: float) -> Call | None:
+    """The lowered scores."""
+    if not installed("openvino") or not boxes.is_cpu:
+        return None
+    from openvino import Model, opset13
+
+    feed = [boxes[None].numpy(), scores[None, None].numpy()]
+    inputs = [opset13.parameter(list(array.shape)) for array in feed]
+    # Its factor is exp(-IoU ** 2 / (2 * sigma)).
+    options = [torch.tensor(value).numpy() for value in (len(boxes), 1.0, floor, sigma / 2)]
+    node = opset13.non_max_suppression(*inputs, *map(opset13.constant, options))
+    call = _openvino(Model([node.output(1)], inputs), feed)
+    return lambda: call()[:, 2]
+
+
 def tensorflow_crop_and_resize(
     image: Tensor, boxes: Tensor, indices: Tensor, size: int
 ) -> Call | None:

@@ -6,7 +6,7 @@ from installed_torch import OLDEST_SUPPORTED, find_torch
 from setuptools.build_meta import *  # noqa: F403
 
 
-def get_requires_for_build_wheel(config_settings: Any = None) -> list[str]:  # type: ignore[no-redef]
+def get_requires_for_build_wheel(config_settings: Any = None) -> list[str]:
     return [] if find_torch() else [OLDEST_SUPPORTED]
 
 

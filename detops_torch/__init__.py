@@ -5,35 +5,39 @@ from typing import TYPE_CHECKING, TypeVar
 from torch import nn
 
 from . import _library, _onnx_hook
-from .ops.box_iou import box_iou, match_boxes
-from .ops.crop_and_resize import crop_and_resize, CropAndResize
+from .ops.box_iou import box_iou, box_iou_rotated, match_boxes
+from .ops.crop_and_resize import CropAndResize, crop_and_resize
 from .ops.keypoints import heatmaps_to_keypoints
 from .ops.max_pool import (
+    MaxPool,
+    MaxPool2d,
+    SpatialPyramidPool,
     max_pool,
     max_pool_with_indices,
     spatial_pyramid_pool,
-    MaxPool,
-    SpatialPyramidPool,
-    MaxPool2d,
 )
 from .ops.multi_scale_roi_align import multi_scale_roi_align
 from .ops.nms import (
-    nms,
-    batched_nms,
-    nms_padded,
-    multiclass_nms,
-    non_max_suppression,
     NonMaxSuppression,
+    batched_nms,
+    multiclass_nms,
+    nms,
+    nms_padded,
+    nms_rotated,
+    non_max_suppression,
+    soft_nms,
 )
 from .ops.paste_masks import paste_masks
-from .ops.roi_align import roi_align, roi_align_normalized, RoIAlign, RoIAlignNormalized
+from .ops.ps_roi import PSRoIAlign, PSRoIPool, ps_roi_align, ps_roi_pool
+from .ops.roi_align import RoIAlign, RoIAlignNormalized, roi_align, roi_align_normalized
+from .ops.roi_align_rotated import RoIAlignRotated, roi_align_rotated
 from .ops.roi_pool import (
+    RoIPool,
+    RoIPoolNHWC,
+    RoIPoolNormalized,
     roi_pool,
     roi_pool_nhwc,
     roi_pool_normalized,
-    RoIPool,
-    RoIPoolNormalized,
-    RoIPoolNHWC,
 )
 
 __version__: str = _library.BUILD["detops"]
@@ -48,14 +52,18 @@ __all__ = [
     "MaxPool",
     "MaxPool2d",
     "NonMaxSuppression",
+    "PSRoIAlign",
+    "PSRoIPool",
     "RoIAlign",
     "RoIAlignNormalized",
+    "RoIAlignRotated",
     "RoIPool",
     "RoIPoolNHWC",
     "RoIPoolNormalized",
     "SpatialPyramidPool",
     "batched_nms",
     "box_iou",
+    "box_iou_rotated",
     "convert",
     "crop_and_resize",
     "heatmaps_to_keypoints",
@@ -66,13 +74,18 @@ __all__ = [
     "multiclass_nms",
     "nms",
     "nms_padded",
+    "nms_rotated",
     "non_max_suppression",
     "paste_masks",
+    "ps_roi_align",
+    "ps_roi_pool",
     "roi_align",
     "roi_align_normalized",
+    "roi_align_rotated",
     "roi_pool",
     "roi_pool_nhwc",
     "roi_pool_normalized",
+    "soft_nms",
     "spatial_pyramid_pool",
 ]
 

@@ -30,7 +30,8 @@ def _check_fits(build: dict[str, str]) -> None:
     if minor != _leading(torch.__version__, 2):
         raise ImportError(
             f"detops was built for torch {build['torch']}, but torch {torch.__version__} is "
-            f"running. Rebuild it with `{_REBUILD}`, or go back with `pip install 'torch=={minor}.*'`."
+            f"running. Rebuild it with `{_REBUILD}`, "
+            f"or go back with `pip install 'torch=={minor}.*'`."
         )
     if build["cuda"] and _leading(build["cuda"], 1) != _leading(torch.version.cuda, 1):
         raise ImportError(

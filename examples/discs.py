@@ -80,7 +80,7 @@ def train(model: nn.Module, steps: int) -> None:
     progress = trange(steps, desc="Training", disable=rank > 0)
     for _ in progress:
         images, targets = zip(scene(), scene())
-        loss = sum(model(list(images), list(targets)).values())
+        loss = torch.stack([*model(list(images), list(targets)).values()]).sum()
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()

@@ -3,10 +3,11 @@
 import itertools
 import math
 
+import pytest
 import torch
 
 
-def _corners(maps, y, x, fade):
+def _terms(maps, y, x, fade):
     """The four weighted terms of a bilinear sample of [C, H, W] maps."""
     height, width = maps.shape[1:]
     if not (-1 <= y <= height and -1 <= x <= width):
@@ -39,7 +40,7 @@ def roi_align(input, rois, size, scale, ratio, convention, mode="avg"):
             )
         for ys, xs in itertools.product(*axes):
             maps = input[int(image)]
-            samples = [_corners(maps, y, x, convention == "normalized") for y in ys for x in xs]
+            samples = [_terms(maps, y, x, convention == "normalized") for y in ys for x in xs]
             values = sum(samples, []) if mode == "onnx_max" else [sum(terms) for terms in samples]  # noqa: RUF017
             stacked = torch.stack(values or [maps[:, 0, 0] * 0])
             pooled.append(stacked.mean(0) if mode == "avg" else stacked.max(0).values)
@@ -93,3 +94,71 @@ def max_pool(input, kernel, strides, pads, dilations):
     best = values.amax(-1, keepdim=True)
     first = (((values == best) | values.isnan()) & (indices >= 0)).byte().argmax(-1, keepdim=True)
     return values.gather(-1, first)[..., 0], indices.gather(-1, first)[..., 0].long()
+
+
+def roi_align_rotated(input, rois, size, scale, ratio):
+    pooled = []
+    for image, cx, cy, width, height, degrees in rois.tolist():
+        maps, cos, sin = (
+            input[int(image)],
+            math.cos(math.radians(degrees)),
+            math.sin(math.radians(degrees)),
+        )
+        axes = [
+            _bins(-side * scale / 2, side * scale, n, ratio)
+            for side, n in zip((height, width), size)
+        ]
+        for vs, us in itertools.product(*axes):
+            points = [
+                (v * cos - u * sin + cy * scale - 0.5, v * sin + u * cos + cx * scale - 0.5)
+                for v in vs
+                for u in us
+            ]
+            samples = [sum(_terms(maps, y, x, False)) for y, x in points]
+            pooled.append(torch.stack(samples or [maps[:, 0, 0] * 0]).mean(0))
+    return torch.stack(pooled).view(len(rois), *size, -1).permute(0, 3, 1, 2)
+
+
+def corners(boxes):
+    """[N, 4, 2] in float64, clockwise from the top left."""
+    cx, cy, width, height, degrees = boxes.double()[:, None].unbind(-1)
+    u, v = (
+        width * torch.tensor([-0.5, 0.5, 0.5, -0.5]),
+        height * torch.tensor([-0.5, -0.5, 0.5, 0.5]),
+    )
+    cos, sin = degrees.deg2rad().cos(), degrees.deg2rad().sin()
+    return torch.stack([cx + u * cos + v * sin, cy - u * sin + v * cos], -1)
+
+
+def rotated_iou(boxes):
+    shapely = pytest.importorskip("shapely")
+    polygons = shapely.polygons((corners(boxes) - boxes[0, :2]).numpy())
+    # On a grid, since Shapely's floating-point overlay can fail on edges that nearly coincide.
+    shared = shapely.area(shapely.intersection(polygons[:, None], polygons, grid_size=1e-11))
+    areas = shapely.area(polygons)
+    return torch.from_numpy(shared / (areas[:, None] + areas - shared))
+
+
+def greedy(overlaps, scores, threshold):
+    """NMS from a matrix of overlaps."""
+    kept, alive = [], torch.ones(len(scores), dtype=torch.bool)
+    for index in scores.argsort(descending=True, stable=True).tolist():
+        if alive[index]:
+            kept.append(index)
+            alive &= ~(overlaps[index] > threshold)
+    return torch.tensor(kept, dtype=torch.int64)
+
+
+def soft_nms(overlaps, scores, iou_threshold, sigma, score_threshold, method):
+    overlaps = overlaps.nan_to_num(0).clamp(min=0)
+    if method == "gaussian":
+        factors = (-overlaps.square() / sigma).exp()
+    else:
+        factors = 1 - overlaps.where(overlaps.double() > iou_threshold, 0)
+    kept, final, scores = [], [], scores.clone()
+    while (alive := scores > score_threshold).any():
+        kept.append(scores.where(alive, -math.inf).argmax().item())
+        final.append(scores[kept[-1]].item())
+        scores = (scores * factors[kept[-1]]).where(alive, -math.inf)
+        scores[kept[-1]] = -math.inf
+    return torch.tensor(kept, dtype=torch.int64), torch.tensor(final, dtype=scores.dtype)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import detops_torch as ops
 
@@ -34,7 +35,9 @@ def all_samples(device, dtype=torch.float32, count=5, side=6):
     rois = torch.cat([images[:, None], boxes[0]], 1)
     fractions = torch.cat([images[:, None], boxes[0] / 7], 1)
     window, size = [[3, 2], [2, 1], [1, 0, 1, 1]], [2, 3]
-    by_class = random(2, count, 3)
+    by_class, by_bin = random(2, count, 3), random(2, 12, side, side + 1)
+    turned = torch.cat([boxes, random(2, count, 1) * 360], 2)
+    turned_rois = torch.cat([images[:, None], turned[0]], 1)
 
     def pooling(function, module, tensors, *options):
         return Sample(function, tensors, list(options), 1, module(*options))
@@ -48,6 +51,9 @@ def all_samples(device, dtype=torch.float32, count=5, side=6):
         pooling(ops.roi_pool_nhwc, ops.RoIPoolNHWC, [nhwc, rois], size, 0.9),
         pooling(ops.roi_pool_normalized, ops.RoIPoolNormalized, [maps, fractions], size),
         pooling(ops.crop_and_resize, ops.CropAndResize, [nhwc, boxes[0] / 5, images], size),
+        pooling(ops.roi_align_rotated, ops.RoIAlignRotated, [maps, turned_rois], size, 0.9),
+        pooling(ops.ps_roi_align, ops.PSRoIAlign, [by_bin, rois], size, 0.9, 2),
+        pooling(ops.ps_roi_pool, ops.PSRoIPool, [by_bin, rois], size, 0.9),
         pooling(ops.max_pool, ops.MaxPool, [maps], *window),
         pooling(ops.spatial_pyramid_pool, ops.SpatialPyramidPool, [maps], [3, 5]),
         Sample(ops.max_pool_with_indices, [maps], window, 1),
@@ -63,6 +69,9 @@ def all_samples(device, dtype=torch.float32, count=5, side=6):
         Sample(ops.heatmaps_to_keypoints, [random(count, 2, 4, 4), boxes[0] * 3], []),
         Sample(ops.nms, [boxes[0], scores[0]], [0.2]),
         Sample(ops.batched_nms, [boxes[0], scores[0], images], [0.2]),
+        Sample(ops.box_iou_rotated, [turned[0], turned[1]], []),
+        Sample(ops.nms_rotated, [turned[0], scores[0]], [0.2]),
+        Sample(ops.soft_nms, [boxes[0], scores[0]], [0.3, 0.5, 0.1]),
         Sample(ops.nms_padded, [boxes, scores], [0.2, 4, 0.1]),
         Sample(ops.multiclass_nms, [boxes, by_class], [0.2, 9, 0.3]),
         Sample(
@@ -84,6 +93,13 @@ def all_samples(device, dtype=torch.float32, count=5, side=6):
 NAMES = list(all_samples("cpu"))
 
 
+def varying_axes(samples, others):
+    """The dynamic_shapes of `Calls`: every axis on which two sets of samples differ."""
+    pairs = zip(inputs_of(samples), inputs_of(others))
+    axes = [[i for i in range(a.dim()) if a.size(i) != b.size(i)] for a, b in pairs]
+    return (tuple(dict.fromkeys(varying, torch.export.Dim.DYNAMIC) for varying in axes),)
+
+
 class Calls(torch.nn.Module):
     """Makes the calls of several samples, on the flat list of all their tensors."""
 
@@ -95,7 +111,9 @@ class Calls(torch.nn.Module):
     def forward(self, *flat):
         inputs = torch.utils._pytree.tree_unflatten(flat, self.structure)
         calls = zip(self.calls, inputs)
-        return tuple(leaves([function(*tensors, *options) for (function, options), tensors in calls]))
+        return tuple(
+            leaves([function(*tensors, *options) for (function, options), tensors in calls])
+        )
 
 
 def inputs_of(samples):
@@ -119,6 +137,26 @@ def results_and_gradients(sample, function=None):
     results = leaves((function or sample.call)(*tensors))
     gradients = torch.autograd.grad(results[0].square().sum(), inputs) if inputs else []
     return [result.detach() for result in results] + list(gradients)
+
+
+class Recorder(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.calls = []
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        if func.namespace == "detops":
+            self.calls.append((func, args))
+        return func(*args, **kwargs or {})
+
+
+def raw_calls(sample):
+    """The operator calls behind a sample and its backward."""
+    if sample.function is ops.crop_and_resize:
+        sample = sample._replace(differentiable=2)
+    with Recorder() as recorder:
+        results_and_gradients(sample)
+    return recorder.calls
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import random
 import subprocess
 import sys
 from pathlib import Path
@@ -47,6 +48,14 @@ def random_rois(count, batch, extent, dtype=torch.float32):
     return torch.cat([torch.randint(batch, (count, 1)).to(dtype), boxes], 1)
 
 
+def turned(boxes):
+    """From [..., (x1, y1, x2, y2)] to [..., (cx, cy, w, h, degrees)], at random angles."""
+    lead, low, high = boxes[:, :-4], boxes[:, -4:-2], boxes[:, -2:]
+    return torch.cat(
+        [lead, (low + high) / 2, high - low, torch.rand_like(low[:, :1]) * 720 - 360], 1
+    )
+
+
 def assert_near(actual, expected):
     """To the precision of `actual`, against a reference of any dtype and device."""
     tolerance = _TOLERANCE[actual.dtype]
@@ -74,6 +83,16 @@ def threads(count):
         yield
     finally:
         torch.set_num_threads(before)
+
+
+def for_each_seed(check, weight=1):
+    for seed in range(weight * int(os.environ.get("DETOPS_SEEDS", 4 if EMULATED else 25))):
+        random.seed(seed)
+        torch.manual_seed(seed)
+        try:
+            check()
+        except Exception as error:
+            raise AssertionError(f"failed with seed {seed}") from error
 
 
 def run_python(*arguments, prefix=(), cwd=ROOT, **environment):

@@ -50,10 +50,24 @@ def _pyramid(device: str) -> Row:
     return Row(ours(maps), {"torch": sppf}, [maps], None, other_formats(ours, maps))
 
 
+def _with_indices(device: str) -> Row:
+    maps, pool = features(2, 64).to(device), nn.MaxPool2d(3, 2, 1, return_indices=True)
+
+    def ours(maps: Tensor) -> Call:
+        return lambda: detops_torch.max_pool_with_indices(maps, [3, 3], [2, 2], [1] * 4)[1]
+
+    def in_plane(indices: Tensor) -> Tensor:
+        return indices % maps[0, 0].numel()
+
+    peers = {"torch": lambda: pool(maps)[1]}
+    return Row(ours(maps), peers, [maps], None, other_formats(ours, maps, True), in_plane)
+
+
 ROWS = {
     "max_pool 5x5 spp_map": partial(_row, _spp_map, 5, 1, 1.5),
     "max_pool 13x13 spp_map": partial(_row, _spp_map, 13, 1, 7),
     "max_pool stem_map": partial(_row, partial(features, 2, 64), 3, 2, 2),
     "max_pool stem_map backward": partial(_row, partial(features, 2, 64), 3, 2, None),
+    "max_pool_with_indices stem_map": _with_indices,
     "spatial_pyramid_pool spp_map": _pyramid,
 }

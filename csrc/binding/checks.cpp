@@ -77,15 +77,25 @@ void Checks::output_size(int64_t height, int64_t width, const char* name) const 
   within(name, width, 1, kMaxSide);
 }
 
-void Checks::sampling_ratio(int64_t ratio) const {
+int Checks::sampling_ratio(int64_t ratio) const {
   constexpr int kMost = 1024;
   expect(ratio <= kMost, "sampling_ratio of at most ", kMost, ", got ", ratio);
+  return static_cast<int>(greater<int64_t>(ratio, 0));
 }
 
-void Checks::batch_indices(const at::Tensor& rois, int64_t batch, StrayIndex stray) const {
-  if (uses_cuda_kernels(device_)) return;
-  const Array rows = array_of(rois);
-  const int64_t count = rois.size(0), width = rois.size(1);
+void Checks::pooled_gradient(const at::Tensor& grad, int64_t boxes, int64_t channels) const {
+  shape("grad", grad, {boxes, channels, "height", "width"});
+  floating("grad", grad);
+  output_size(grad.size(2), grad.size(3));
+}
+
+at::Tensor Checks::rois(const at::Tensor& given, int64_t width, int64_t batch,
+                        StrayIndex stray) const {
+  shape("boxes", given, {"K", width});
+  at::Tensor dense = as_geometry(given);
+  if (uses_cuda_kernels(device_)) return dense;
+  const Array rows = array_of(dense);
+  const int64_t count = dense.size(0);
   with_type(Reals{}, rows.dtype, [&]<class Real>(Real) {
     for (int64_t row = 0; row < count; ++row) {
       const Real index = rows.as<Real>()[row * width];
@@ -93,6 +103,7 @@ void Checks::batch_indices(const at::Tensor& rois, int64_t batch, StrayIndex str
              " of boxes to be -1 or a whole number below the batch size ", batch, ", got ", index);
     }
   });
+  return dense;
 }
 
 }  // namespace detops

@@ -50,10 +50,15 @@ class Checks {
   void map_sizes(const char* name, at::IntArrayRef sizes) const;
   void maps(const char* name, const at::Tensor& tensor) const;
   void output_size(int64_t height, int64_t width, const char* name = "output_size") const;
-  void sampling_ratio(int64_t ratio) const;
+  // Returns it, with 0 for adaptive sampling.
+  int sampling_ratio(int64_t ratio) const;
 
-  // Column 0 of `rois`, which is dense float32 or float64. CUDA kernels check it themselves.
-  void batch_indices(const at::Tensor& rois, int64_t batch, StrayIndex stray) const;
+  // Returns [K, width] `rois` as_geometry. CUDA kernels check the batch indices themselves.
+  at::Tensor rois(const at::Tensor& rois, int64_t width, int64_t batch,
+                  StrayIndex stray = StrayIndex::kRefused) const;
+
+  // The gradient of [boxes, channels, height, width] results.
+  void pooled_gradient(const at::Tensor& grad, int64_t boxes, int64_t channels) const;
 
   template <class Option>
   Option option(const char* name, std::string_view given,

@@ -4,7 +4,6 @@
 #include <ATen/ops/from_blob.h>
 #include <torch/library.h>
 
-#include <cstdlib>
 #include <string>
 
 #include "detops/detops.h"
@@ -15,8 +14,7 @@ namespace {
 Target choose_cpu_target() {
   [[maybe_unused]] const std::string capability = at::get_cpu_capability();
 #ifdef DETOPS_WITH_AVX512
-  // The AVX-512 kernels have not run on hardware, so they wait to be asked for by name.
-  if (capability == "AVX512" && std::getenv("ATEN_CPU_CAPABILITY")) return Target::kAvx512;
+  if (capability == "AVX512") return Target::kAvx512;
 #endif
 #ifdef DETOPS_WITH_AVX2
   if (capability == "AVX512" || capability == "AVX2") return Target::kAvx2;

@@ -29,6 +29,13 @@ struct Sample {
 };
 
 template <class Real>
+struct Interval {
+  Real low, high;
+
+  DETOPS_INLINE bool contains(Real value) const { return low <= value && value <= high; }
+};
+
+template <class Real>
 struct BinAxis {
   // More samples than this would repeat float32 positions, and make cost follow the box.
   static constexpr int kMaxSamples = 1 << 24;
@@ -55,19 +62,19 @@ struct BinAxis {
     return start + bin * bin_size + centre * bin_size / count;
   }
 
-  // The samples of `bin` that lie on the map and touch a pixel of `window`.
+  // The samples of `bin` whose positions lie in [low, high].
+  DETOPS_INLINE Span samples_between(int bin, Real low, Real high) const {
+    return where_between({0, samples}, low, high, [&](int i) { return position(bin, i); });
+  }
+
+  // The least position that lies on the map and touches a pixel of `window`. The most is its end.
+  static DETOPS_INLINE Real least_near(Span window) {
+    return static_cast<Real>(window.begin <= 1 ? -1 : window.begin - 1);
+  }
+
   DETOPS_INLINE Span samples_near(int bin, Span window) const {
-    Span near{0, samples};
-    if (near.empty() || window.empty()) return {};
-    const Real low = static_cast<Real>(window.begin <= 1 ? -1 : window.begin - 1);
-    const Real high = static_cast<Real>(window.end);
-    if (position(bin, 0) < low) {
-      near.begin = first_where(near, [&](int i) { return position(bin, i) >= low; });
-    }
-    if (position(bin, samples - 1) > high) {
-      near.end = first_where(near, [&](int i) { return position(bin, i) > high; });
-    }
-    return near;
+    if (window.empty()) return {};
+    return samples_between(bin, least_near(window), static_cast<Real>(window.end));
   }
 
   // `at` must lie in [-1, size].
@@ -105,14 +112,33 @@ struct BinAxis {
     emit(pixel + 1, next_weight);
   }
 
-  DETOPS_INLINE Span reach(Span bins) const {
-    if (samples == 0) return {};
+  // The lowest and the highest position in `bins`, which must have samples.
+  DETOPS_INLINE Interval<Real> extremes(Span bins) const {
     const bool inverted = bin_size < 0;
-    const Real low = position(inverted ? bins.end - 1 : bins.begin, 0);
-    const Real high = position(inverted ? bins.begin : bins.end - 1, samples - 1);
-    // Two pixels of margin cover the border rules, and rounding between neighbouring bins.
+    return {position(inverted ? bins.end - 1 : bins.begin, 0),
+            position(inverted ? bins.begin : bins.end - 1, samples - 1)};
+  }
+
+  // Those of the first `bins` whose samples may lie in `range`.
+  DETOPS_INLINE Span bins_between(int bins, Interval<Real> range) const {
+    if (samples == 0) return {};
+    const auto above = [&](int bin) { return position(bin, 0) > range.high; };
+    const auto below = [&](int bin) { return position(bin, samples - 1) < range.low; };
+    const bool inverted = bin_size < 0;
+    return {first_where({0, bins}, [&](int bin) { return !(inverted ? above(bin) : below(bin)); }),
+            first_where({0, bins}, [&](int bin) { return inverted ? below(bin) : above(bin); })};
+  }
+
+  // Two pixels of margin cover the border rules, and rounding between neighbouring bins.
+  DETOPS_INLINE Span pixels_around(Real low, Real high) const {
     return {static_cast<int>(clamp<Real>(low - 2, 0, static_cast<Real>(size))),
             static_cast<int>(clamp<Real>(high + 3, 0, static_cast<Real>(size)))};
+  }
+
+  DETOPS_INLINE Span reach(Span bins) const {
+    if (samples == 0) return {};
+    const auto [low, high] = extremes(bins);
+    return pixels_around(low, high);
   }
 };
 

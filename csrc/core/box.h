@@ -12,6 +12,9 @@ namespace detops {
 
 template <class Real>
 struct Box {
+  using Number = Real;
+  static constexpr int kValues = 4;  // that `from` reads
+
   Real x1, y1, x2, y2;
 
   static DETOPS_INLINE Box from(const Real* corners) {
@@ -22,6 +25,7 @@ struct Box {
   DETOPS_INLINE Real height() const { return y2 - y1; }
   DETOPS_INLINE Real area() const { return width() * height(); }
   DETOPS_INLINE bool finite() const { return all_finite(x1, y1, x2, y2); }
+  DETOPS_INLINE Box bounds() const { return *this; }
 };
 
 // Real is a scalar or a SIMD vector.

@@ -45,10 +45,9 @@ inline constexpr DType kDType{std::is_same_v<T, BFloat16> ? DType::kBrainFloat
 template <class T>
 using Sum = std::conditional_t<std::is_same_v<T, double>, double, float>;
 
-template <class... T>
-constexpr bool contains(Types<T...>, DType dtype) {
-  return ((dtype == kDType<T>) || ...);
-}
+template <class S>
+using FloatsSummedIn =
+    std::conditional_t<std::is_same_v<S, double>, Types<double>, Types<float, Half, BFloat16>>;
 
 // Calls `body` with a value of the listed type that `dtype` names.
 template <class... T, class Body>

@@ -27,6 +27,10 @@ struct Maps {
     return image * image_stride + channel * channel_stride + y * row_stride + x * pixel_stride;
   }
 
+  DETOPS_INLINE char* bytes_at(int64_t image, int64_t channel, int y = 0, int x = 0) const {
+    return static_cast<char*>(data) + offset(image, channel, y, x) * dtype.bytes;
+  }
+
   template <class T>
   DETOPS_INLINE T* at(int64_t image, int64_t channel, int y = 0, int x = 0) const {
     return static_cast<T*>(data) + offset(image, channel, y, x);

@@ -11,6 +11,9 @@
 #define DETOPS_INLINE inline __attribute__((always_inline))
 #endif
 
+// For a large body with several callers, where copies would only slow the build.
+#define DETOPS_OUTLINE __attribute__((noinline))
+
 #if defined(__CUDA_ARCH__) || defined(__clang__)
 #define DETOPS_UNROLL _Pragma("unroll")
 #elif defined(__CUDACC__)
@@ -92,6 +95,17 @@ DETOPS_INLINE int first_where(Span span, Test test) {
     }
   }
   return span.begin;
+}
+
+// The integers of `span` whose value(i), which must ascend, lies in [low, high].
+template <class Real, class Value>
+DETOPS_INLINE Span where_between(Span span, Real low, Real high, Value value) {
+  if (span.empty()) return {};
+  const int last = span.end - 1;
+  if (value(span.begin) < low)
+    span.begin = first_where(span, [&](int i) { return value(i) >= low; });
+  if (value(last) > high) span.end = first_where(span, [&](int i) { return value(i) > high; });
+  return span;
 }
 
 }  // namespace detops

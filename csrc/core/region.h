@@ -22,6 +22,10 @@ DETOPS_INLINE Fate fate_of_index(Real index, int64_t batch, StrayIndex stray) {
   return index == -1 || stray == StrayIndex::kPadding ? Fate::kPadding : Fate::kBadIndex;
 }
 
+struct Rectangle {
+  Span rows, columns;
+};
+
 // Only a pooled region has meaningful axes.
 template <class Axis>
 struct Region {

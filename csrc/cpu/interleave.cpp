@@ -155,9 +155,13 @@ void fill_with_zeros(const Strip& strip) {
     for (int channel = 0; channel < strip.channels; ++channel) {
       std::memset(first + channel * strip.channel_stride * bytes, 0, strip.pixels * bytes);
     }
-  } else {
-    for (int64_t pixel = 0; pixel < strip.pixels; ++pixel) {
-      std::memset(first + pixel * strip.pixel_stride * bytes, 0, strip.channels * bytes);
+    return;
+  }
+  const int run = strip.channel_stride == 1 ? strip.channels : 1;
+  for (int64_t pixel = 0; pixel < strip.pixels; ++pixel) {
+    for (int channel = 0; channel < strip.channels; channel += run) {
+      std::memset(first + (pixel * strip.pixel_stride + channel * strip.channel_stride) * bytes, 0,
+                  run * bytes);
     }
   }
 }

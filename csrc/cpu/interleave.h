@@ -17,10 +17,12 @@ struct Strip {
 
   static Strip of_row(const Maps& maps, int64_t image, int64_t channel, int channels, int y,
                       Span columns) {
-    char* first = static_cast<char*>(maps.data) +
-                  maps.offset(image, channel, y, columns.begin) * maps.dtype.bytes;
-    return {{first, maps.dtype}, columns.size(), maps.pixel_stride, channels,
-            maps.channel_stride, maps.row_stride};
+    return {{maps.bytes_at(image, channel, y, columns.begin), maps.dtype},
+            columns.size(),
+            maps.pixel_stride,
+            channels,
+            maps.channel_stride,
+            maps.row_stride};
   }
 
   // The rows of `maps` must follow each other without a gap.

@@ -24,12 +24,13 @@ inline bool has_room(const Maps& maps, const Footprint& footprint, int lanes) {
 }
 
 // Calls pool(box, pixels, tile, work), and stores the tile in output[box]. L is the type of the
-// arithmetic and `Stored` lists the dtypes that the input may have.
-template <class L, class Stored, class Pool>
+// arithmetic and `Stored` lists the dtypes that the input may have. The narrow route is compiled
+// only for the kernels that meet photographs.
+template <class L, class Stored, bool kNarrow = false, class Pool>
 void pool_regions(const Pyramid& input, std::span<const Footprint> footprints, const Maps& output,
                   int64_t workspace, Pool pool) {
   const Schedule schedule =
-      Schedule::for_pooling(input, footprints, kLanes<Block<L>>, kLanes<Vec<L>>);
+      Schedule::for_pooling(input, footprints, kLanes<Block<L>>, kNarrow ? kLanes<Vec<L>> : 0);
 
   const auto run_job = [&](int64_t index, RegionScratch<L>& scratch) {
     const Job& job = schedule.jobs[index];
@@ -42,7 +43,7 @@ void pool_regions(const Pyramid& input, std::span<const Footprint> footprints, c
       const Footprint& footprint = footprints[box];
       // Pools `pixels`, whose lanes from `first_lane` on are the channels from `channel` on.
       const auto pool_and_store = [&]<class Image>(const Image& pixels, int64_t channel,
-                                                   int64_t first_lane = 0) {
+                                                   int64_t first_lane = 0) DETOPS_OUTLINE {
         constexpr int kWidth = kLanes<typename Image::Pack>;
         L* tile = scratch.tile.reserve(output.area() * kWidth);
         pool(box, pixels, tile, scratch.work.reserve(workspace * kWidth));
@@ -64,12 +65,15 @@ void pool_regions(const Pyramid& input, std::span<const Footprint> footprints, c
             pool_and_store(Pixels<T, Block<L>>::of(maps, job.image, start), channel,
                            channel - start);
           }
-        } else if (job.route == Route::kNarrow && has_room(maps, footprint, kLanes<Vec<L>>)) {
-          pool_and_store(Pixels<T, Vec<L>>::of(maps, job.image, 0), 0);
-        } else {
-          for (int64_t channel = job.first_channel; channel < end; ++channel) {
-            pool_and_store(Pixels<T, L>::of(maps, job.image, channel), channel);
+          return;
+        }
+        if constexpr (kNarrow) {
+          if (job.route == Route::kNarrow && has_room(maps, footprint, kLanes<Vec<L>>)) {
+            return pool_and_store(Pixels<T, Vec<L>>::of(maps, job.image, 0), 0);
           }
+        }
+        for (int64_t channel = job.first_channel; channel < end; ++channel) {
+          pool_and_store(Pixels<T, L>::of(maps, job.image, channel), channel);
         }
       });
     }

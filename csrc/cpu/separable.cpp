@@ -101,11 +101,6 @@ void pool_box(const TapPlan<L>& plan, const Image& image, const Maps& output, L*
 }
 
 template <class Pack, class L>
-DETOPS_INLINE void add_scaled(L* to, L weight, const Pack& values) {
-  store(to, multiply_add(weight, values, load<Pack>(to)));
-}
-
-template <class Pack, class L>
 void spread_to_slots(const TapPlan<L>& plan, const L* gradients, int bins, L* line) {
   std::fill_n(line, int64_t{plan.slots()} * kLanes<Pack>, L(0));
   with_depth(plan.depth, [&](auto depth) {
@@ -157,10 +152,10 @@ template <class L>
 void pool_planned(const Pyramid& input, const TapPlans<L>& plans, const Maps& output) {
   using Stored = std::conditional_t<std::is_same_v<L, double>, Types<double>,
                                     Types<float, Half, BFloat16, uint8_t>>;
-  pool_regions<L, Stored>(input, plans.footprints, output, plans.most_slots,
-                          [&](int64_t box, const auto& image, L* tile, L* line) {
-                            pool_box(plans.plans[box], image, output, tile, line);
-                          });
+  pool_regions<L, Stored, true>(input, plans.footprints, output, plans.most_slots,
+                                [&](int64_t box, const auto& image, L* tile, L* line) {
+                                  pool_box(plans.plans[box], image, output, tile, line);
+                                });
 }
 
 template <class L>

@@ -132,6 +132,11 @@ DETOPS_INLINE Pack multiply_add(Lane<Pack> weight, const Pack& values, const Pac
   }
 }
 
+template <class Pack>
+DETOPS_INLINE void add_scaled(Lane<Pack>* to, Lane<Pack> weight, const Pack& values) {
+  store(to, multiply_add(weight, values, load<Pack>(to)));
+}
+
 // Bit i is set where lane i of a comparison's result is true.
 template <class T>
 DETOPS_INLINE unsigned true_lanes(const Vec<T>& comparison) {

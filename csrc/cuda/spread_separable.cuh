@@ -14,11 +14,6 @@ inline constexpr int kChannelsPerLane = 2;
 inline constexpr int kTileChannels = kChannelsPerLane * kWarp;
 static_assert(kThreads == kTile * kWarp);
 
-struct Footprint {
-  int64_t map;  // image * kMaxLevels + level; -1 for a box without gradient
-  Span rows, columns;
-};
-
 template <class Real, class Boxes, class Placed>
 struct PlaceBoxes {
   Pyramid maps;
@@ -124,7 +119,6 @@ __global__ void __launch_bounds__(kThreads, kLeastBlocks<Sum<T>, Real>)
   using S = Sum<T>;
   __shared__ Stage<S> stage;
   __shared__ TileWeights<S> weights[2];
-  __shared__ unsigned hits[kThreads / kWarp];
 
   for (int64_t job = blockIdx.x; job < jobs; job += gridDim.x) {
     int level = 0;
@@ -156,21 +150,9 @@ __global__ void __launch_bounds__(kThreads, kLeastBlocks<Sum<T>, Real>)
       }
     };
 
-    for (int64_t first_box = 0; first_box < pooled.batch; first_box += kThreads) {
-      const Footprint* mine = footprints + lesser(first_box + threadIdx.x, pooled.batch);
-      const bool hit = mine != footprints + pooled.batch &&
-                       mine->map == image * kMaxLevels + level && mine->rows.overlaps(ys) &&
-                       mine->columns.overlaps(xs);
-      const unsigned warp_hits = __ballot_sync(kAllLanes, hit);
-      if (lane() == 0) hits[warp()] = warp_hits;
-      if (!__syncthreads_or(hit)) continue;
-      for (int word = 0; word < kThreads / kWarp; ++word) {
-        for (unsigned rest = hits[word]; rest != 0; rest &= rest - 1) {
-          add_box(first_box + word * kWarp + __ffs(rest) - 1);
-        }
-      }
-      __syncthreads();
-    }
+    const Footprint tile{image * kMaxLevels + level, ys, xs};
+    for_each_box_where(
+        pooled.batch, [&](int64_t box) { return footprints[box].overlaps(tile); }, add_box);
 
     DETOPS_UNROLL
     for (int x = 0; x < kTile; ++x) {

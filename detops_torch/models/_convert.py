@@ -21,6 +21,8 @@ def _subclasses() -> list[type[nn.Module]]:
         dense.FCOS,
         dense.RetinaNet,
         pooler.MultiScaleRoIAlign,
+        pooler.PSRoIAlign,
+        pooler.PSRoIPool,
         pooler.RoIAlign,
         pooler.RoIPool,
         roi_heads.RoIHeads,
@@ -42,7 +44,9 @@ def _custom_matching(name: str, module: nn.Module) -> list[str]:
 def convert_in_place(model: nn.Module) -> None:
     if not isinstance(model, nn.Module) or isinstance(model, jit.ScriptModule):
         raise TypeError(f"detops converts an nn.Module that is not yet scripted, got {type(model)}")
-    subclass_of = {subclass.__bases__[0]: subclass for subclass in _subclasses()}
+    subclass_of: dict[type[nn.Module], type[nn.Module]] = {
+        subclass.__bases__[0]: subclass for subclass in _subclasses()
+    }
     converted, left_alone = 0, []
     for name, module in model.named_modules():
         if type(module) in subclass_of:

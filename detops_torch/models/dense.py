@@ -10,7 +10,7 @@ from . import _steps
 def _candidates(
     scores: list[Tensor], deltas: list[Tensor], anchors: list[Tensor], threshold: float, most: int
 ) -> list[Tensor]:
-    """Deltas, anchors, scores and labels of one image, from its [anchors, ...] tensors per level."""
+    """Deltas, anchors, scores and labels of one image, from [anchors, ...] tensors per level."""
     columns: list[list[Tensor]] = [[], [], [], []]
     for level_scores, level_deltas, level_anchors in zip(scores, deltas, anchors):
         best, classes = _steps.best_above(level_scores, threshold, most), level_scores.size(1)

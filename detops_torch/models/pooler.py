@@ -7,6 +7,7 @@ from torch import Tensor
 
 from ..ops._regions import BroadcastingList2, pair
 from ..ops.multi_scale_roi_align import multi_scale_roi_align
+from ..ops.ps_roi import ps_roi_align, ps_roi_pool
 from ..ops.roi_align import roi_align
 from ..ops.roi_pool import roi_pool
 
@@ -95,3 +96,14 @@ class RoIAlign(torchvision.ops.RoIAlign):
 class RoIPool(torchvision.ops.RoIPool):
     def forward(self, input: Tensor, rois: Tensor | list[Tensor]) -> Tensor:
         return roi_pool(input, rois, self.output_size, float(self.spatial_scale))
+
+
+class PSRoIAlign(torchvision.ops.PSRoIAlign):
+    def forward(self, input: Tensor, rois: Tensor) -> Tensor:
+        scale = float(self.spatial_scale)
+        return ps_roi_align(input, rois, self.output_size, scale, self.sampling_ratio)
+
+
+class PSRoIPool(torchvision.ops.PSRoIPool):
+    def forward(self, input: Tensor, rois: Tensor) -> Tensor:
+        return ps_roi_pool(input, rois, self.output_size, float(self.spatial_scale))

@@ -33,7 +33,9 @@ def geometry(value: Value) -> Value:
 
 def exactly_real(value: Value) -> Value:
     if value.dtype.name in _WIDER_THAN_FLOAT:
-        raise refuse(f"{value.dtype.name} data", "float32, which runtimes implement, cannot hold it")
+        raise refuse(
+            f"{value.dtype.name} data", "float32, which runtimes implement, cannot hold it"
+        )
     return real(value)
 
 

@@ -18,6 +18,8 @@ def _corners(boxes: Value, fmt: str, axis: int) -> list[Value]:
 
 
 def box_iou(boxes1: Value, boxes2: Value, fmt: str = "xyxy") -> Value:
+    if fmt not in ("xyxy", "xywh", "cxcywh"):
+        raise g.refuse(f"box_iou in the format {fmt!r}", "no standard operator takes rotated boxes")
     a, b = _corners(boxes1, fmt, -2), _corners(boxes2, fmt, -3)
     width, height = (op.Relu(op.Min(a[i + 2], b[i + 2]) - op.Max(a[i], b[i])) for i in (0, 1))
     first, second = ((x2 - x1) * (y2 - y1) for x1, y1, x2, y2 in (a, b))
@@ -61,7 +63,9 @@ def paste_masks(
     x1, y1, x2, y2 = g.columns(corners)
     growth = g.real(mask_width + 2 * padding) / g.real(mask_width)
     down = _paste_weights(y1, y2, growth, mask_height, padding, height)
-    across = op.Transpose(_paste_weights(x1, x2, growth, mask_width, padding, width), perm=[0, 1, 3, 2])
+    across = op.Transpose(
+        _paste_weights(x1, x2, growth, mask_width, padding, width), perm=[0, 1, 3, 2]
+    )
     maps = op.Where(g.per_box(g.finite_rows(corners)), g.geometry(masks), math.nan)
     images = op.MatMul(op.MatMul(down, maps), across)
     return g.like_sampled(images, masks) if threshold is None else images > float(threshold)

@@ -43,7 +43,9 @@ class _Window:
         """To exactly the pixels that the windows span."""
         sizes = [g.size_of(self.input, axis) for axis in range(2, len(self.input.shape))]
         axes = window_axes(sizes, *self.options, arithmetic=_ARITHMETIC)
-        ends = [(a.windows - 1) * a.stride + a.extent - a.pad - size for a, size in zip(axes, sizes)]
+        ends = [
+            (a.windows - 1) * a.stride + a.extent - a.pad - size for a, size in zip(axes, sizes)
+        ]
         return op.Pad(tensor, g.shape_of(0, 0, *(axis.pad for axis in axes), 0, 0, *ends), fill)
 
     def pool(self) -> tuple[Value, Value]:
@@ -68,7 +70,9 @@ def max_pool_with_indices(input: Value, *options: Any) -> tuple[Value, Value]:
     window, column_major = _Window(input, *options[:6]), options[6:] == (1,)
     spatial = list(range(2, len(input.shape)))
     order = [0, 1, *(reversed(spatial) if column_major else spatial)]
-    numbering = op.Reshape(g.count_to(op.Size(input)), op.Gather(op.Shape(input), order), allowzero=1)
+    numbering = op.Reshape(
+        g.count_to(op.Size(input)), op.Gather(op.Shape(input), order), allowzero=1
+    )
     numbering = window.padded(op.Transpose(numbering, perm=order), -1)
     values, indices = window.pool()
     return values, op.Gather(op.Reshape(numbering, [-1]), indices)

@@ -59,7 +59,9 @@ def _by_label(
             # The extra label keeps the list from being empty.
             flat = op.Concat(op.Reshape(labels, [-1]), op.CastLike([0], labels), axis=0)
             distinct = op.Unsqueeze(op.Unique(flat)[0], [1])
-            priorities = op.Where(op.Equal(op.Unsqueeze(labels, [1]), distinct), priorities, -math.inf)
+            priorities = op.Where(
+                op.Equal(op.Unsqueeze(labels, [1]), distinct), priorities, -math.inf
+            )
         return _selected_flags(boxes, priorities, iou_threshold, most)
 
     return select
@@ -140,7 +142,9 @@ def non_max_suppression(
     center_point_box: bool = False,
 ) -> Value:
     limit, corners = g.shape_of(max_output_boxes_per_class), g.geometry(boxes)
-    floor = None if score_threshold is None else op.Reshape(_rounded_like(scores, score_threshold), [1])
+    floor = (
+        None if score_threshold is None else op.Reshape(_rounded_like(scores, score_threshold), [1])
+    )
     return op.NonMaxSuppression(
         g.zeroed_unless(g.finite_rows(corners), corners),
         g.exactly_real(scores),

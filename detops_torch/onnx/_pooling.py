@@ -176,8 +176,12 @@ def _pool_each_bin(
 ) -> Value:
     """Each bin becomes a box of its own, pooled to 1 x 1. Returns [K, height, width, C]."""
     x1, y1, x2, y2 = g.columns(rows.boxes * scale)
-    top, bottom = (op.Unsqueeze(e, [2]) for e in _bin_edges(y1, y2, height, g.size_of(maps, 2), nnapi))
-    left, right = (op.Unsqueeze(e, [1]) for e in _bin_edges(x1, x2, width, g.size_of(maps, 3), nnapi))
+    top, bottom = (
+        op.Unsqueeze(e, [2]) for e in _bin_edges(y1, y2, height, g.size_of(maps, 2), nnapi)
+    )
+    left, right = (
+        op.Unsqueeze(e, [1]) for e in _bin_edges(x1, x2, width, g.size_of(maps, 3), nnapi)
+    )
     count = g.size_of(rows.boxes, 0)
     fields = op.Unsqueeze(g.real(rows.images), [1, 2]), left, top, right - 1.0, bottom - 1.0
     table = g.stacked(*(op.Expand(field, g.shape_of(count, height, width)) for field in fields))
@@ -231,7 +235,11 @@ def crop_and_resize(
     _static(height, width)
     rows = _rois(g.whole(box_indices), g.geometry(boxes), image, strays_are_padding=True)
     y1, x1, y2, x2 = g.columns(rows.boxes)
-    image_height, image_width, nearest = g.size_of(image, 1), g.size_of(image, 2), method == "nearest"
+    image_height, image_width, nearest = (
+        g.size_of(image, 1),
+        g.size_of(image, 2),
+        method == "nearest",
+    )
     down, inside_y = _crop_taps(y1, y2, height, image_height, nearest, [2, 3])
     across, inside_x = _crop_taps(x1, x2, width, image_width, nearest, [1, 3])
     pixels, first_row = op.Flatten(g.geometry(image), axis=3), g.per_box(rows.images * image_height)

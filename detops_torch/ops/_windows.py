@@ -59,5 +59,7 @@ def window_axes(
             windows = most(last, least(last + 1, quotient(size + pad + stride - 1, stride)))
         else:
             windows = quotient(room, stride) + 1
-        axes.append(axis._replace(pad=pad, windows=max(windows, 0) if isinstance(windows, int) else windows))
+        axes.append(
+            axis._replace(pad=pad, windows=max(windows, 0) if isinstance(windows, int) else windows)
+        )
     return axes

@@ -1,19 +1,27 @@
-"""Overlaps between two sets of axis-aligned boxes."""
+"""Overlaps between two sets of boxes."""
 
 import torch
 from torch import Tensor
 
-from ._transforms import support_vmap
-
 from ._autograd import Call, backward_of
+from ._transforms import support_vmap
 
 
 def box_iou(boxes1: Tensor, boxes2: Tensor, fmt: str = "xyxy") -> Tensor:
     """The intersection over union of [..., N, 4] with [..., M, 4] boxes, as [..., N, M].
 
-    `fmt` is "xyxy", "xywh" or "cxcywh". The result is float32, or float64 if either input is.
+    `fmt` is "xyxy", "xywh" or "cxcywh", or one of torchvision's rotated formats, which have no
+    gradient: "cxcywhr", "xywhr" or "xyxyxyxy". The result is float32, or float64 if an input is.
     """
     return torch.ops.detops.box_iou(boxes1, boxes2, fmt)
+
+
+def box_iou_rotated(boxes1: Tensor, boxes2: Tensor) -> Tensor:
+    """`box_iou` of [..., N, 5] with [..., M, 5] boxes (cx, cy, w, h, degrees counter-clockwise).
+
+    A box without area overlaps nothing, and a non-finite one gives NaN. There is no gradient.
+    """
+    return torch.ops.detops.box_iou_rotated(boxes1, boxes2)
 
 
 def match_boxes(
@@ -35,6 +43,7 @@ def match_boxes(
 
 
 @torch.library.register_fake("detops::box_iou")
+@torch.library.register_fake("detops::box_iou_rotated")
 def _(boxes1: Tensor, boxes2: Tensor, *_: object) -> Tensor:
     batch = torch.broadcast_shapes(boxes1.shape[:-2], boxes2.shape[:-2])
     dtype = torch.float64 if torch.float64 in (boxes1.dtype, boxes2.dtype) else torch.float32
@@ -52,6 +61,8 @@ _TO_CORNERS = {"xyxy": (0.0, 0.0, 1.0), "xywh": (0.0, 1.0, 1.0), "cxcywh": (-0.5
 
 @backward_of("box_iou")
 def _(call: Call, grad: Tensor) -> dict[str, Tensor]:
+    if call.fmt not in _TO_CORNERS:
+        raise NotImplementedError(f"detops::box_iou has no gradient in the format {call.fmt!r}")
     a, c, d = _TO_CORNERS[call.fmt]
     lows, highs = [], []
     for boxes in (call.boxes1.unsqueeze(-2), call.boxes2.unsqueeze(-3)):
@@ -80,3 +91,4 @@ def _(call: Call, grad: Tensor) -> dict[str, Tensor]:
 
 
 support_vmap("match_boxes")
+support_vmap("box_iou_rotated")

@@ -3,9 +3,8 @@
 import torch
 from torch import Tensor
 
-from ._transforms import support_vmap
-
 from ._module import OperatorModule
+from ._transforms import support_vmap
 
 
 def nms(
@@ -30,6 +29,46 @@ def batched_nms(
 ) -> Tensor:
     """`nms` within each group of boxes that share a value of `idxs` [N], merged by score."""
     return torch.ops.detops.batched_nms(boxes, scores, idxs, iou_threshold, max_output)
+
+
+def nms_rotated(
+    boxes: Tensor,
+    scores: Tensor,
+    iou_threshold: float,
+    idxs: Tensor | None = None,
+    max_output: int | None = None,
+) -> Tensor:
+    """`nms`, or with `idxs` `batched_nms`, of [N, 5] boxes as `box_iou_rotated` takes them."""
+    return torch.ops.detops.nms_rotated(boxes, scores, iou_threshold, idxs, max_output)
+
+
+def soft_nms(
+    boxes: Tensor,
+    scores: Tensor,
+    iou_threshold: float = 0.3,
+    sigma: float = 0.5,
+    score_threshold: float = 0.001,
+    method: str = "gaussian",
+    idxs: Tensor | None = None,
+    max_output: int | None = None,
+) -> tuple[Tensor, Tensor]:
+    """Selects the best box in turn, and lowers the scores of those that overlap it.
+
+    Args:
+        boxes: [N, 4] as (x1, y1, x2, y2).
+        scores: [N], floating-point.
+        score_threshold: a box drops out once its score is not above this.
+        method: "gaussian" multiplies a score by exp(-IoU ** 2 / `sigma`). "linear" multiplies it by
+            1 - IoU where the IoU is above `iou_threshold`.
+        idxs: [N]; only boxes with equal values lower each other's scores.
+        max_output: stop after this many boxes.
+
+    Returns:
+        The int64 indices in the order of selection, and their lowered scores, without gradients.
+    """
+    return torch.ops.detops.soft_nms(
+        boxes, scores, iou_threshold, sigma, score_threshold, method, idxs, max_output
+    )
 
 
 def nms_padded(
@@ -152,8 +191,15 @@ def _(boxes: Tensor, *_: object) -> Tensor:
 
 @torch.library.register_fake("detops::nms")
 @torch.library.register_fake("detops::batched_nms")
-def _(boxes: Tensor, *_: object) -> Tensor:
+@torch.library.register_fake("detops::nms_rotated")
+def _kept(boxes: Tensor, *_: object) -> Tensor:
     return boxes.new_empty(torch.library.get_ctx().new_dynamic_size(), dtype=torch.int64)
+
+
+@torch.library.register_fake("detops::soft_nms")
+def _(boxes: Tensor, scores: Tensor, *_: object) -> tuple[Tensor, Tensor]:
+    kept = _kept(boxes)
+    return kept, scores.new_empty(kept.shape)
 
 
 support_vmap("nms_padded")

@@ -5,11 +5,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from ._transforms import support_vmap
-
 from ._autograd import Call, backward_of
-from ._module import OperatorModule
+from ._module import SamplingModule
 from ._regions import BroadcastingList2, as_rois, empty_maps, empty_sampled, pair
+from ._transforms import support_vmap
 from ._winners import empty_winners, spread_to_winners
 
 torch.fx.wrap("as_rois")
@@ -27,7 +26,8 @@ def roi_align(
     """Cuts each box into bins, and averages a grid of bilinear samples in each.
 
     Args:
-        input: [N, C, H, W] features. uint8 masks are read as they are, and give float32.
+        input: [N, C, H, W] features. uint8 masks are read as they are, and give float32. A
+            quantized tensor gives one of the same scale and zero point.
         boxes: [K, 5] rows of (batch index, x1, y1, x2, y2), or a [k, 4] tensor per image. A batch
             index of -1 marks a padding row, which gives zeros.
         output_size: the bins, as one number or (height, width).
@@ -67,7 +67,7 @@ def roi_align_normalized(
     )
 
 
-class RoIAlign(OperatorModule):
+class RoIAlign(SamplingModule):
     """See `roi_align`."""
 
     def __init__(
@@ -78,10 +78,7 @@ class RoIAlign(OperatorModule):
         aligned: bool = False,
         mode: str = "avg",
     ) -> None:
-        super().__init__()
-        self.output_size = pair(output_size)
-        self.spatial_scale = float(spatial_scale)
-        self.sampling_ratio = sampling_ratio
+        super().__init__(output_size, spatial_scale, sampling_ratio)
         self.aligned = aligned
         self.mode = mode
 
@@ -97,19 +94,8 @@ class RoIAlign(OperatorModule):
         )
 
 
-class RoIAlignNormalized(OperatorModule):
+class RoIAlignNormalized(SamplingModule):
     """See `roi_align_normalized`."""
-
-    def __init__(
-        self,
-        output_size: BroadcastingList2[int],
-        spatial_scale: float = 1.0,
-        sampling_ratio: int = -1,
-    ) -> None:
-        super().__init__()
-        self.output_size = pair(output_size)
-        self.spatial_scale = float(spatial_scale)
-        self.sampling_ratio = sampling_ratio
 
     def forward(self, input: Tensor, rois: Tensor | list[Tensor]) -> Tensor:
         return roi_align_normalized(
@@ -124,8 +110,8 @@ def _(input: Tensor, rois: Tensor, scale: float, height: int, width: int, *_: ob
 
 
 @torch.library.register_fake("detops::_roi_align_winners")
-def _(input: Tensor, rois: Tensor, scale: float, height: int, width: int, *rest: object) -> Tensor:
-    return empty_winners(input, rois, 3 if rest[-1] == "onnx_max" else 2, height, width)
+def _(input: Tensor, rois: Tensor, scale: float, height: int, width: int, *_: object) -> Tensor:
+    return empty_winners(input, rois, 3, height, width)
 
 
 @torch.library.register_fake("detops::_roi_align_backward")

@@ -3,11 +3,10 @@
 import torch
 from torch import Tensor, nn
 
-from ._transforms import support_vmap
-
 from ._autograd import Call, backward_of
-from ._module import OperatorModule
+from ._module import PoolingModule
 from ._regions import BroadcastingList2, as_rois, empty_pooled, pair, to_nchw, to_nhwc
+from ._transforms import support_vmap
 from ._winners import empty_winners, spread_to_winners
 
 torch.fx.wrap("as_rois")
@@ -60,28 +59,21 @@ def roi_pool_normalized(
     return torch.ops.detops.roi_pool_normalized(input, rois, spatial_scale, height, width)
 
 
-class _Pool(OperatorModule):
-    def __init__(self, output_size: BroadcastingList2[int], spatial_scale: float = 1.0) -> None:
-        super().__init__()
-        self.output_size = pair(output_size)
-        self.spatial_scale = float(spatial_scale)
-
-
-class RoIPool(_Pool):
+class RoIPool(PoolingModule):
     """See `roi_pool`."""
 
     def forward(self, input: Tensor, rois: Tensor | list[Tensor]) -> Tensor:
         return roi_pool(input, rois, self.output_size, self.spatial_scale)
 
 
-class RoIPoolNormalized(_Pool):
+class RoIPoolNormalized(PoolingModule):
     """See `roi_pool_normalized`."""
 
     def forward(self, input: Tensor, rois: Tensor | list[Tensor]) -> Tensor:
         return roi_pool_normalized(input, rois, self.output_size, self.spatial_scale)
 
 
-class RoIPoolNHWC(_Pool):
+class RoIPoolNHWC(PoolingModule):
     """See `roi_pool_nhwc`."""
 
     def __init__(

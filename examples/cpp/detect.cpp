@@ -12,7 +12,8 @@ namespace {
 at::Tensor load_tensor(const char* path) {
   std::ifstream file(path, std::ios::binary);
   TORCH_CHECK(file, "cannot open ", path);
-  return torch::jit::pickle_load(std::vector<char>(std::istreambuf_iterator<char>(file), {})).toTensor();
+  return torch::jit::pickle_load(std::vector<char>(std::istreambuf_iterator<char>(file), {}))
+      .toTensor();
 }
 
 void detect(const char* model_path, const char* image_path) {

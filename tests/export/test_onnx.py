@@ -3,12 +3,16 @@
 import pytest
 import torch
 from detectors import FAMILIES, detector, limit_detections, pictures
-from samples import NAMES, Calls, Sample, all_samples, inputs_of, leaves
+from samples import NAMES, Calls, Sample, all_samples, inputs_of, leaves, varying_axes
 from support import NAN, random_boxes, random_rois
 
 import detops_torch as ops
 
 onnx, onnxruntime = pytest.importorskip("onnx"), pytest.importorskip("onnxruntime")
+
+
+UNMAPPED = [name for name in NAMES if name.startswith(("ps_", "soft_")) or "rotated" in name]
+MAPPED = [name for name in NAMES if name not in UNMAPPED]
 
 
 def exported(model, inputs, **options):
@@ -18,9 +22,13 @@ def exported(model, inputs, **options):
     session = onnxruntime.InferenceSession(proto.SerializeToString())
 
     def check(*inputs):
-        feed = {slot.name: tensor.numpy() for slot, tensor in zip(session.get_inputs(), leaves(inputs))}
+        feed = {
+            slot.name: tensor.numpy() for slot, tensor in zip(session.get_inputs(), leaves(inputs))
+        }
         actual = [torch.from_numpy(array) for array in session.run(None, feed)]
-        torch.testing.assert_close(actual, leaves(model(*inputs)), rtol=1e-3, atol=1e-3, equal_nan=True)
+        torch.testing.assert_close(
+            actual, leaves(model(*inputs)), rtol=1e-3, atol=1e-3, equal_nan=True
+        )
 
     return check
 
@@ -29,21 +37,17 @@ def check_samples(samples, **options):
     exported(Calls(samples), inputs_of(samples), **options)(*inputs_of(samples))
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", MAPPED)
 def test_operator_with_dynamic_sizes(name):
     first, *others = ([all_samples("cpu", count=n, side=10 + 2 * n)[name]] for n in (7, 40, 1, 0))
-    dynamic = tuple(
-        {axis: torch.export.Dim.DYNAMIC for axis in range(a.dim()) if a.size(axis) != b.size(axis)}
-        for a, b in zip(inputs_of(first), inputs_of(others[0]))
-    )
-    check = exported(Calls(first), inputs_of(first), dynamic_shapes=(dynamic,))
+    check = exported(Calls(first), inputs_of(first), dynamic_shapes=varying_axes(first, others[0]))
     for samples in (first, *others):
         check(*inputs_of(samples))
 
 
 @pytest.mark.parametrize("opset", [18, 21])
 def test_opsets(opset):
-    check_samples(list(all_samples("cpu").values()), opset_version=opset)
+    check_samples([all_samples("cpu")[name] for name in MAPPED], opset_version=opset)
 
 
 def test_pooling_of_odd_boxes():
@@ -104,10 +108,17 @@ def test_window_placement():
 @pytest.mark.parametrize(
     "sample, words",
     [
-        (Sample(ops.roi_align, [torch.ones(1, 1, 4, 4), torch.zeros(1, 5)], [2, 1.0, 0, True, "max"]), "adaptive"),
+        (
+            Sample(
+                ops.roi_align, [torch.ones(1, 1, 4, 4), torch.zeros(1, 5)], [2, 1.0, 0, True, "max"]
+            ),
+            "adaptive",
+        ),
         (Sample(ops.nms, [torch.ones(3, 4), torch.ones(3)], [-0.5]), "negative iou_threshold"),
         (Sample(ops.nms, [torch.ones(3, 4).double(), torch.ones(3)], [0.5]), "float64"),
         (Sample(ops.max_pool, [torch.ones(1, 1, 4).long()], [[2]]), "INT64"),
+        (Sample(ops.box_iou, [torch.ones(1, 5), torch.ones(1, 5)], ["cxcywhr"]), "rotated"),
+        *((all_samples("cpu")[name], name) for name in UNMAPPED),
     ],
 )
 def test_unfaithful_options_are_refused(sample, words):

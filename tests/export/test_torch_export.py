@@ -5,7 +5,15 @@ import io
 import pytest
 import torch
 from detectors import FAMILIES, assert_same_detections, detector, limit_detections, pictures
-from samples import NAMES, Calls, all_samples, inputs_of, leaves, results_and_gradients
+from samples import (
+    NAMES,
+    Calls,
+    all_samples,
+    inputs_of,
+    leaves,
+    results_and_gradients,
+    varying_axes,
+)
 from torch.autograd import forward_ad
 from torch.testing import assert_close
 from torch.utils._pytree import tree_map
@@ -29,11 +37,8 @@ def reloaded(program):
 @pytest.mark.parametrize("name", NAMES)
 def test_operator_exports_with_dynamic_sizes(name):
     first, second = ([all_samples("cpu", count=n, side=s)[name]] for n, s in ((7, 10), (11, 16)))
-    dynamic = tuple(
-        {axis: torch.export.Dim.DYNAMIC for axis in range(a.dim()) if a.size(axis) != b.size(axis)}
-        for a, b in zip(inputs_of(first), inputs_of(second))
-    )
-    program = torch.export.export(Calls(first), inputs_of(first), dynamic_shapes=(dynamic,))
+    dynamic = varying_axes(first, second)
+    program = torch.export.export(Calls(first), inputs_of(first), dynamic_shapes=dynamic)
     assert_close(reloaded(program)(*inputs_of(second)), Calls(second)(*inputs_of(second)))
 
 
@@ -85,7 +90,9 @@ def test_operator_under_inductor(device, name):
 def test_aot_inductor(tmp_path):
     samples = [all_samples("cpu")[name] for name in ("roi_align", "max_pool", "batched_nms")]
     program = torch.export.export(Calls(samples), inputs_of(samples))
-    package = torch._inductor.aoti_compile_and_package(program, package_path=str(tmp_path / "m.pt2"))
+    package = torch._inductor.aoti_compile_and_package(
+        program, package_path=str(tmp_path / "m.pt2")
+    )
     results = torch._inductor.aoti_load_package(package)(*inputs_of(samples))
     assert_close(results, Calls(samples)(*inputs_of(samples)))
 

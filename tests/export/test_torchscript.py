@@ -12,7 +12,9 @@ from support import ROOT, output_of, run_python
 import detops_torch
 
 RELEASED = Path(__file__).parent / "released"
-pytestmark = pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:.*always returns")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::torch.jit.TracerWarning", "ignore:.*always returns"
+)
 
 
 @pytest.fixture(scope="module")

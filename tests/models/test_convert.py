@@ -14,7 +14,7 @@ from detectors import (
     pictures,
     targets_for,
 )
-from support import assert_near, random_boxes
+from support import assert_near, random_boxes, random_rois
 from torch import nn
 from torch.utils._pytree import tree_map
 from torchvision.models.detection import _utils, roi_heads
@@ -137,8 +137,14 @@ def test_own_code_is_kept_and_named():
 
 def test_any_model():
     assert type(convert(nn.Sequential(nn.MaxPool2d(2)))[0]) is detops_torch.MaxPool2d
-    maps, boxes = torch.randn(1, 2, 9, 9), [random_boxes(3, 9)]
-    for stock in (torchvision.ops.RoIAlign(2, 1, 2), torchvision.ops.RoIPool((2, 3), 0.5)):
+    maps, boxes = torch.randn(1, 4, 9, 9), random_rois(3, 1, 9)
+    tv = torchvision.ops
+    for stock in (
+        tv.RoIAlign(2, 1, 2),
+        tv.RoIPool((2, 3), 0.5),
+        tv.PSRoIAlign(2, 1, 2),
+        tv.PSRoIPool(2, 1),
+    ):
         assert_near(
             torch.jit.script(convert(copy.deepcopy(stock)))(maps, boxes), stock(maps, boxes)
         )

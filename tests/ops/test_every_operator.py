@@ -2,9 +2,8 @@
 
 import pytest
 import torch
-from samples import NAMES, all_samples, leaves, results_and_gradients, with_gradients
+from samples import NAMES, all_samples, leaves, raw_calls, results_and_gradients, with_gradients
 from support import ROOT, not_emulated
-from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map
 
 import detops_torch
@@ -19,26 +18,6 @@ every_sample = pytest.mark.parametrize("name", NAMES)
 
 def assert_identical(actual, expected):
     torch.testing.assert_close(leaves(actual), leaves(expected), rtol=0, atol=0)
-
-
-class Recorder(TorchDispatchMode):
-    def __init__(self):
-        super().__init__()
-        self.calls = []
-
-    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-        if func.namespace == "detops":
-            self.calls.append((func, args))
-        return func(*args, **kwargs or {})
-
-
-def raw_calls(sample):
-    """The operator calls behind a sample and its backward."""
-    if sample.function is detops_torch.crop_and_resize:
-        sample = sample._replace(differentiable=2)
-    with Recorder() as recorder:
-        results_and_gradients(sample)
-    return recorder.calls
 
 
 def test_samples_reach_every_operator():
@@ -121,7 +100,9 @@ def test_any_strides(device, name):
 @every_sample
 def test_script_and_fx(device, name):
     sample = all_samples(device)[name]
-    assert_identical(torch.jit.script(sample.function)(*sample.tensors, *sample.options), sample.call())
+    assert_identical(
+        torch.jit.script(sample.function)(*sample.tensors, *sample.options), sample.call()
+    )
 
     graph = torch.fx.symbolic_trace(
         lambda *tensors: sample.call(*(tensors[i] for i in range(len(sample.tensors))))

@@ -1,8 +1,8 @@
 // The IoU of every pair of two sets of boxes, and the matching of anchors that never stores it.
 #pragma once
 
-#include "core/box.h"
 #include "core/maximum.h"
+#include "core/rotated_box.h"
 #include "core/target.h"
 
 namespace detops {
@@ -13,6 +13,12 @@ struct PairwiseIou {
   int64_t batch, rows, columns;
   Array output;  // [batch, rows, columns]
 
+  template <Target>
+  void run(Context&) const;
+};
+
+// The same for float64 boxes [batch, ..., 5] and an output of either real dtype.
+struct RotatedIou : PairwiseIou {
   template <Target>
   void run(Context&) const;
 };

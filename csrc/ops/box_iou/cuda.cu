@@ -6,19 +6,42 @@ namespace {
 
 using namespace cuda;
 
-template <class Real>
+template <class Shape, class Out>
 struct WriteIou {
-  PairwiseIou task;
+  const Shape *first, *second;
+  int64_t rows, columns;
+  Out* output;
 
   __device__ void operator()(int64_t index) const {
     int64_t row = index;
-    const int64_t column = take_digit(row, task.columns);
+    const int64_t column = take_digit(row, columns);
     int64_t image = row;
-    take_digit(image, task.rows);
-    task.output.as<Real>()[index] = iou(box_at<Real>(task.first, row),
-                                        box_at<Real>(task.second, image * task.columns + column));
+    take_digit(image, rows);
+    output[index] = static_cast<Out>(iou(first[row], second[image * columns + column]));
   }
 };
+
+template <class Shape, class Out>
+void write_matrix(const PairwiseIou& task, const Shape* first, const Shape* second, Out* output,
+                  const Context& context) {
+  for_each(task.batch * task.rows * task.columns, context,
+           WriteIou<Shape, Out>{first, second, task.rows, task.columns, output});
+}
+
+struct TurnBoxes {
+  const double* values;
+  RotatedBox<double>* boxes;
+
+  __device__ void operator()(int64_t i) const {
+    boxes[i] = RotatedBox<double>::from(values + 5 * i);
+  }
+};
+
+const RotatedBox<double>* turned(Array values, int64_t count, Context& context) {
+  auto* boxes = context.scratch<RotatedBox<double>>(count);
+  for_each(count, context, TurnBoxes{values.as<double>(), boxes});
+  return boxes;
+}
 
 // Each target's best overlap is found in two steps: over every `parts`-th anchor, then over those.
 template <class Real>
@@ -76,8 +99,17 @@ struct MatchAnchor {
 template <>
 void PairwiseIou::run<Target::kCuda>(Context& context) const {
   with_type(Reals{}, output.dtype, [&]<class Real>(Real) {
-    for_each(batch * rows * columns, context, WriteIou<Real>{*this});
+    write_matrix(*this, first.as<const Box<Real>>(), second.as<const Box<Real>>(),
+                 output.as<Real>(), context);
   });
+}
+
+template <>
+void RotatedIou::run<Target::kCuda>(Context& context) const {
+  const auto *a = turned(first, batch * rows, context),
+             *b = turned(second, batch * columns, context);
+  with_type(Reals{}, output.dtype,
+            [&]<class Real>(Real) { write_matrix(*this, a, b, output.as<Real>(), context); });
 }
 
 template <>

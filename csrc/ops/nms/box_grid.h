@@ -12,6 +12,8 @@
 // Cells have the shape of the typical box. Boxes far larger or smaller go to levels with cells of
 // their own scale, so each is filed in a few cells only. Cells are hashed into buckets, so the
 // extent of the image does not matter, and a collision only costs a test.
+//
+// A rotated box is filed by its bounds with t = 0, so it meets every box that it might touch.
 #pragma once
 
 #include <algorithm>
@@ -20,24 +22,45 @@
 #include <span>
 #include <vector>
 
+#include "cpu/box_chunk.h"
 #include "cpu/runtime.h"
-#include "ops/nms/box_chunk.h"
 
 namespace detops {
 inline namespace DETOPS_ISA {
 
-template <class Real>
+// A candidate, repeated in every lane.
+template <class Shape>
+class Probe {
+ public:
+  using Real = typename Shape::Number;
+
+  DETOPS_INLINE Probe(const Shape& box, Real iou_threshold)
+      : box_(Chunk<Shape>::repeating(box)), threshold_(iou_threshold) {}
+
+  DETOPS_INLINE bool suppressed_by(const Chunk<Shape>& chunk) const {
+    return true_lanes(box_.iou_with(chunk) > threshold_) != 0;
+  }
+
+ private:
+  Chunk<Shape> box_;
+  Vec<Real> threshold_;
+};
+
+template <class Shape>
 class BoxGrid {
  public:
+  using Real = typename Shape::Number;
+
   // The bounds of Note [Box grid] assume areas that do not underflow.
-  static bool can_hold(const Box<Real>& box) {
+  static bool can_hold(const Shape& box) {
     return box.area() >= std::numeric_limits<Real>::min() / std::numeric_limits<Real>::epsilon();
   }
 
   // Prepares for up to `most_boxes` boxes like those of `sample`. Needs iou_threshold >= 0.
-  void reset(std::span<const Box<Real>> sample, int most_boxes, Real iou_threshold) {
+  void reset(std::span<const Shape> sample, int most_boxes, Real iou_threshold) {
     // The slack covers the rounding of the IoU. Cells would shrink to nothing towards 1.
-    const Real t = lesser(iou_threshold * Real(0.999) - Real(1e-5), Real(0.8));
+    const Real t =
+        kRotated<Shape> ? 0 : lesser(iou_threshold * Real(0.999) - Real(1e-5), Real(0.8));
     least_ratio_ = greater(t, Real(0));
     most_ratio_ = 1 / least_ratio_;
     kept_inset_ = greater(t - Real(0.5), Real(0));
@@ -55,22 +78,23 @@ class BoxGrid {
     const int bucket_bits = greater<int>(std::bit_width(static_cast<unsigned>(most_boxes)) - 1, 8);
     bucket_shift_ = 32 - bucket_bits;
     buckets_.assign(size_t{1} << bucket_bits, Bucket{});
-    chunks_.assign(1, BoxChunk<Real>::vacant());  // chunk 0 ends every list
+    chunks_.assign(1, Chunk<Shape>::vacant());  // chunk 0 ends every list
     older_.assign(1, 0);
     chunks_.reserve(most_boxes);
   }
 
-  void insert(const Box<Real>& box) {
+  void insert(const Shape& shape) {
+    const Box<Real> box = shape.bounds();
     const int level = level_of(size_of(box));
     occupied_ |= 1u << level;
     const Cells cells = cells_of(box, kept_inset_, level);
-    if (cells.count() > kMostCells) return append(oversized(), box);
+    if (cells.count() > kMostCells) return append(oversized(), shape);
     for (int y = cells.y.begin; y < cells.y.end; ++y) {
-      for (int x = cells.x.begin; x < cells.x.end; ++x) append(bucket_of(level, x, y), box);
+      for (int x = cells.x.begin; x < cells.x.end; ++x) append(bucket_of(level, x, y), shape);
     }
   }
 
-  DETOPS_INLINE bool suppresses(const Box<Real>& box, const Probe<Real>& probe) const {
+  DETOPS_INLINE bool suppresses(const Box<Real>& box, const Probe<Shape>& probe) const {
     const Real size = size_of(box);
     const unsigned from = ~0u << level_of(size * least_ratio_);
     const unsigned through = ~(~1u << level_of(lesser(kInfinity<Real>, size * most_ratio_)));
@@ -95,8 +119,9 @@ class BoxGrid {
     const int level = level_of(size_of(box));
     const Cells cells = cells_of(box, Real(0.5), level);
     const auto* chunk = &chunks_[buckets_[bucket_of(level, cells.x.begin, cells.y.begin)].newest];
-    __builtin_prefetch(&chunk->x1);
-    __builtin_prefetch(&chunk->x2);
+    for (size_t byte = 0; byte < sizeof(*chunk); byte += kCacheLine) {
+      __builtin_prefetch(reinterpret_cast<const char*>(chunk) + byte);
+    }
   }
 
  private:
@@ -120,10 +145,10 @@ class BoxGrid {
   };
 
   template <class Measure>
-  static Real median(std::span<const Box<Real>> boxes, Measure measure) {
+  static Real median(std::span<const Shape> boxes, Measure measure) {
     std::array<Real, 63> values;
     for (size_t i = 0; i < values.size(); ++i) {
-      values[i] = measure(boxes[i * boxes.size() / values.size()]);
+      values[i] = measure(boxes[i * boxes.size() / values.size()].bounds());
     }
     std::ranges::nth_element(values, values.begin() + values.size() / 2);
     return clamp<Real>(values[values.size() / 2], 1e-15, 1e15);
@@ -165,17 +190,17 @@ class BoxGrid {
     return static_cast<int>(greater(hash >> bucket_shift_, 1u));
   }
 
-  DETOPS_INLINE void append(int index, const Box<Real>& box) {
+  DETOPS_INLINE void append(int index, const Shape& box) {
     Bucket& bucket = buckets_[index];
     if (bucket.vacant_lanes == 0) {
       older_.push_back(bucket.newest);
-      bucket = {static_cast<int>(chunks_.size()), BoxChunk<Real>::kCapacity};
-      chunks_.push_back(BoxChunk<Real>::vacant());
+      bucket = {static_cast<int>(chunks_.size()), Chunk<Shape>::kCapacity};
+      chunks_.push_back(Chunk<Shape>::vacant());
     }
     chunks_[bucket.newest].set(--bucket.vacant_lanes, box);
   }
 
-  DETOPS_INLINE bool holds_suppressor(int bucket, const Probe<Real>& probe) const {
+  DETOPS_INLINE bool holds_suppressor(int bucket, const Probe<Shape>& probe) const {
     for (int chunk = buckets_[bucket].newest; chunk != 0; chunk = older_[chunk]) {
       if (probe.suppressed_by(chunks_[chunk])) return true;
     }
@@ -189,7 +214,7 @@ class BoxGrid {
   unsigned occupied_;  // a bit per level
   int bucket_shift_;
   std::vector<Bucket> buckets_;
-  std::vector<BoxChunk<Real>> chunks_;
+  std::vector<Chunk<Shape>> chunks_;
   std::vector<int> older_;  // the next chunk of the same bucket
 };
 

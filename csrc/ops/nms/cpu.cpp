@@ -54,26 +54,26 @@ class Ranker {
   Buffer<int> order_;
 };
 
-template <class Real>
+template <class Shape>
 class GroupSuppressor {
  public:
   // candidate(i) is the index of the group's i-th best. Returns the i that are kept.
   template <class Candidate>
   std::span<const int> select(const Suppress& task, int64_t row, int count, Candidate candidate) {
     const Candidates candidates = task.candidates;
-    const Real* row_boxes = candidates.boxes_of<Real>(row);
-    Box<Real>* boxes = boxes_.reserve(count);
-    for (int i = 0; i < count; ++i) boxes[i] = candidates.box(row_boxes, candidate(i));
+    const int64_t first_box = candidates.first_box(row);
+    Shape* boxes = boxes_.reserve(count);
+    for (int i = 0; i < count; ++i) boxes[i] = candidates.box<Shape>(first_box, candidate(i));
     return greedy_.select({boxes, static_cast<size_t>(count)},
-                          exact_threshold<Real>(task.iou_threshold), task.limit);
+                          exact_threshold<typename Shape::Number>(task.iou_threshold), task.limit);
   }
 
  private:
-  Buffer<Box<Real>> boxes_;
-  Greedy<Real> greedy_;
+  Buffer<Shape> boxes_;
+  Greedy<Shape> greedy_;
 };
 
-template <class Real>
+template <class Shape>
 class RowSuppressor {
  public:
   void suppress(const Suppress& task, int64_t row) {
@@ -113,18 +113,19 @@ class RowSuppressor {
     bool* survives = survives_.reserve(count);
     std::fill_n(survives, count, false);
     const double cycles_per_group = kCyclesPerCandidate * count / greater<int64_t>(groups, 1);
-    parallel_for<GroupSuppressor<Real>>(groups, cycles_per_group, [&](int64_t g, auto& suppressor) {
-      const Keyed<int64_t>* members = items + starts_[g];
-      const auto candidate = [&](int i) { return order[members[i].index]; };
-      for (const int i : suppressor.select(task, row, starts_[g + 1] - starts_[g], candidate)) {
-        survives[members[i].index] = true;
-      }
-    });
+    parallel_for<GroupSuppressor<Shape>>(
+        groups, cycles_per_group, [&](int64_t g, auto& suppressor) {
+          const Keyed<int64_t>* members = items + starts_[g];
+          const auto candidate = [&](int i) { return order[members[i].index]; };
+          for (const int i : suppressor.select(task, row, starts_[g + 1] - starts_[g], candidate)) {
+            survives[members[i].index] = true;
+          }
+        });
     return survives;
   }
 
   Ranker ranker_;
-  GroupSuppressor<Real> whole_;
+  GroupSuppressor<Shape> whole_;
   Buffer<Keyed<int64_t>> by_label_;
   std::vector<int> starts_;
   Buffer<bool> survives_;
@@ -134,8 +135,8 @@ class RowSuppressor {
 
 template <>
 void Suppress::run<kTarget>(Context&) const {
-  with_type(Reals{}, candidates.boxes.dtype, [&]<class Real>(Real) {
-    parallel_for<RowSuppressor<Real>>(
+  candidates.with_shape([&]<class Shape>(Shape) {
+    parallel_for<RowSuppressor<Shape>>(
         candidates.rows, kCyclesPerCandidate * candidates.count,
         [&](int64_t row, auto& suppressor) { suppressor.suppress(*this, row); });
   });

@@ -17,18 +17,38 @@ using namespace cuda;
 constexpr int kWideChunk = 1024;
 constexpr int kResidentChunk = kThreads;
 
-template <class Real>
-struct alignas(16) Entry : Box<Real> {};
+template <class Shape>
+struct alignas(16) Entry : Shape {};
 
-// The sorted candidates. Kept ones are compacted to the front of their row, over those already
-// done.
+// Every IoU with an inert box is NaN, which exceeds no threshold.
 template <class Real>
+__device__ void make_inert(Box<Real>& box) {
+  box.x1 = kNaN<Real>;
+}
+
+__device__ void make_inert(RotatedBox<double>& box) {
+  box.x = kNaN<double>;
+}
+
+template <class Real>
+__device__ bool suppresses(const Box<Real>& kept, const Box<Real>& box, Real iou_threshold) {
+  // Most pairs are apart, and can skip the division.
+  return (iou_threshold < 0 || intersection(box, kept) != 0) && iou(box, kept) > iou_threshold;
+}
+
+__device__ bool suppresses(const RotatedBox<double>& kept, const RotatedBox<double>& box,
+                           double iou_threshold) {
+  return iou(box, kept) > iou_threshold;
+}
+
+// The sorted candidates. Kept ones are compacted to the front of their row, over those done.
+template <class Shape>
 struct Ranking {
-  Entry<Real>* boxes;    // [rows, count]
+  Entry<Shape>* boxes;   // [rows, count]
   int64_t* labels;       // [rows, count], or null
   const int64_t* order;  // [rows, count]
   int* admitted;         // [rows]
-  Real iou_threshold;
+  typename Shape::Number iou_threshold;
 };
 
 template <class Score>
@@ -44,10 +64,10 @@ struct MakeKeys {
   }
 };
 
-template <class Real, class Score>
+template <class Shape, class Score>
 struct GatherRanking {
   Suppress task;
-  Ranking<Real> ranking;
+  Ranking<Shape> ranking;
 
   __device__ void operator()(int64_t slot) const {
     const Candidates& candidates = task.candidates;
@@ -63,18 +83,18 @@ struct GatherRanking {
     if (rank + 1 == candidates.count || !admitted(slot + 1)) ranking.admitted[row] = rank + 1;
 
     const int index = static_cast<int>(ranking.order[slot]);
-    Box<Real> box = candidates.box(candidates.boxes_of<Real>(row), index);
-    if (!takes_part(box, ranking.iou_threshold)) box.x1 = kNaN<Real>;  // and so is every IoU
+    Shape box = candidates.box<Shape>(candidates.first_box(row), index);
+    if (!takes_part(box, ranking.iou_threshold)) make_inert(box);
     ranking.boxes[slot] = {box};
     if (ranking.labels) ranking.labels[slot] = candidates.label(row, index);
   }
 };
 
 // One thread's candidate.
-template <class Real>
+template <class Shape>
 class Contender {
  public:
-  __device__ Contender(const Suppress& task, const Ranking<Real>& ranking, int64_t row, int rank)
+  __device__ Contender(const Suppress& task, const Ranking<Shape>& ranking, int64_t row, int rank)
       : ranking_(ranking),
         row_start_(row * task.candidates.count),
         rank_(rank),
@@ -93,10 +113,8 @@ class Contender {
     for (int i = 0; i < count; ++i) {
       const int64_t slot = row_start_ + first + i;
       if (ranking_.labels && ranking_.labels[slot] != label_) continue;
-      const Entry<Real> other = ranking_.boxes[slot];
-      // Most pairs are apart, and can skip the division.
-      if (ranking_.iou_threshold >= 0 && intersection<Real>(box_, other) == 0) continue;
-      bits |= unsigned{iou<Real>(box_, other) > ranking_.iou_threshold} << i;
+      const Entry<Shape> other = ranking_.boxes[slot];
+      bits |= unsigned{suppresses(other, box_, ranking_.iou_threshold)} << i;
     }
     return bits;
   }
@@ -116,11 +134,11 @@ class Contender {
   }
 
  private:
-  const Ranking<Real>& ranking_;
+  const Ranking<Shape>& ranking_;
   int64_t row_start_;
   int rank_;
   bool present_;
-  Entry<Real> box_{};
+  Entry<Shape> box_{};
   int64_t label_ = 0;
 };
 
@@ -129,8 +147,8 @@ class Contender {
 //
 // A candidate falls once an overlapping one is kept, and is kept once all of those have fallen. The
 // best open candidate is decided in every round, and most chunks need only a few.
-template <int kChunk, class Real>
-__device__ int settle(const Suppress& task, int64_t row, const Contender<Real>& contender,
+template <int kChunk, class Shape>
+__device__ int settle(const Suppress& task, int64_t row, const Contender<Shape>& contender,
                       bool open, const unsigned* earlier, int kept_before) {
   __shared__ unsigned kept_bits[kChunk / kWarp], open_bits[kChunk / kWarp];
   bool kept = false;
@@ -162,10 +180,10 @@ __device__ int settle(const Suppress& task, int64_t row, const Contender<Real>& 
   return lesser(total, task.limit);
 }
 
-template <class Real>
+template <class Shape>
 __global__ void __launch_bounds__(kResidentChunk, 1)
     resident_kernel(const __grid_constant__ Suppress task,
-                    const __grid_constant__ Ranking<Real> ranking) {
+                    const __grid_constant__ Ranking<Shape> ranking) {
   __shared__ unsigned overlaps[kResidentChunk / kWarp * kResidentChunk];
   unsigned* earlier = overlaps + threadIdx.x;
   for (int64_t row = blockIdx.x; row < task.candidates.rows; row += gridDim.x) {
@@ -173,7 +191,7 @@ __global__ void __launch_bounds__(kResidentChunk, 1)
     for (int start = 0; start < ranking.admitted[row] && kept < task.limit;
          start += kResidentChunk) {
       const int rank = start + threadIdx.x;
-      const Contender<Real> contender(task, ranking, row, rank);
+      const Contender<Shape> contender(task, ranking, row, rank);
       const bool open = contender.present() && !contender.suppressed_by_kept(0, kept, kWarp);
       for (int w = 0; open && w <= warp(); ++w) {
         earlier[w * kResidentChunk] = contender.overlaps(start + w * kWarp, rank);
@@ -193,17 +211,17 @@ struct Screening {
 constexpr int kBlocksPerChunk = kWideChunk / kThreads;
 
 // Each candidate has `slices` threads, which share out the chunk and the kept boxes by 32s.
-template <class Real>
-__global__ void __launch_bounds__(kThreads, kLeastBlocks<Real>)
+template <class Shape>
+__global__ void __launch_bounds__(kThreads, kLeastBlocks<typename Shape::Number>)
     screen_kernel(const __grid_constant__ Suppress task,
-                  const __grid_constant__ Ranking<Real> ranking, Screening* screenings, int start,
+                  const __grid_constant__ Ranking<Shape> ranking, Screening* screenings, int start,
                   int slices) {
   int64_t row = blockIdx.x;
   const int i = take_digit(row, kBlocksPerChunk) * kThreads + threadIdx.x;
   const int slice = take_digit(row, slices);
   const int kept = static_cast<int>(task.counts[row]);
   if (kept == task.limit) return;
-  const Contender<Real> contender(task, ranking, row, start + i);
+  const Contender<Shape> contender(task, ranking, row, start + i);
   if (!contender.present()) return;
   Screening& screening = screenings[row];
   if (slice <= i / kWarp) {
@@ -215,15 +233,16 @@ __global__ void __launch_bounds__(kThreads, kLeastBlocks<Real>)
   }
 }
 
-template <class Real>
+template <class Shape>
 __global__ void __launch_bounds__(kWideChunk, 1)
     settle_kernel(const __grid_constant__ Suppress task,
-                  const __grid_constant__ Ranking<Real> ranking, Screening* screenings, int start) {
+                  const __grid_constant__ Ranking<Shape> ranking, Screening* screenings,
+                  int start) {
   const int64_t row = blockIdx.x;
   const int kept = static_cast<int>(task.counts[row]);
   if (kept == task.limit || start >= ranking.admitted[row]) return;
   Screening& screening = screenings[row];
-  const Contender<Real> contender(task, ranking, row, start + threadIdx.x);
+  const Contender<Shape> contender(task, ranking, row, start + threadIdx.x);
   // Nothing is kept before the first chunk, whose flags are therefore not yet initialised.
   const bool open = contender.present() && (start == 0 || !screening.suppressed[threadIdx.x]);
   screening.suppressed[threadIdx.x] = false;
@@ -232,20 +251,20 @@ __global__ void __launch_bounds__(kWideChunk, 1)
   if (threadIdx.x == 0) task.counts[row] = total;
 }
 
-template <class Real>
-Ranking<Real> rank_candidates(const Suppress& task, Context& context) {
+template <class Shape>
+Ranking<Shape> rank_candidates(const Suppress& task, Context& context) {
   const Candidates& candidates = task.candidates;
   const int64_t total = candidates.rows * candidates.count;
-  Ranking<Real> ranking{context.scratch<Entry<Real>>(total),
-                        candidates.labelled() ? context.scratch<int64_t>(total) : nullptr, nullptr,
-                        context.scratch<int>(candidates.rows),
-                        exact_threshold<Real>(task.iou_threshold)};
+  Ranking<Shape> ranking{context.scratch<Entry<Shape>>(total),
+                         candidates.labelled() ? context.scratch<int64_t>(total) : nullptr, nullptr,
+                         context.scratch<int>(candidates.rows),
+                         exact_threshold<typename Shape::Number>(task.iou_threshold)};
   with_type(Reals{}, candidates.scores.dtype, [&]<class Score>(Score) {
     auto* keys = context.scratch<ScoreKey<Score>>(total);
     for_each(total, context, MakeKeys<Score>{candidates, keys});
     ranking.order =
         context.argsort_rows({keys, kDType<ScoreKey<Score>>}, candidates.rows, candidates.count);
-    for_each(total, context, GatherRanking<Real, Score>{task, ranking});
+    for_each(total, context, GatherRanking<Shape, Score>{task, ranking});
   });
   return ranking;
 }
@@ -258,20 +277,20 @@ bool prefers_resident(const Suppress& task) {
          (candidates.count > kManyChunks * kWideChunk && task.limit <= kWideChunk);
 }
 
-template <class Real>
+template <class Shape>
 void suppress(const Suppress& task, Context& context) {
   constexpr int kMostSlices = 256;
-  const Ranking<Real> ranking = rank_candidates<Real>(task, context);
+  const Ranking<Shape> ranking = rank_candidates<Shape>(task, context);
   const int64_t rows = task.candidates.rows;
   if (prefers_resident(task)) {
-    return launch(resident_kernel<Real>, rows, kResidentChunk, context, task, ranking);
+    return launch(resident_kernel<Shape>, rows, kResidentChunk, context, task, ranking);
   }
   Screening* screenings = context.scratch<Screening>(rows);
   for (int start = 0; start < task.candidates.count; start += kWideChunk) {
     const int slices = clamp(lesser(start, task.limit) / kWarp, kWideChunk / kWarp, kMostSlices);
-    launch(screen_kernel<Real>, rows * slices * kBlocksPerChunk, kThreads, context, task, ranking,
+    launch(screen_kernel<Shape>, rows * slices * kBlocksPerChunk, kThreads, context, task, ranking,
            screenings, start, slices);
-    launch(settle_kernel<Real>, rows, kWideChunk, context, task, ranking, screenings, start);
+    launch(settle_kernel<Shape>, rows, kWideChunk, context, task, ranking, screenings, start);
   }
 }
 
@@ -293,8 +312,7 @@ void ListSelections::run<Target::kCuda>(Context& context) const {
 
 template <>
 void Suppress::run<Target::kCuda>(Context& context) const {
-  with_type(Reals{}, candidates.boxes.dtype,
-            [&]<class Real>(Real) { suppress<Real>(*this, context); });
+  candidates.with_shape([&]<class Shape>(Shape) { suppress<Shape>(*this, context); });
 }
 
 }  // namespace detops

@@ -11,11 +11,13 @@ namespace detops {
 inline namespace DETOPS_ISA {
 
 // Keeps its memory from one group of boxes to the next.
-template <class Real>
+template <class Shape>
 class Greedy {
  public:
+  using Real = typename Shape::Number;
+
   // Returns the positions in `boxes` of the first `limit` that are kept.
-  std::span<const int> select(std::span<const Box<Real>> boxes, Real iou_threshold, int limit) {
+  std::span<const int> select(std::span<const Shape> boxes, Real iou_threshold, int limit) {
     boxes_ = boxes;
     threshold_ = iou_threshold;
     limit_ = lesser(limit, static_cast<int>(boxes.size()));
@@ -33,17 +35,17 @@ class Greedy {
   }
 
  private:
-  static constexpr int kChunk = BoxChunk<Real>::kCapacity;
+  static constexpr int kChunk = Chunk<Shape>::kCapacity;
   static constexpr int kLongestList = 192;  // about where the grid starts to repay its upkeep
   static constexpr int kPrefetchDistance = 8;
 
   // Tests candidates against every kept box until `longest` are listed. Returns the next one.
   int scan_list(int next, int longest) {
     for (; next < std::ssize(boxes_) && kept_count_ < limit_ && listed_ < longest; ++next) {
-      const Box<Real>& box = boxes_[next];
+      const Shape& box = boxes_[next];
       if (takes_part(box, threshold_)) {
-        if (list_suppresses(Probe<Real>(box, threshold_))) continue;
-        if (listed_ % kChunk == 0) list_[listed_ / kChunk] = BoxChunk<Real>::vacant();
+        if (list_suppresses(Probe<Shape>(box, threshold_))) continue;
+        if (listed_ % kChunk == 0) list_[listed_ / kChunk] = Chunk<Shape>::vacant();
         list_[listed_ / kChunk].set(listed_ % kChunk, box);
         ++listed_;
       }
@@ -52,7 +54,7 @@ class Greedy {
     return next;
   }
 
-  DETOPS_INLINE bool list_suppresses(const Probe<Real>& probe) const {
+  DETOPS_INLINE bool list_suppresses(const Probe<Shape>& probe) const {
     for (int i = 0, chunks = ceil_div(listed_, kChunk); i < chunks; ++i) {
       if (probe.suppressed_by(list_[i])) return true;
     }
@@ -60,8 +62,8 @@ class Greedy {
   }
 
   bool suits_grid() const {
-    return threshold_ >= 0 && std::ranges::all_of(boxes_, [&](const Box<Real>& box) {
-             return BoxGrid<Real>::can_hold(box) || !takes_part(box, threshold_);
+    return threshold_ >= 0 && std::ranges::all_of(boxes_, [&](const Shape& box) {
+             return BoxGrid<Shape>::can_hold(box) || !takes_part(box, threshold_);
            });
   }
 
@@ -71,29 +73,29 @@ class Greedy {
       if (takes_part(boxes_[kept_[i]], threshold_)) sample_.push_back(boxes_[kept_[i]]);
     }
     grid_.reset(sample_, limit_, threshold_);
-    for (const Box<Real>& box : sample_) grid_.insert(box);
+    for (const Shape& box : sample_) grid_.insert(box);
 
     const int count = static_cast<int>(boxes_.size());
     for (; next < count && kept_count_ < limit_; ++next) {
-      grid_.prefetch(boxes_[lesser(next + kPrefetchDistance, count - 1)]);
-      const Box<Real>& box = boxes_[next];
+      grid_.prefetch(boxes_[lesser(next + kPrefetchDistance, count - 1)].bounds());
+      const Shape& box = boxes_[next];
       if (takes_part(box, threshold_)) {
-        if (grid_.suppresses(box, Probe<Real>(box, threshold_))) continue;
+        if (grid_.suppresses(box.bounds(), Probe<Shape>(box, threshold_))) continue;
         grid_.insert(box);
       }
       kept_[kept_count_++] = next;
     }
   }
 
-  std::span<const Box<Real>> boxes_;
+  std::span<const Shape> boxes_;
   Real threshold_;
   int limit_;
   Buffer<int> kept_;
   int kept_count_;
-  Buffer<BoxChunk<Real>> list_;
+  Buffer<Chunk<Shape>> list_;
   int listed_;
-  std::vector<Box<Real>> sample_;
-  BoxGrid<Real> grid_;
+  std::vector<Shape> sample_;
+  BoxGrid<Shape> grid_;
 };
 
 }  // namespace DETOPS_ISA

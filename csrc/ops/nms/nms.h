@@ -5,7 +5,7 @@
 // non-finite coordinate neither suppresses nor is suppressed.
 #pragma once
 
-#include "core/box.h"
+#include "core/rotated_box.h"
 #include "core/score.h"
 #include "core/target.h"
 
@@ -17,10 +17,11 @@ enum class BoxFormat : uint8_t {
   kCorners,        // x1, y1, x2, y2, taken as they come
   kEitherCorners,  // two opposite corners, in either order
   kCentreAndSize,
+  kRotated,  // cx, cy, w, h, degrees; in float64
 };
 
 struct Candidates {
-  Array boxes;                      // [images, count / scores_per_box, 4]
+  Array boxes;                      // [images, count / scores_per_box, 4 or 5]
   Array scores;                     // [rows, count]
   const int64_t* labels = nullptr;  // [rows, count]
   int64_t rows = 1;
@@ -35,7 +36,7 @@ struct Candidates {
   DETOPS_INLINE bool labelled() const { return labels != nullptr || classes > 1; }
 
   DETOPS_INLINE int64_t label(int64_t row, int i) const {
-    return labels ? labels[row * count + i] : i % classes;
+    return labels ? labels[row * count + i] : classes == 1 ? 0 : i % classes;
   }
 
   template <class Score>
@@ -43,14 +44,30 @@ struct Candidates {
     return !filtered || score > static_cast<Score>(score_threshold);
   }
 
-  template <class Real>
-  DETOPS_INLINE const Real* boxes_of(int64_t row) const {
-    return boxes.as<Real>() + row / rows_per_image * (count / scores_per_box) * 4;
+  // Calls body(Shape) with the type of the boxes.
+  template <class Body>
+  void with_shape(Body body) const {
+    if (format == BoxFormat::kRotated) return body(RotatedBox<double>{});
+    with_type(Reals{}, boxes.dtype, [&]<class Real>(Real) { body(Box<Real>{}); });
+  }
+
+  DETOPS_INLINE int64_t first_box(int64_t row) const {
+    return row / rows_per_image * (count / scores_per_box);
+  }
+
+  template <class Shape>
+  DETOPS_INLINE Shape box(int64_t first_box, int i) const {
+    const int64_t index = first_box + (scores_per_box == 1 ? i : i / scores_per_box);
+    const auto* values = boxes.as<typename Shape::Number>() + index * Shape::kValues;
+    if constexpr (kRotated<Shape>) {
+      return Shape::from(values);
+    } else {
+      return corners(values);
+    }
   }
 
   template <class Real>
-  DETOPS_INLINE Box<Real> box(const Real* row_boxes, int i) const {
-    const Real* v = row_boxes + int64_t{scores_per_box == 1 ? i : i / scores_per_box} * 4;
+  DETOPS_INLINE Box<Real> corners(const Real* v) const {
     if (format == BoxFormat::kCorners) return Box<Real>::from(v);
     if (format == BoxFormat::kCentreAndSize) {
       return {v[0] - v[2] / 2, v[1] - v[3] / 2, v[0] + v[2] / 2, v[1] + v[3] / 2};
@@ -61,11 +78,12 @@ struct Candidates {
 };
 
 // Whether `box` can suppress, or be suppressed by, any box at all.
-template <class Real>
-DETOPS_INLINE bool takes_part(const Box<Real>& box, Real iou_threshold) {
+template <class Shape, class Real>
+DETOPS_INLINE bool takes_part(const Shape& box, Real iou_threshold) {
   if (iou_threshold < 0) return box.finite();
   const Real area = box.area();
-  return box.width() > 0 && area > 0 && area < kInfinity<Real> && iou_threshold < 1;
+  const bool upright = kRotated<Shape> || box.bounds().width() > 0;
+  return upright && area > 0 && area < kInfinity<Real> && iou_threshold < 1;
 }
 
 struct Suppress {

@@ -1,5 +1,8 @@
+#include <ATen/core/LegacyTypeDispatch.h>
+
 #include "binding/binding.h"
 #include "ops/nms/nms.h"
+#include "ops/nms/soft_nms.h"
 
 namespace detops {
 namespace {
@@ -78,28 +81,80 @@ class Suppression {
   double iou_threshold_;
 };
 
-at::Tensor suppress_one_image(const char* op, const at::Tensor& boxes, const at::Tensor& scores,
-                              const std::optional<at::Tensor>& idxs, double iou_threshold,
-                              std::optional<int64_t> max_output) {
-  const Checks check(op, boxes);
-  check.shape("boxes", boxes, {"N", 4});
+// Returns the most that can be kept.
+int64_t check_one_image(const Checks& check, const at::Tensor& boxes, int64_t box_width,
+                        const at::Tensor& scores, const std::optional<at::Tensor>& idxs,
+                        std::optional<int64_t> max_output) {
+  check.shape("boxes", boxes, {"N", box_width});
   const int64_t count = boxes.size(0);
   check.shape("scores", scores, {count});
   if (idxs) check.shape("idxs", *idxs, {count});
   check.at_least("max_output", max_output.value_or(0), 0);
-  const Suppression suppression(check, boxes, scores, count, iou_threshold, idxs);
-  const at::Tensor kept = suppression.new_indices({lesser(count, max_output.value_or(count))});
+  return lesser(count, max_output.value_or(count));
+}
+
+at::Tensor suppress_one_image(const char* op, BoxFormat format, const at::Tensor& boxes,
+                              const at::Tensor& scores, const std::optional<at::Tensor>& idxs,
+                              double iou_threshold, std::optional<int64_t> max_output) {
+  const Checks check(op, boxes);
+  const bool rotated = format == BoxFormat::kRotated;
+  const int64_t limit = check_one_image(check, boxes, rotated ? 5 : 4, scores, idxs, max_output);
+  Suppression suppression(check, rotated ? boxes.to(at::kDouble) : boxes, scores, boxes.size(0),
+                          iou_threshold, idxs);
+  suppression.candidates.format = format;
+  const at::Tensor kept = suppression.new_indices({limit});
   return kept.resize_({suppression.select_into(kept).item<int64_t>()});
+}
+
+// Neither overlaps nor order depend on the scale or the zero point.
+at::Tensor codes_if_quantized(const at::Tensor& tensor) {
+  return tensor.is_quantized() && tensor.qscheme() == at::kPerTensorAffine ? tensor.int_repr()
+                                                                           : tensor;
 }
 
 at::Tensor nms(const at::Tensor& boxes, const at::Tensor& scores, double iou_threshold,
                std::optional<int64_t> max_output) {
-  return suppress_one_image("nms", boxes, scores, {}, iou_threshold, max_output);
+  return suppress_one_image("nms", BoxFormat::kCorners, codes_if_quantized(boxes),
+                            codes_if_quantized(scores), {}, iou_threshold, max_output);
 }
 
 at::Tensor batched_nms(const at::Tensor& boxes, const at::Tensor& scores, const at::Tensor& idxs,
                        double iou_threshold, std::optional<int64_t> max_output) {
-  return suppress_one_image("batched_nms", boxes, scores, idxs, iou_threshold, max_output);
+  return suppress_one_image("batched_nms", BoxFormat::kCorners, boxes, scores, idxs, iou_threshold,
+                            max_output);
+}
+
+at::Tensor nms_rotated(const at::Tensor& boxes, const at::Tensor& scores, double iou_threshold,
+                       const std::optional<at::Tensor>& idxs, std::optional<int64_t> max_output) {
+  return suppress_one_image("nms_rotated", BoxFormat::kRotated, boxes, scores, idxs, iou_threshold,
+                            max_output);
+}
+
+std::tuple<at::Tensor, at::Tensor> soft_nms(const at::Tensor& boxes, const at::Tensor& scores,
+                                            double iou_threshold, double sigma,
+                                            double score_threshold, std::string_view method,
+                                            const std::optional<at::Tensor>& idxs,
+                                            std::optional<int64_t> max_output) {
+  const Checks check("soft_nms", boxes);
+  const int64_t limit = check_one_image(check, boxes, 4, scores, idxs, max_output);
+  check.floating("scores", scores);
+  check.positive("sigma", sigma);
+  const bool gaussian =
+      check.option<bool>("method", method, {{"gaussian", true}, {"linear", false}});
+  const at::AutoDispatchBelowADInplaceOrView no_gradient;
+  const at::ScalarType type = c10::promoteTypes(sum_type(boxes), sum_type(scores));
+  Suppression suppression(check, boxes.to(type), scores.to(type), boxes.size(0), iou_threshold,
+                          idxs);
+  suppression.set_score_threshold(check, score_threshold, scores);
+  const at::Tensor kept = suppression.new_indices({limit}), count = suppression.new_indices({});
+  const at::Tensor decayed = allocate({limit}, scores.options().dtype(type));
+  if (limit > 0) {
+    run(check.device(), SoftSuppress{suppression.candidates, gaussian, iou_threshold, sigma,
+                                     static_cast<int>(limit), kept.data_ptr<int64_t>(),
+                                     array_of(decayed), count.data_ptr<int64_t>()});
+  }
+  const int64_t selected = limit > 0 ? count.item<int64_t>() : 0;
+  return {kept.resize_({selected}), decayed.resize_({selected}).to(scores.scalar_type())};
 }
 
 std::tuple<at::Tensor, at::Tensor> nms_padded(const at::Tensor& boxes, const at::Tensor& scores,
@@ -194,6 +249,16 @@ TORCH_LIBRARY_FRAGMENT(detops, m) {
                           "batched_nms(Tensor boxes, Tensor scores, Tensor idxs, "
                           "float iou_threshold, SymInt? max_output=None) -> Tensor",
                           TORCH_FN(batched_nms));
+  define_without_gradient(m,
+                          "nms_rotated(Tensor boxes, Tensor scores, float iou_threshold, "
+                          "Tensor? idxs=None, SymInt? max_output=None) -> Tensor",
+                          TORCH_FN(nms_rotated));
+  define_without_gradient(m,
+                          "soft_nms(Tensor boxes, Tensor scores, float iou_threshold=0.3, "
+                          "float sigma=0.5, float score_threshold=0.001, str method='gaussian', "
+                          "Tensor? idxs=None, SymInt? max_output=None) "
+                          "-> (Tensor indices, Tensor scores)",
+                          TORCH_FN(soft_nms));
 }
 
 }  // namespace detops

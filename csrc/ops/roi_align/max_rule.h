@@ -6,10 +6,8 @@
 
 namespace detops {
 
-template <class Real, Reduction kReduction>
+template <class Real>
 struct SampleMaximum {
-  static constexpr int kWinnerPlanes = winner_planes(kReduction);
-
   RoiAlignMaximum task;
 
   DETOPS_INLINE Region<BinAxis<Real>> place(int64_t box) const {
@@ -33,38 +31,36 @@ struct SampleMaximum {
     const Span xs = region.x.samples_near(j, {0, region.x.size});
     if (ys.empty() || xs.empty()) return Best::of_nothing(0);
 
+    // Samples off the map come in the order of the grid too: before, between or after the rows.
     Best best = Best::of_nothing(0);
     bool started = ys.begin > 0 || xs.begin > 0;
-    const auto offer = [&](const Pack& value, typename Best::Source from) {
-      started ? best.offer(value, from) : void(best = Best(value, from));
-      started = true;
-    };
+    const bool by_term = task.reduction == Reduction::kLargestTerm;
     for (int row = ys.begin; row < ys.end; ++row) {
       const Sample<Real> y = region.y.locate(region.y.position(i, row));
       for (int column = xs.begin; column < xs.end; ++column) {
         const Sample<Real> x = region.x.locate(region.x.position(j, column));
-        Pack sum(0);
-        DETOPS_UNROLL
+        Pack value(0);
         for (int corner = 0; corner < 4; ++corner) {
           const int below = corner / 2, right = corner % 2;
           const int pixel_y = lesser(y.low + below, region.y.size - 1);
           const int pixel_x = lesser(x.low + right, region.x.size - 1);
           const auto weight = static_cast<L>((below ? y.fraction : 1 - y.fraction) *
                                              (right ? x.fraction : 1 - x.fraction));
-          const Pack term = Pack(weight) * read(pixel_y, pixel_x);
-          if constexpr (kReduction == Reduction::kLargestTerm) {
-            offer(term, {static_cast<L>(pixel_y), static_cast<L>(pixel_x), weight});
-          } else {
-            sum = sum + term;
-          }
-        }
-        if constexpr (kReduction == Reduction::kLargestSample) {
-          offer(sum, {static_cast<L>(y.low + y.fraction), static_cast<L>(x.low + x.fraction), 1});
+          value = (by_term ? Pack(0) : value) + Pack(weight) * read(pixel_y, pixel_x);
+          if (!by_term && corner < 3) continue;
+          using Source = typename Best::Source;
+          const Source from = by_term
+                                  ? Source{static_cast<L>(pixel_y), static_cast<L>(pixel_x), weight}
+                                  : Source{static_cast<L>(y.low + y.fraction),
+                                           static_cast<L>(x.low + x.fraction), 1};
+          started ? best.offer(value, from) : void(best = Best(value, from));
+          started = true;
         }
       }
-      if (xs.end < region.x.samples) offer(Pack(0), {kNowhere, 0, 0});
+      if (xs.end < region.x.samples || (row + 1 == ys.end && ys.end < region.y.samples)) {
+        best.offer(Pack(0), {kNowhere, 0, 0});
+      }
     }
-    if (ys.end < region.y.samples) offer(Pack(0), {kNowhere, 0, 0});
     return best;
   }
 };
@@ -72,18 +68,13 @@ struct SampleMaximum {
 // Calls pool(L, Stored, planes, rule) with the template arguments that `task` needs.
 template <class Pool>
 void with_max_rule(const RoiAlignMaximum& task, Pool pool) {
-  const auto with_rule = [&]<class Rule>(const Rule& rule) {
-    const auto with_planes = [&](auto lane, auto stored) {
-      task.locate ? pool(lane, stored, std::integral_constant<int, Rule::kWinnerPlanes>{}, rule)
-                  : pool(lane, stored, std::integral_constant<int, 0>{}, rule);
-    };
-    task.input.level[0].dtype == kDType<double> ? with_planes(double{}, Types<double>{})
-                                                : with_planes(float{}, Types<float>{});
-  };
   with_type(Reals{}, task.boxes.rois.dtype, [&]<class Real>(Real) {
-    task.reduction == Reduction::kLargestSample
-        ? with_rule(SampleMaximum<Real, Reduction::kLargestSample>{task})
-        : with_rule(SampleMaximum<Real, Reduction::kLargestTerm>{task});
+    with_type(Reals{}, task.input.level[0].dtype, [&]<class L>(L lane) {
+      const SampleMaximum<Real> rule{task};
+      task.locate ? pool(lane, Types<L>{},
+                         std::integral_constant<int, RoiAlignMaximum::kWinnerPlanes>{}, rule)
+                  : pool(lane, Types<L>{}, std::integral_constant<int, 0>{}, rule);
+    });
   });
 }
 

@@ -1,3 +1,6 @@
+#include <ATen/ops/_make_per_tensor_quantized_tensor.h>
+#include <ATen/ops/from_blob.h>
+
 #include <algorithm>
 #include <bit>
 #include <cmath>
@@ -34,16 +37,13 @@ class Pooler {
   Pooler(const Checks& check, const at::Tensor& rois, int64_t batch, at::ArrayRef<double> scales,
          int64_t sampling_ratio, Convention convention, LevelRule rule = {})
       : check_(check) {
-    check.shape("boxes", rois, {"K", 5});
-    check.sampling_ratio(sampling_ratio);
     check.positive("canonical_scale", rule.canonical_scale);
     for (const double scale : scales) check.positive("spatial_scale", scale);
     check.expect(std::ranges::is_sorted(scales, std::greater{}),
                  "spatial_scales from the finest level to the coarsest, got ", scales);
-    rois_ = as_geometry(rois);
-    boxes_ = {
-        array_of(rois_), convention, static_cast<int>(greater<int64_t>(sampling_ratio, 0)), {}, {}};
-    check.batch_indices(rois_, batch, boxes_.stray());
+    boxes_ = {{}, convention, check.sampling_ratio(sampling_ratio), {}, {}};
+    rois_ = check.rois(rois, 5, batch, boxes_.stray());
+    boxes_.rois = array_of(rois_);
 
     std::ranges::copy(scales, boxes_.scale);
     const auto level_of = [](double scale) { return static_cast<int>(-std::log2(scale)); };
@@ -72,7 +72,7 @@ class Pooler {
     check_.floating("input", input);
     check_.output_size(height, width);
     const at::Tensor wide = input.to(sum_type(input));
-    const int64_t planes = locate ? winner_planes(reduction) : 1;
+    const int64_t planes = locate ? RoiAlignMaximum::kWinnerPlanes : 1;
     const at::Tensor output = allocate({rois_.size(0), input.size(1), planes * height, width},
                                        wide.options(), format_of(input));
     if (output.numel() > 0) {
@@ -85,9 +85,7 @@ class Pooler {
   // `sizes` has four numbers per level.
   std::vector<at::Tensor> spread(const at::Tensor& grad, at::IntArrayRef sizes,
                                  at::IntArrayRef channels_last) const {
-    check_.shape("grad", grad, {rois_.size(0), sizes[1], "height", "width"});
-    check_.floating("grad", grad);
-    check_.output_size(grad.size(2), grad.size(3));
+    check_.pooled_gradient(grad, rois_.size(0), sizes[1]);
     std::vector<at::Tensor> levels;
     for (size_t i = 0; i < channels_last.size(); ++i) {
       levels.push_back(
@@ -154,6 +152,34 @@ at::Tensor roi_align(const at::Tensor& input, const at::Tensor& rois, double spa
                                        : pooler.maximum(input, height, width, reduction, kLocate);
 }
 
+// Pooling is linear, so the codes are pooled as they are. A sample off the map is a real zero, so
+// the zero point counts only for the share of each bin that is on it.
+at::Tensor quantized_roi_align(const at::Tensor& input, const at::Tensor& rois,
+                               double spatial_scale, int64_t height, int64_t width,
+                               int64_t sampling_ratio, bool aligned, std::string_view mode) {
+  const Checks check("roi_align", input);
+  const at::ScalarType type = input.scalar_type();
+  check.expect(input.is_quantized() && input.qscheme() == at::kPerTensorAffine &&
+                   (type == at::kQUInt8 || type == at::kQInt8 || type == at::kQInt32),
+               "input of quint8, qint8 or qint32 with one scale, where any argument is quantized");
+  check.expect(mode == "avg", "the mode 'avg' for quantized input, got '", mode, "'");
+  const auto pool = [&](const at::Tensor& maps) {
+    return roi_align<false>(maps, rois.is_quantized() ? rois.dequantize() : rois, spatial_scale,
+                            height, width, sampling_ratio, aligned, mode);
+  };
+  const at::Tensor codes =
+      at::from_blob(input.data_ptr(), input.sizes(), input.strides(), c10::toUnderlying(type));
+  const at::ScalarType wide = input.element_size() == 1 ? at::kFloat : at::kDouble;
+  const at::Tensor pooled = pool(codes.scalar_type() == at::kByte ? codes : codes.to(wide));
+  const at::Tensor on_map =
+      pool(pooled.new_ones({}).expand({input.size(0), 1, input.size(2), input.size(3)}));
+  pooled.add_(on_map.neg_().add_(1), input.q_zero_point())
+      .nan_to_num_(input.q_zero_point())
+      .round_();
+  return at::_make_per_tensor_quantized_tensor(pooled.to(codes.scalar_type()), input.q_scale(),
+                                               input.q_zero_point());
+}
+
 at::Tensor roi_align_normalized(const at::Tensor& input, const at::Tensor& rois,
                                 double spatial_scale, int64_t height, int64_t width,
                                 int64_t sampling_ratio) {
@@ -209,6 +235,7 @@ TORCH_LIBRARY_FRAGMENT(detops, m) {
          "roi_align(Tensor input, Tensor rois, float spatial_scale, SymInt pooled_height, "
          "SymInt pooled_width, int sampling_ratio, bool aligned, str mode='avg') -> Tensor",
          TORCH_FN(roi_align<false>));
+  m.impl("roi_align", c10::DispatchKey::QuantizedCPU, TORCH_FN(quantized_roi_align));
   define(m,
          "roi_align_normalized(Tensor input, Tensor rois, float spatial_scale, "
          "SymInt pooled_height, SymInt pooled_width, int sampling_ratio) -> Tensor",

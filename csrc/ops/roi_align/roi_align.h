@@ -78,11 +78,9 @@ enum class Reduction : uint8_t {
   kLargestTerm,  // of the four weighted corners of any sample, which is what ONNX calls max
 };
 
-constexpr int winner_planes(Reduction reduction) {
-  return reduction == Reduction::kLargestTerm ? 3 : 2;
-}
-
 struct RoiAlignMaximum {
+  static constexpr int kWinnerPlanes = 3;
+
   Pyramid input;  // one level, in float32 or float64
   RoiAlignBoxes boxes;
   Reduction reduction;

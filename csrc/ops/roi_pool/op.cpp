@@ -17,11 +17,9 @@ at::Tensor pool(const Checks& check, const at::Tensor& input, const at::Tensor& 
                 int64_t empty_value = 0, bool locate = false) {
   check.maps("input", input);
   check.expect(input.scalar_type() != at::kUInt64, "input of any real dtype but uint64");
-  check.shape("boxes", rois, {"K", 5});
   check.positive("spatial_scale", spatial_scale);
   check.output_size(height, width);
-  const at::Tensor rows = as_geometry(rois);
-  check.batch_indices(rows, input.size(0), stray_of(rule));
+  const at::Tensor rows = check.rois(rois, 5, input.size(0), stray_of(rule));
 
   const at::Tensor source = input.to(kernel_type(input, locate));
   const int64_t planes = locate ? RoiPool::kWinnerPlanes : 1;

@@ -5,6 +5,7 @@
 
 #include <bit>
 #include <cstdint>
+#include <cstring>
 #include <stdexcept>
 #include <tuple>
 
@@ -49,6 +50,14 @@ inline unsigned __match_any_sync(unsigned mask, int64_t value) {
 inline unsigned __ballot_sync(unsigned mask, bool vote) {
   const unsigned agreeing = __match_any_sync(mask, vote);
   return vote ? agreeing : ~agreeing;
+}
+
+template <class T>
+T __shfl_xor_sync(unsigned mask, T value, int distance) {
+  int64_t bits = 0;
+  std::memcpy(&bits, &value, sizeof value);
+  std::memcpy(&value, &emulator::meet_warp(mask, bits)[threadIdx.x % 32 ^ distance], sizeof value);
+  return value;
 }
 
 inline int __popc(unsigned bits) {

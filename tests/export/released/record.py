@@ -15,6 +15,10 @@ inputs = inputs_of(samples)
 archive = torch.jit.trace(Calls(samples), inputs)
 for method, tensors in (("inputs", inputs), ("expected", archive(*inputs))):
     archive._c._register_attribute(f"_{method}", torch.ListType.ofTensors(), list(tensors))
-    archive._c._define(archive._actual_script_module._concrete_type, f"def {method}(self):\n  return self._{method}\n", None)
+    archive._c._define(
+        archive._actual_script_module._concrete_type,
+        f"def {method}(self):\n  return self._{method}\n",
+        None,
+    )
 torch._C._jit_pass_inline(archive.graph)
 archive.save(sys.argv[1])

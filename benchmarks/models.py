@@ -1,0 +1,123 @@
+"""Times whole detectors, stock and converted, and the share of the steps that detops replaces.
+
+    python -m benchmarks.models
+
+Weights are random. Score thresholds are lowered until every model reports its most detections.
+"""
+
+import contextlib
+import copy
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+from unittest import mock
+
+import torch
+from torch import Tensor, nn
+from torchvision.models import detection
+
+import detops_torch
+
+from .inputs import HEIGHT, WIDTH, generator, proposals
+from .measure import median_milliseconds
+
+UNTRAINED = {"weights": None, "weights_backbone": None}
+MODELS: dict[str, Callable[[], nn.Module]] = {
+    "Mask R-CNN ResNet-50": partial(
+        detection.maskrcnn_resnet50_fpn, box_score_thresh=0.012, **UNTRAINED
+    ),
+    "Faster R-CNN MobileNet": partial(
+        detection.fasterrcnn_mobilenet_v3_large_fpn, box_score_thresh=0.012, **UNTRAINED
+    ),
+    "SSDlite": partial(detection.ssdlite320_mobilenet_v3_large, **UNTRAINED),
+}
+# Pooling, NMS with the filtering around it, matching, mask targets and pasting.
+STEPS = [
+    "rpn.filter_proposals",
+    "rpn.assign_targets_to_anchors",
+    "roi_heads.assign_targets_to_proposals",
+    "roi_heads.box_roi_pool.forward",
+    "roi_heads.mask_roi_pool.forward",
+    "roi_heads.postprocess_detections",
+    "postprocess_detections",
+    "transform.postprocess",
+]
+
+
+@contextlib.contextmanager
+def labelled_steps(model: nn.Module) -> Iterator[None]:
+    with contextlib.ExitStack() as patches:
+        for step in STEPS:
+            path, _, method = step.rpartition(".")
+            with contextlib.suppress(AttributeError):
+                owner = model.get_submodule(path)
+                labelled = torch.profiler.record_function("step")(getattr(owner, method))
+                patches.enter_context(mock.patch.object(owner, method, labelled))
+        yield
+
+
+def share_of_steps(model: nn.Module, run: Callable[[], Any]) -> float:
+    """The labelled steps, and any RoIAlign outside them: its backward, and the mask targets."""
+
+    def counts(event: Any) -> bool:
+        return event.name == "step" or ("::" in event.name and "roi_align" in event.name)
+
+    def within_counted(event: Any) -> bool:
+        return event is not None and (counts(event) or within_counted(event.cpu_parent))
+
+    with labelled_steps(model), torch.profiler.profile() as profile:
+        start = time.perf_counter()
+        run()
+        seconds = time.perf_counter() - start
+    events = [e for e in profile.events() if counts(e) and not within_counted(e.cpu_parent)]
+    return sum(event.cpu_time_total for event in events) / 1e6 / seconds
+
+
+@torch.no_grad()
+def calibrate(model: nn.Module, image: Tensor) -> None:
+    """Without statistics in its batch norms, a random backbone's features explode or vanish."""
+    backbone = model.get_submodule("backbone")
+    for module in backbone.modules():
+        if isinstance(module, nn.BatchNorm2d):
+            module.momentum = None
+    backbone.train()(image[None])
+
+
+def step(model: nn.Module, image: Tensor, target: dict[str, Tensor] | None) -> None:
+    torch.manual_seed(0)
+    with torch.set_grad_enabled(target is not None):
+        output = model.train(target is not None)([image], target and [target])
+    if target is not None:
+        torch.stack([*output.values()]).sum().backward()
+
+
+def main() -> None:
+    torch.manual_seed(0)
+    image, count = torch.rand(3, HEIGHT, WIDTH, generator=generator()), 20
+    target = {
+        "boxes": proposals(10 * count)[:count, 1:],
+        "labels": torch.randint(1, 81, (count,)),
+        "masks": torch.randint(2, (count, HEIGHT, WIDTH), dtype=torch.uint8),
+    }
+    cases: list[tuple[str, dict[str, Tensor] | None]] = [(name, None) for name in MODELS]
+    cases.insert(1, ("Mask R-CNN ResNet-50", target))
+    print(
+        "| Model | Stock, ms | Converted, ms | Steps, stock | Steps, converted |\n"
+        + "|---" * 5
+        + "|"
+    )
+    for name, wanted in cases:
+        stock = MODELS[name]()
+        calibrate(stock, image)
+        models = {"stock": stock, "converted": detops_torch.convert(copy.deepcopy(stock))}
+        runs = {side: partial(step, model, image, wanted) for side, model in models.items()}
+        times = median_milliseconds(runs, "cpu", rounds=3, patience_seconds=60)
+        cells = [f"{name}, {'training step' if wanted else 'inference'}"]
+        cells += [f"{times[side]:,.0f}" for side in models]
+        cells += [f"{share_of_steps(models[side], runs[side]):.1%}" for side in models]
+        print("|", " | ".join(cells), "|", flush=True)
+
+
+if __name__ == "__main__":
+    main()

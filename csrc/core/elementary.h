@@ -1,0 +1,63 @@
+// Elementary functions from additions and multiplications alone.
+//
+// The libraries of the CPU and of CUDA round differently, and NMS would turn that last bit into
+// different indices. See Note [Exact IoU]. These are accurate to a few units in the last place.
+#pragma once
+
+#include <cstring>
+#include <type_traits>
+
+#include "core/portable.h"
+
+namespace detops {
+
+template <class Real>
+struct Turn {
+  Real cos, sin;
+};
+
+// Exact at multiples of 90. `degrees` must be finite.
+DETOPS_INLINE Turn<double> turn_by(double degrees) {
+  // Both reductions are exact. The first keeps the quotient within an int.
+  const double near = std::abs(degrees) < 1e9 ? degrees : std::fmod(degrees, 360.0);
+  const double quarters = std::floor(near * (1.0 / 90) + 0.5);
+  const double x = (near - 90 * quarters) * (3.14159265358979323846 / 180), square = x * x;
+  double cos = 1, sin = 1;
+  DETOPS_UNROLL
+  for (int n = 16; n > 0; n -= 2) {
+    cos = 1 - cos * (square * (1.0 / ((n - 1) * n)));
+    sin = 1 - sin * (square * (1.0 / (n * (n + 1))));
+  }
+  sin *= x;
+  const int quadrant = static_cast<int>(quarters) & 3;
+  const Turn<double> turn = quadrant & 1 ? Turn<double>{-sin, cos} : Turn<double>{cos, sin};
+  return quadrant & 2 ? Turn<double>{-turn.cos, -turn.sin} : turn;
+}
+
+// e to the power of x <= 0, flushed to zero below the normal numbers. It has no branch, so loops
+// around it vectorise.
+template <class Real>
+DETOPS_INLINE Real exp_of_negative(Real x) {
+  constexpr bool kWide = sizeof(Real) == 8;
+  constexpr int kFractionBits = kWide ? 52 : 23, kBias = kWide ? 1023 : 127;
+  constexpr Real kLeast = kWide ? -708 : -87;
+  using Bits = std::conditional_t<kWide, uint64_t, uint32_t>;
+
+  // Adding kRounder leaves the nearest whole number of octaves in the low bits.
+  constexpr Real kRounder = static_cast<Real>(Bits{3} << (kFractionBits - 1));
+  const Real rounded = x * Real(1.4426950408889634) + kRounder, octaves = rounded - kRounder;
+  // ln 2 in two parts, of which the first multiplies exactly.
+  const Real rest = (x - octaves * Real(0.693359375)) - octaves * Real(-2.1219444005469058277e-4);
+  Real series = 1;
+  DETOPS_UNROLL
+  for (int n = kWide ? 13 : 7; n > 0; --n) series = 1 + series * (rest * (Real(1) / n));
+
+  Bits bits;
+  memcpy(&bits, &rounded, sizeof bits);
+  bits = (bits + kBias) << kFractionBits;
+  Real power;
+  memcpy(&power, &bits, sizeof power);
+  return x >= kLeast ? series * power : 0;
+}
+
+}  // namespace detops

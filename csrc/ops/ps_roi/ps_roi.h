@@ -1,0 +1,135 @@
+// Position-sensitive pooling (R-FCN): bin (i, j) of channel c is a mean over the input's channel
+// (c * height + i) * width + j. The channels of one bin are its slice. Both kinds of mean are
+// separable; see Note [Separable taps].
+#pragma once
+
+#include "core/bin_axis.h"
+#include "core/box.h"
+#include "core/maps.h"
+#include "core/region.h"
+#include "core/target.h"
+
+namespace detops {
+
+// ps_roi_align: bilinear samples, placed as by roi_align with `aligned`.
+template <class Real>
+struct SampledAxis : BinAxis<Real> {
+  static DETOPS_INLINE SampledAxis over(Real low, Real high, int bins, int sampling_ratio,
+                                        int size) {
+    const Real start = low - Real(0.5);
+    return {BinAxis<Real>::over(start, (high - Real(0.5)) - start, bins, sampling_ratio, size)};
+  }
+};
+
+// ps_roi_pool: whole pixels. As in torchvision, the last row and column of the map are never read.
+template <class Real>
+struct SnappedAxis {
+  Real start, bin_size;
+  int size;
+
+  static DETOPS_INLINE SnappedAxis over(Real low, Real high, int bins, int, int size) {
+    return {std::round(low), greater(std::round(high) - std::round(low), Real(1)) / bins, size};
+  }
+
+  DETOPS_INLINE Span reach(Span bins) const {
+    const auto clip = [&](Real at) {
+      return static_cast<int>(clamp<Real>(start + at, 0, greater(size - 1, 0)));
+    };
+    return {clip(std::floor(bins.begin * bin_size)), clip(std::ceil(bins.end * bin_size))};
+  }
+
+  template <class Visit>
+  DETOPS_INLINE void for_each_tap(int bin, Span window, Visit visit) const {
+    const Span pixels = reach({bin, bin + 1}), near = pixels.intersect(window);
+    for (int pixel = near.begin; pixel < near.end; ++pixel) visit(pixel, Real(1) / pixels.size());
+  }
+};
+
+struct PsRois {
+  Array rois;  // [K, 5]
+  double spatial_scale;
+  bool sampled;
+  int sampling_ratio;
+};
+
+// It has the members that cuda/taps.cuh lists.
+template <template <class> class Axis>
+struct PsBoxes : PsRois {
+  template <class Real>
+  DETOPS_INLINE Region<Axis<Real>> place(int64_t row, const Maps& maps, const Maps& pooled) const {
+    const Real* roi = rois.template as<Real>() + 5 * row;
+    const Fate fate = fate_of_index(roi[0], maps.batch, StrayIndex::kRefused);
+    if (fate != Fate::kPooled) return {fate};
+    const auto scale = static_cast<Real>(spatial_scale);
+    const Box<Real> box{roi[1] * scale, roi[2] * scale, roi[3] * scale, roi[4] * scale};
+    if (!all_finite(box.width(), box.height())) return {Fate::kNonFinite};
+    return {fate, 0, static_cast<int64_t>(roi[0]),
+            Axis<Real>::over(box.y1, box.y2, pooled.height, sampling_ratio, maps.height),
+            Axis<Real>::over(box.x1, box.x2, pooled.width, sampling_ratio, maps.width)};
+  }
+
+  static DETOPS_INLINE int64_t slices(const Maps& pooled) { return pooled.area(); }
+
+  static DETOPS_INLINE int64_t slice_of(int i, int j, const Maps& pooled) {
+    return int64_t{i} * pooled.width + j;
+  }
+
+  template <class Placed>
+  static DETOPS_INLINE Rectangle pixels(const Placed& region, int64_t slice, const Maps& pooled) {
+    const int i = static_cast<int>(slice / pooled.width),
+              j = static_cast<int>(slice % pooled.width);
+    return {region.y.reach({i, i + 1}), region.x.reach({j, j + 1})};
+  }
+
+  template <class Placed, class Visit>
+  static DETOPS_INLINE void for_each_tap(const Placed& region, int i, int j, Visit visit) {
+    for_each_tap_in({{0, region.y.size}, {0, region.x.size}}, region, i, j, visit);
+  }
+
+  template <class Placed, class Visit>
+  static DETOPS_INLINE void for_each_bin(const Placed& region, int64_t slice, int y, int x,
+                                         const Maps& pooled, Visit visit) {
+    const int i = static_cast<int>(slice / pooled.width),
+              j = static_cast<int>(slice % pooled.width);
+    for_each_tap_in({{y, y + 1}, {x, x + 1}}, region, i, j,
+                    [&](int, int, auto weight) { visit(i, j, weight); });
+  }
+
+ private:
+  template <class Placed, class Visit>
+  static DETOPS_INLINE void for_each_tap_in(Rectangle window, const Placed& region, int i, int j,
+                                            Visit visit) {
+    region.y.for_each_tap(i, window.rows, [&](int y, auto down) {
+      region.x.for_each_tap(j, window.columns,
+                            [&](int x, auto across) { visit(y, x, down * across); });
+    });
+  }
+};
+
+// Calls body(Real, boxes).
+template <class Body>
+void with_boxes(const PsRois& rois, Body body) {
+  with_type(Reals{}, rois.rois.dtype, [&](auto real) {
+    rois.sampled ? body(real, PsBoxes<SampledAxis>{rois}) : body(real, PsBoxes<SnappedAxis>{rois});
+  });
+}
+
+struct PsForward {
+  Maps input;
+  PsRois rois;
+  Maps output;
+
+  template <Target>
+  void run(Context&) const;
+};
+
+struct PsBackward {
+  Maps grad_output;
+  PsRois rois;
+  Maps grad_input;
+
+  template <Target>
+  void run(Context&) const;
+};
+
+}  // namespace detops

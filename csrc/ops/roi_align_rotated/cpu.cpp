@@ -1,0 +1,106 @@
+#include "cpu/regions.h"
+#include "ops/roi_align_rotated/roi_align_rotated.h"
+
+namespace detops {
+namespace {
+
+// Taps are found again for each block of channels. Stored, they would outweigh the map.
+template <class Real>
+class Placement {
+ public:
+  Placement(const Maps& maps, const RotatedRois& boxes, const Maps& pooled)
+      : footprints(pooled.batch),
+        regions_(pooled.batch),
+        height_(pooled.height),
+        width_(pooled.width) {
+    for (int64_t box = 0; box < pooled.batch; ++box) {
+      const auto& region = regions_[box] = boxes.place<Real>(box, maps, pooled);
+      footprints[box].cycles = static_cast<double>(pooled.area());
+      const auto [rows, columns] = region.pooled() ? region.reach(height_, width_) : Rectangle{};
+      if (rows.empty() || columns.empty()) continue;
+      const double most = greater(4.0 * rows.size() * columns.size(), 16.0 * pooled.area());
+      const double samples = lesser<double>(pooled.area() / region.share, most);
+      footprints[box] = {0, region.image, rows, columns, footprints[box].cycles + 10 * samples};
+    }
+  }
+
+  // Calls body(bin, for_each_tap) for each bin in row-major order.
+  template <class Body>
+  DETOPS_INLINE void for_each_bin(int64_t box, Body body) const {
+    const RotatedRegion<Real> region = regions_[box];
+    const auto view = region.view_of(region.whole_map());
+    for (int i = 0; i < height_; ++i) {
+      for (int j = 0; j < width_; ++j) {
+        body(int64_t{i} * width_ + j, [&](auto visit) {
+          region.for_each_sample(i, j, view,
+                                 [&](Real y, Real x) { region.for_each_corner(y, x, visit); });
+        });
+      }
+    }
+  }
+
+  float blank(int64_t box) const { return regions_[box].blank(); }
+
+  std::vector<Footprint> footprints;
+
+ private:
+  std::vector<RotatedRegion<Real>> regions_;
+  int height_, width_;
+};
+
+template <class L, class Real>
+void pool(const RotatedForward& task) {
+  const Placement<Real> placement(task.input, task.boxes, task.output);
+  const auto pool_box = [&]<class Image>(int64_t box, const Image image, L* tile, L*) {
+    using Pack = typename Image::Pack;
+    if (placement.footprints[box].empty()) {
+      std::fill_n(tile, task.output.area() * kLanes<Pack>, placement.blank(box));
+      return;
+    }
+    placement.for_each_bin(box, [&](int64_t bin, auto for_each_tap) {
+      Pack sum(0);
+      for_each_tap([&](int y, int x, Real weight) {
+        sum = multiply_add(static_cast<L>(weight), image.read(image.row(y), x), sum);
+      });
+      store(tile + bin * kLanes<Pack>, sum);
+    });
+  };
+  pool_regions<L, FloatsSummedIn<L>>(Pyramid::of(task.input), placement.footprints, task.output, 0,
+                                     pool_box);
+}
+
+template <class L, class Real>
+void spread(const RotatedBackward& task) {
+  const Placement<Real> placement(task.grad_input, task.boxes, task.grad_output);
+  const auto spread_box = [&]<class Image>(int64_t box, const L* tile, const Image image, Span rows,
+                                           L*) {
+    using Pack = typename Image::Pack;
+    placement.for_each_bin(box, [&](int64_t bin, auto for_each_tap) {
+      const Pack gradient = load<Pack>(tile + bin * kLanes<Pack>);
+      for_each_tap([&](int y, int x, Real weight) {
+        if (rows.contains(y))
+          add_scaled(image.at(image.row(y), x), static_cast<L>(weight), gradient);
+      });
+    });
+  };
+  spread_regions<L>(task.grad_output, placement.footprints, Pyramid::of(task.grad_input), 0,
+                    spread_box);
+}
+
+}  // namespace
+
+template <>
+void RotatedForward::run<kTarget>(Context&) const {
+  with_type(Reals{}, boxes.rois.dtype, [&]<class Real>(Real) {
+    output.dtype == kDType<double> ? pool<double, Real>(*this) : pool<float, Real>(*this);
+  });
+}
+
+template <>
+void RotatedBackward::run<kTarget>(Context&) const {
+  with_type(Reals{}, boxes.rois.dtype, [&]<class Real>(Real) {
+    grad_input.dtype == kDType<double> ? spread<double, Real>(*this) : spread<float, Real>(*this);
+  });
+}
+
+}  // namespace detops

@@ -1,0 +1,33 @@
+"""Operators that standard ONNX cannot express faithfully."""
+
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from ._graph import refuse
+
+__all__ = [
+    "box_iou_rotated",
+    "nms_rotated",
+    "ps_roi_align",
+    "ps_roi_pool",
+    "roi_align_rotated",
+    "soft_nms",
+]
+
+
+def _refusal(name: str, why: str) -> Callable[..., NoReturn]:
+    def translation(*arguments: Any) -> NoReturn:
+        raise refuse(name, why)
+
+    return translation
+
+
+_NO_ROTATION = "no standard operator takes rotated boxes"
+_NO_POSITIONS = "no standard operator gives each bin channels of its own"
+
+box_iou_rotated = _refusal("box_iou_rotated", _NO_ROTATION)
+nms_rotated = _refusal("nms_rotated", _NO_ROTATION)
+roi_align_rotated = _refusal("roi_align_rotated", _NO_ROTATION)
+ps_roi_align = _refusal("ps_roi_align", _NO_POSITIONS)
+ps_roi_pool = _refusal("ps_roi_pool", _NO_POSITIONS)
+soft_nms = _refusal("soft_nms", "NonMaxSuppression cannot lower scores")
