@@ -9,21 +9,23 @@ from collections.abc import Sequence
 from types import ModuleType
 from typing import Any
 
-_REGISTRY = "torch.onnx._internal.exporter._torchlib._torchlib_registry"
+_REGISTRATION = "torch.onnx._internal.exporter._registration"
 
 
-def _register(registry: ModuleType) -> None:
+def _register(registration: ModuleType) -> None:
     from .onnx import TRANSLATIONS
 
     for operator, translation in TRANSLATIONS.items():
-        registry.onnx_impl(operator, no_compile=True)(translation)
+        registration._torchlib_registry.onnx_impl(operator, no_compile=True)(translation)
 
 
 class _RegistryFinder:
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> importlib.machinery.ModuleSpec | None:
-        spec = importlib.machinery.PathFinder.find_spec(name, path) if name == _REGISTRY else None
+        if name != _REGISTRATION:
+            return None
+        spec = importlib.machinery.PathFinder.find_spec(name, path)
         if spec is not None:
             loader: Any = spec.loader
             execute = loader.exec_module
@@ -37,7 +39,7 @@ class _RegistryFinder:
 
 
 def install() -> None:
-    if _REGISTRY in sys.modules:
-        _register(sys.modules[_REGISTRY])
+    if _REGISTRATION in sys.modules:
+        _register(sys.modules[_REGISTRATION])
     else:
         sys.meta_path.insert(0, _RegistryFinder())

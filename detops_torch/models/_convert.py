@@ -32,7 +32,7 @@ def _subclasses() -> list[type[nn.Module]]:
     ]
 
 
-def _custom_matching(name: str, module: nn.Module) -> list[str]:
+def _custom_matching(name: str, module: object) -> list[str]:
     parts = {key: vars(module).get(key) for key in ("proposal_matcher", "box_similarity")}
     return [
         f"{name}.{key}".lstrip(".")

@@ -47,7 +47,13 @@ class SSD(ssd.SSD):
     def _match(self, boxes: Tensor, anchors: Tensor) -> Tensor:
         if len(boxes) == 0:
             return torch.full([len(anchors)], -1, dtype=torch.int64, device=anchors.device)
-        return self.proposal_matcher(box_iou(boxes, anchors))
+        overlaps = box_iou(boxes, anchors)
+        if not torch.jit.is_scripting():
+            return self.proposal_matcher(overlaps)
+        # TorchScript sees only SSDMatcher's base class, which omits each target's best anchor.
+        matches = self.proposal_matcher(overlaps)
+        matches[overlaps.argmax(1)] = torch.arange(len(boxes), device=matches.device)
+        return matches
 
     def postprocess_detections(
         self,

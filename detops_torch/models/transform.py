@@ -1,12 +1,40 @@
-"""The step that takes detections back to the size of the original images."""
+"""The steps that bring images to the model's size, and detections back from it."""
 
-from torch import Tensor
+import torch
+from torch import Tensor, nn
 from torchvision.models.detection import transform
 
 from ..ops.paste_masks import paste_masks
+from ._steps import stock_method
+
+
+def _resized(image: Tensor, least: int, most: int) -> Tensor:
+    sides = image.shape[1:]
+    scale = torch.sym_min(least / torch.sym_min(*sides), most / torch.sym_max(*sides))
+    size = [torch.sym_int(side * scale) for side in sides]
+    return nn.functional.interpolate(image[None], size, mode="bilinear")[0]
 
 
 class GeneralizedRCNNTransform(transform.GeneralizedRCNNTransform):
+    _stock_resize = stock_method(transform.GeneralizedRCNNTransform.resize)
+
+    def resize(
+        self, image: Tensor, target: dict[str, Tensor] | None = None
+    ) -> tuple[Tensor, dict[str, Tensor] | None]:
+        # The stock one branches on the sizes, which would fix them in an exported program.
+        if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips only a whole branch)
+            if torch.compiler.is_compiling() and not (self.training or target or self.fixed_size):
+                return _resized(image, self.min_size[-1], self.max_size), target
+        return self._stock_resize(image, target)
+
+    def batch_images(self, images: list[Tensor], size_divisible: int = 32) -> Tensor:
+        sides = self.max_by_axis([list(image.shape[1:]) for image in images])
+        height, width = [
+            (side + size_divisible - 1) // size_divisible * size_divisible for side in sides
+        ]
+        pads = [[0, width - image.size(2), 0, height - image.size(1)] for image in images]
+        return torch.stack([nn.functional.pad(image, pad) for image, pad in zip(images, pads)])
+
     def postprocess(
         self,
         result: list[dict[str, Tensor]],
