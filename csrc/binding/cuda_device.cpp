@@ -1,5 +1,9 @@
 // The binding's only contact with CUDA. The tests' emulator replaces this file.
+#include <ATen/EmptyTensor.h>
+#include <ATen/ops/empty.h>
+
 #include "binding/device.h"
+#include "binding/host_allocator.h"
 
 #ifdef DETOPS_WITH_CUDA
 #include <c10/cuda/CUDAStream.h>
@@ -35,7 +39,10 @@ void* current_stream(at::Device) {
 
 at::Tensor allocate(at::IntArrayRef sizes, const at::TensorOptions& options,
                     at::MemoryFormat format) {
-  return empty_with_huge_pages(sizes, options, format);
+  if (!options.device().is_cpu()) return at::empty(sizes, options, format);
+  return at::detail::empty_generic(sizes, host_allocator(),
+                                   c10::DispatchKeySet(c10::DispatchKey::CPU),
+                                   options.dtype().toScalarType(), format);
 }
 
 }  // namespace detops

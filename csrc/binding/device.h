@@ -20,10 +20,6 @@ void* current_stream(at::Device device);
 at::Tensor allocate(at::IntArrayRef sizes, const at::TensorOptions& options,
                     at::MemoryFormat format = at::MemoryFormat::Contiguous);
 
-// at::empty, with huge pages behind a large CPU tensor.
-at::Tensor empty_with_huge_pages(at::IntArrayRef sizes, const at::TensorOptions& options,
-                                 at::MemoryFormat format);
-
 class DeviceContext final : public Context {
  public:
   explicit DeviceContext(at::Device device) : device_(device), guard_(device) {}

@@ -4,8 +4,8 @@
 // Pooling by maximum saves no indices. Its backward runs the same kernel again to record where
 // each maximum came from, as a [K, C, planes * height, width] tensor of real numbers:
 //
-//   plane 0, 1   y and x on the map; a fraction means a bilinear sample; y < 0 means nowhere
-//   plane 2      a factor, where there is one
+//   plane 0, 1   y and x on the map; y < 0 means nowhere
+//   plane 2      a factor, for a bilinear sample; without this plane, y and x are a pixel
 //
 // ops/winners then sends the gradients there.
 #pragma once

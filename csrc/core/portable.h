@@ -51,6 +51,22 @@ DETOPS_INLINE constexpr T ceil_div(T count, U step) {
   return (count + step - 1) / step;
 }
 
+// Of numbers that are not negative. 64-bit division is several times slower, and seldom needed.
+DETOPS_INLINE int64_t quotient(int64_t number, int64_t divisor) {
+  return ((number | divisor) >> 32) == 0
+             ? static_cast<uint32_t>(number) / static_cast<uint32_t>(divisor)
+             : number / divisor;
+}
+
+// Takes the last digit off a number in mixed radix.
+template <class Radix>
+DETOPS_INLINE Radix take_digit(int64_t& number, Radix radix) {
+  const int64_t rest = quotient(number, radix);
+  const auto digit = static_cast<Radix>(number - rest * radix);
+  number = rest;
+  return digit;
+}
+
 template <class... T>
 DETOPS_INLINE bool all_finite(T... values) {
   return (((values - values) + ...) == 0);

@@ -37,11 +37,14 @@ struct RotatedBox {
   DETOPS_INLINE Real area() const { return Real(4) * half_width * half_height; }
   DETOPS_INLINE bool finite() const { return x == x; }
 
-  // A little wider than the box, to cover rounding.
+  // What the bounds add on every side, to cover rounding.
+  DETOPS_INLINE Real slack() const {
+    return 1e-14 * (std::abs(x) + std::abs(y) + half_width + half_height);
+  }
+
   DETOPS_INLINE Box<Real> bounds() const {
-    const Real slack = 1e-14 * (std::abs(x) + std::abs(y) + half_width + half_height);
-    const Real across = half_width * std::abs(cos) + half_height * std::abs(sin) + slack;
-    const Real down = half_width * std::abs(sin) + half_height * std::abs(cos) + slack;
+    const Real across = half_width * std::abs(cos) + half_height * std::abs(sin) + slack();
+    const Real down = half_width * std::abs(sin) + half_height * std::abs(cos) + slack();
     return {x - across, y - down, x + across, y + down};
   }
 };

@@ -73,7 +73,9 @@ class Band {
       if (live_.empty()) {
         fill_with_zeros(strip(live_.begin));
       } else {
-        deinterleave(row(live_.begin), kLanes<Pack>, strip(live_.begin));
+        Strip out = strip(live_.begin);
+        out.streams = worth_streaming(maps_);
+        deinterleave(row(live_.begin), kLanes<Pack>, out);
       }
     }
     live_.end = greater(live_.end, live_.begin);

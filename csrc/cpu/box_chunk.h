@@ -5,7 +5,7 @@
 #include <bit>
 
 #include "core/rotated_box.h"
-#include "cpu/maximum.h"
+#include "cpu/order.h"
 
 namespace detops {
 inline namespace DETOPS_ISA {

@@ -23,6 +23,7 @@ class Exchange {
 #ifdef DETOPS_X86_SIMD
     if constexpr (std::is_same_v<P, float> && requires(const T* from) { load8(from); }) {
       if (strip_.pixel_stride == 1 && lanes_ == 1) return convert_flat();
+      if (kToPacks && strip_.pixel_stride == 2 && lanes_ == 1) return convert_alternate();
       if (strip_.channel_stride == 1 && strip_.pixel_stride == strip_.channels) {
         if (lanes_ == strip_.channels) return convert_flat();
         if (!kToPacks && strip_.channels < 8 && lanes_ >= 8) return convert_overlapping();
@@ -72,6 +73,16 @@ class Exchange {
     for (; i < count; ++i) move(data_[i], packs_[i]);
   }
 
+  void convert_alternate() const {
+    int64_t i = 0;
+    for (; i + 8 < strip_.pixels; i += 8) {
+      prefetch(data_ + 2 * i);
+      const __m256 evens = _mm256_shuffle_ps(load8(data_ + 2 * i), load8(data_ + 2 * i + 8), 0x88);
+      store8(packs_ + i, _mm256_castpd_ps(_mm256_permute4x64_pd(_mm256_castps_pd(evens), 0xd8)));
+    }
+    for (; i < strip_.pixels; ++i) move_one(i, 0);
+  }
+
   // Each store spills into the next pixels, which are written after it.
   void convert_overlapping() const {
     int64_t pixel = 0;
@@ -84,6 +95,17 @@ class Exchange {
   }
 
   void convert_pixels(int channels) const {
+    if constexpr (!kToPacks && !std::is_integral_v<T>) {
+      if (strip_.streams && channels == kLanes<Block<P>> &&
+          (reinterpret_cast<uintptr_t>(data_) | strip_.pixel_stride * sizeof(T)) % kCacheLine ==
+              0) {
+        for (int64_t pixel = 0; pixel < strip_.pixels; ++pixel) {
+          store_as(data_ + pixel * strip_.pixel_stride, load<Block<P>>(packs_ + pixel * lanes_),
+                   true);
+        }
+        return finish_streaming();
+      }
+    }
     for (int64_t pixel = 0; pixel < strip_.pixels; ++pixel) {
       T* elements = data_ + pixel * strip_.pixel_stride;
       for (int channel = 0; channel < channels; channel += 8) {
@@ -155,13 +177,9 @@ void fill_with_zeros(const Strip& strip) {
     for (int channel = 0; channel < strip.channels; ++channel) {
       std::memset(first + channel * strip.channel_stride * bytes, 0, strip.pixels * bytes);
     }
-    return;
-  }
-  const int run = strip.channel_stride == 1 ? strip.channels : 1;
-  for (int64_t pixel = 0; pixel < strip.pixels; ++pixel) {
-    for (int channel = 0; channel < strip.channels; channel += run) {
-      std::memset(first + (pixel * strip.pixel_stride + channel * strip.channel_stride) * bytes, 0,
-                  run * bytes);
+  } else {
+    for (int64_t pixel = 0; pixel < strip.pixels; ++pixel) {
+      std::memset(first + pixel * strip.pixel_stride * bytes, 0, strip.channels * bytes);
     }
   }
 }

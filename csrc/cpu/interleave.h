@@ -13,7 +13,8 @@ struct Strip {
   int64_t pixels, pixel_stride;
   int channels;
   int64_t channel_stride;
-  int64_t next;  // elements from here to the strip that will be wanted next, to prefetch
+  int64_t next;          // elements from here to the strip that will be wanted next, to prefetch
+  bool streams = false;  // whether stores may go past the caches
 
   static Strip of_row(const Maps& maps, int64_t image, int64_t channel, int channels, int y,
                       Span columns) {
@@ -35,6 +36,11 @@ struct Strip {
     return strip;
   }
 };
+
+// Written through the caches, so large an output would only push out what is still needed.
+inline bool worth_streaming(const Maps& output) {
+  return output.numel() * output.dtype.bytes >= 16 << 20;
+}
 
 // packs[pixel * lanes + channel] = strip(pixel, channel). Lanes past the last channel get zero.
 template <class T>

@@ -1,41 +1,11 @@
-// Maxima on vectors, and the driver for boxes whose bins are maxima. See Note [Winners].
+// Pools boxes whose bins are maxima. See Note [Winners].
 #pragma once
 
-#include "core/maximum.h"
 #include "core/region.h"
+#include "cpu/order.h"
 #include "cpu/regions.h"
 
 namespace detops {
-
-template <class T>
-struct Order<Vec<T>> {
-  using Lane = T;
-  using V = Vec<T>;
-
-  static DETOPS_INLINE V beats(V value, V best) {
-    return ((value > best) | (value != value)) & (best == best);
-  }
-  static DETOPS_INLINE V choose(V first, V a, V b) { return V::blendv(b, a, first); }
-  static DETOPS_INLINE V max(V best, V value) { return at::vec::maximum(best, value); }
-};
-
-template <class T>
-struct Order<Block<T>> {
-  using Lane = T;
-  using B = Block<T>;
-  using Part = Order<Vec<T>>;
-
-  static DETOPS_INLINE B beats(const B& value, const B& best) {
-    return B::generate([&](int i) { return Part::beats(value.part[i], best.part[i]); });
-  }
-  static DETOPS_INLINE B choose(const B& first, const B& a, const B& b) {
-    return B::generate([&](int i) { return Part::choose(first.part[i], a.part[i], b.part[i]); });
-  }
-  static DETOPS_INLINE B max(const B& best, const B& value) {
-    return B::generate([&](int i) { return Part::max(best.part[i], value.part[i]); });
-  }
-};
-
 inline namespace DETOPS_ISA {
 
 // `bins` is the shape of the pooled result. `output` is that, or its kPlanes planes of winners.

@@ -1,6 +1,7 @@
 // Threads and scratch memory for CPU kernels. The binding supplies both from torch.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <memory>
@@ -16,9 +17,10 @@ int thread_count();
 // Calls work(state) on up to `threads` threads at once, and rethrows the first exception.
 void run_on_threads(int threads, void (*work)(void*), void* state);
 
+using Memory = std::unique_ptr<void, void (*)(void*)>;
+
 // Aligned to a cache line.
-void* allocate(int64_t bytes);
-void release(void* memory);
+Memory allocate(int64_t bytes);
 
 }  // namespace host
 
@@ -35,21 +37,27 @@ class Buffer {
   T* reserve(int64_t count) {
     if (count > capacity_) {
       memory_.reset();
-      memory_.reset(static_cast<T*>(host::allocate(count * static_cast<int64_t>(sizeof(T)))));
+      memory_ = host::allocate(count * static_cast<int64_t>(sizeof(T)));
       capacity_ = count;
     }
     return data();
   }
 
-  T* data() const { return memory_.get(); }
+  // Keeps the contents.
+  T* grow(int64_t count) {
+    if (count > capacity_) {
+      Buffer larger(2 * count);
+      std::copy_n(data(), capacity_, larger.data());
+      *this = std::move(larger);
+    }
+    return data();
+  }
+
+  T* data() const { return static_cast<T*>(memory_.get()); }
   T& operator[](int64_t i) const { return data()[i]; }
 
  private:
-  struct Release {
-    void operator()(T* memory) const { host::release(memory); }
-  };
-
-  std::unique_ptr<T, Release> memory_;
+  host::Memory memory_{nullptr, nullptr};
   int64_t capacity_ = 0;
 };
 

@@ -55,7 +55,7 @@ int64_t parts_within(double cycles, double limit, int64_t most) {
 
 }  // namespace
 
-Schedule::Schedule(std::span<const Footprint> footprints) {
+std::vector<int64_t> spatial_order(std::span<const Footprint> footprints) {
   std::vector<std::tuple<int64_t, int64_t, int64_t>> keys;
   keys.reserve(footprints.size());
   for (const Footprint& footprint : footprints) {
@@ -63,12 +63,14 @@ Schedule::Schedule(std::span<const Footprint> footprints) {
                       int64_t{footprint.shelf()} << 32 | footprint.columns.begin, keys.size());
   }
   std::sort(keys.begin(), keys.end());
-  order_.reserve(keys.size());
-  for (const auto& key : keys) order_.push_back(std::get<2>(key));
+  std::vector<int64_t> order;
+  order.reserve(keys.size());
+  for (const auto& key : keys) order.push_back(std::get<2>(key));
+  return order;
 }
 
 Schedule Schedule::for_pooling(const Pyramid& input, std::span<const Footprint> footprints,
-                               int lanes, int vector_lanes) {
+                               Route direct, int lanes, int vector_lanes) {
   Schedule schedule(footprints);
   const int64_t channels = input.level[0].channels;
   const int64_t blocks = ceil_div(channels, lanes);
@@ -91,8 +93,10 @@ Schedule Schedule::for_pooling(const Pyramid& input, std::span<const Footprint> 
     };
     consider(Route::kBand, extent.cycles * kPriceOfBlock + transposing);
     if (input.level[first.level].channel_stride == 1) {
-      if (channels >= lanes) consider(Route::kInPlace, extent.cycles * kPriceOfBlockInPlace);
-      if (channels <= vector_lanes) consider(Route::kNarrow, extent.cycles * kPriceOfVector);
+      if (direct == Route::kInPlace && channels >= lanes)
+        consider(direct, extent.cycles * kPriceOfBlockInPlace);
+      if (direct == Route::kNarrow && channels <= vector_lanes)
+        consider(direct, extent.cycles * kPriceOfVector);
     }
     maps.push_back(best);
     schedule.cycles += maps.back().cycles;

@@ -37,6 +37,9 @@ struct Footprint {
   int shelf() const { return rows.begin & -kShelf; }
 };
 
+// The boxes by level, image, shelf and left edge.
+std::vector<int64_t> spatial_order(std::span<const Footprint> footprints);
+
 enum class Route { kInPlace, kNarrow, kBand, kPlane };
 
 struct Job {
@@ -53,7 +56,7 @@ class Schedule {
  public:
   // Every (box, channel) is in one job.
   static Schedule for_pooling(const Pyramid& input, std::span<const Footprint> footprints,
-                              int lanes, int vector_lanes);
+                              Route direct, int lanes, int vector_lanes);
 
   // Every element of the maps is in one job, with all the boxes that may touch it. Their order
   // does not depend on the number of threads, so neither do the sums.
@@ -64,9 +67,9 @@ class Schedule {
   double cycles = 0;
 
  private:
-  explicit Schedule(std::span<const Footprint> footprints);
+  explicit Schedule(std::span<const Footprint> footprints) : order_(spatial_order(footprints)) {}
 
-  std::vector<int64_t> order_;  // by level, image, shelf and left edge; jobs point into it
+  std::vector<int64_t> order_;  // jobs point into it
 };
 
 }  // namespace DETOPS_ISA

@@ -150,12 +150,16 @@ void spread_box(const TapPlan<L>& plan, const L* tile, const Maps& pooled, const
 
 template <class L>
 void pool_planned(const Pyramid& input, const TapPlans<L>& plans, const Maps& output) {
-  using Stored = std::conditional_t<std::is_same_v<L, double>, Types<double>,
-                                    Types<float, Half, BFloat16, uint8_t>>;
-  pool_regions<L, Stored, true>(input, plans.footprints, output, plans.most_slots,
-                                [&](int64_t box, const auto& image, L* tile, L* line) {
-                                  pool_box(plans.plans[box], image, output, tile, line);
-                                });
+  const auto adjacent = [](const Maps& maps) { return maps.channel_stride == 1; };
+  if (output.channels >= kLanes<Block<L>> && adjacent(output) &&
+      std::all_of(input.level, input.level + input.levels, adjacent)) {
+    return pool_channels_last(input, plans, output);
+  }
+  pool_regions<L, SeparableTypes<L>, Route::kNarrow>(
+      input, plans.footprints, output, plans.most_slots,
+      [&](int64_t box, const auto& image, L* tile, L* line) {
+        pool_box(plans.plans[box], image, output, tile, line);
+      });
 }
 
 template <class L>

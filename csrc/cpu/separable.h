@@ -11,6 +11,14 @@ template <class L>
 void pool_planned(const Pyramid& input, const TapPlans<L>& plans, const Maps& output);
 
 template <class L>
+using SeparableTypes = std::conditional_t<std::is_same_v<L, double>, Types<double>,
+                                          Types<float, Half, BFloat16, uint8_t>>;
+
+// What pool_planned does when all its tensors have at least a Block of adjacent channels.
+template <class L>
+void pool_channels_last(const Pyramid& input, const TapPlans<L>& plans, const Maps& output);
+
+template <class L>
 void spread_planned(const Maps& pooled, const TapPlans<L>& plans, const Pyramid& output);
 
 // Calls body(plans), with weights in the type that `pooled` is summed in.

@@ -5,6 +5,7 @@
 #include <ATen/cpu/vec/functional.h>
 #include <ATen/cpu/vec/vec.h>
 
+#include <bit>
 #include <type_traits>
 
 #include "core/dtype.h"
@@ -77,6 +78,22 @@ inline constexpr int kLanes = sizeof(Pack) / sizeof(Lane<Pack>);
 template <class Pack>
 concept Scalar = std::is_same_v<Pack, Lane<Pack>>;
 
+#if defined(CPU_CAPABILITY_AVX512)
+template <class Byte>
+DETOPS_INLINE Vec<float> widen_bytes(const Byte* from) {
+  const __m128i bytes = _mm_loadu_si128(reinterpret_cast<const __m128i*>(from));
+  return _mm512_cvtepi32_ps(std::is_signed_v<Byte> ? _mm512_cvtepi8_epi32(bytes)
+                                                   : _mm512_cvtepu8_epi32(bytes));
+}
+#elif defined(CPU_CAPABILITY_AVX2)
+template <class Byte>
+DETOPS_INLINE Vec<float> widen_bytes(const Byte* from) {
+  const __m128i bytes = _mm_loadu_si64(from);
+  return _mm256_cvtepi32_ps(std::is_signed_v<Byte> ? _mm256_cvtepi8_epi32(bytes)
+                                                   : _mm256_cvtepu8_epi32(bytes));
+}
+#endif
+
 // Reads kLanes<Pack> values and converts them to the pack's type.
 template <class Pack, class T>
 DETOPS_INLINE Pack load(const T* from) {
@@ -91,9 +108,9 @@ DETOPS_INLINE Pack load(const T* from) {
     Pack widened;
     at::vec::load_to_float(from, widened);
     return widened;
-#ifdef CPU_CAPABILITY_AVX2
-  } else if constexpr (std::is_same_v<L, float> && std::is_same_v<T, uint8_t>) {
-    return _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_loadu_si64(from)));
+#ifdef DETOPS_X86_SIMD
+  } else if constexpr (std::is_same_v<L, float> && sizeof(T) == 1) {
+    return widen_bytes(from);
 #endif
   } else {
     L widened[kLanes<Pack>];
@@ -113,6 +130,40 @@ DETOPS_INLINE void store(Lane<Pack>* to, const Pack& values) {
   } else {
     values.store(to);
   }
+}
+
+// Rounds to T. With `stream`, which needs `to` on a cache line, it goes past the caches.
+template <class T, class L>
+DETOPS_INLINE void store_as(T* to, const Block<L>& values, [[maybe_unused]] bool stream) {
+  constexpr int kStep = sizeof(L) / sizeof(T);
+  DETOPS_UNROLL
+  for (int i = 0; i < Block<L>::kVectors; i += kStep, to += kLanes<Vec<T>>) {
+    Vec<T> packed;
+    if constexpr (kStep == 1) {
+      packed = values.part[i];
+    } else {
+      packed = at::vec::convert_from_float<T>(values.part[i], values.part[i + 1]);
+    }
+#if defined(CPU_CAPABILITY_AVX512)
+    if (stream) {
+      _mm512_stream_si512(reinterpret_cast<__m512i*>(to), std::bit_cast<__m512i>(packed));
+      continue;
+    }
+#elif defined(CPU_CAPABILITY_AVX2)
+    if (stream) {
+      _mm256_stream_si256(reinterpret_cast<__m256i*>(to), std::bit_cast<__m256i>(packed));
+      continue;
+    }
+#endif
+    packed.store(to);
+  }
+}
+
+// Must follow streaming stores, before another thread reads them.
+inline void finish_streaming() {
+#ifdef DETOPS_X86_SIMD
+  _mm_sfence();
+#endif
 }
 
 // weight * values + sum. All widths round alike, so a result never depends on the route taken.
@@ -140,8 +191,14 @@ DETOPS_INLINE void add_scaled(Lane<Pack>* to, Lane<Pack> weight, const Pack& val
 // Bit i is set where lane i of a comparison's result is true.
 template <class T>
 DETOPS_INLINE unsigned true_lanes(const Vec<T>& comparison) {
-#ifdef CPU_CAPABILITY_AVX2
+#if defined(CPU_CAPABILITY_AVX512)
+  if constexpr (std::is_same_v<T, float>)
+    return _mm512_movepi32_mask(_mm512_castps_si512(comparison));
+  if constexpr (std::is_same_v<T, double>)
+    return _mm512_movepi64_mask(_mm512_castpd_si512(comparison));
+#elif defined(CPU_CAPABILITY_AVX2)
   if constexpr (std::is_same_v<T, float>) return _mm256_movemask_ps(comparison);
+  if constexpr (std::is_same_v<T, double>) return _mm256_movemask_pd(comparison);
 #endif
   return ~comparison.zero_mask() & ((1u << kLanes<Vec<T>>)-1);
 }

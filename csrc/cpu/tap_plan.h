@@ -38,6 +38,15 @@ struct TapPlan {
     if (columns.empty()) return {};
     return {row_taps.data() + row_starts[bin], row_taps.data() + row_starts[bin + 1]};
   }
+
+  // Calls visit(column of the map, weight).
+  template <class Visit>
+  DETOPS_INLINE void for_each_column_tap(int bin, Visit visit) const {
+    const Tap<L>* taps = slot_taps.data() + int64_t{bin} * depth;
+    for (int i = 0; i < depth && taps[i].index >= kFirstColumnSlot; ++i) {
+      visit(columns[taps[i].index - kFirstColumnSlot], taps[i].weight);
+    }
+  }
 };
 
 // Builds plans in buffers that it reuses, so that each plan is allocated once, at its final size.

@@ -50,18 +50,6 @@ void for_each(int64_t count, const Context& context, const Body& body) {
   launch(for_each_kernel<Body>, ceil_div(count, kThreads), kThreads, context, count, body);
 }
 
-// Takes the last digit off a number in mixed radix.
-template <class Radix>
-__device__ __forceinline__ Radix take_digit(int64_t& number, Radix radix) {
-  // 64-bit division is several times slower, and seldom needed.
-  const int64_t rest = ((number | radix) >> 32) == 0
-                           ? static_cast<uint32_t>(number) / static_cast<uint32_t>(radix)
-                           : number / radix;
-  const auto digit = static_cast<Radix>(number - rest * radix);
-  number = rest;
-  return digit;
-}
-
 __device__ __forceinline__ int lane() {
   return threadIdx.x % kWarp;
 }

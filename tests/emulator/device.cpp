@@ -1,6 +1,7 @@
 // Replaces binding/cuda_device.cpp: CPU tensors go to the CUDA kernels, in guarded memory.
 #include "binding/device.h"
 
+#include <ATen/ops/empty.h>
 #include <ATen/ops/from_blob.h>
 #include <c10/core/CPUAllocator.h>
 
@@ -50,7 +51,7 @@ void* current_stream(at::Device) {
 
 at::Tensor allocate(at::IntArrayRef sizes, const at::TensorOptions& options,
                     at::MemoryFormat format) {
-  const at::Tensor shape = empty_with_huge_pages(sizes, options.device(at::kMeta), format);
+  const at::Tensor shape = at::empty(sizes, options.device(at::kMeta), format);
   const size_t bytes = shape.nbytes();
   void* memory = c10::GetDefaultCPUAllocator()->raw_allocate(bytes + 2 * kRedZone);
   char* data = static_cast<char*>(std::memset(memory, kPoison, bytes + 2 * kRedZone)) + kRedZone;

@@ -1,4 +1,7 @@
-#include "cpu/maximum.h"
+#include <vector>
+
+#include "cpu/order.h"
+#include "cpu/runtime.h"
 #include "ops/box_iou/box_iou.h"
 
 namespace detops {
@@ -97,7 +100,7 @@ void match(const MatchBoxes& task) {
     for (int target = 0; target < task.target_count; ++target) {
       const V number(static_cast<Real>(target)), target_best(best[target]);
       panel.for_each_overlap(box_at<Real>(task.targets, target), [&](int i, V overlap) {
-        const V wins = Order<V>::beats(overlap, load<V>(overlaps + i));
+        const auto wins = Order<V>::beats(overlap, load<V>(overlaps + i));
         store(overlaps + i, Order<V>::choose(wins, overlap, load<V>(overlaps + i)));
         store(winners + i, Order<V>::choose(wins, number, load<V>(winners + i)));
         store(exempt + i, load<V>(exempt + i) | (overlap == target_best));

@@ -1,4 +1,5 @@
 #include "cpu/box_chunk.h"
+#include "cpu/runtime.h"
 #include "ops/box_iou/box_iou.h"
 
 namespace detops {

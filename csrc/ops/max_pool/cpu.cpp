@@ -1,5 +1,6 @@
 // Max pooling without indices: a pass down the columns, then a pass along the rows, over bands of
 // rows that stay in cache. A pixel is `lanes` adjacent channels, so both layouts share the passes.
+#include "cpu/interleave.h"
 #include "ops/max_pool/max_pool.h"
 #include "ops/max_pool/sliding_max.h"
 
@@ -15,11 +16,6 @@ struct Patch {
   int64_t z, y, rows;
 };
 
-// The pixels that `windows` neighbouring windows span, padding included.
-int64_t span_of(const WindowAxis& axis, int64_t windows) {
-  return (windows - 1) * axis.stride + axis.extent();
-}
-
 template <class L>
 class BandPooler {
  public:
@@ -28,9 +24,10 @@ class BandPooler {
     const auto& [deep, down, across] = window.axis;
     const int64_t lanes = patch.lanes, row_length = input.size[2] * lanes;
     const L* band = read_band(input, window, patch, lowest);
+    sliding_.meets_nan = has_nan(band, down.span(patch.rows) * row_length);
 
     const int64_t margin = across.pad * lanes;
-    const int64_t pitch = greater(span_of(across, output.size[2]) * lanes, margin + row_length);
+    const int64_t pitch = greater(across.span(output.size[2]) * lanes, margin + row_length);
     L* lines = padded_lines(patch.rows, pitch, margin, row_length, lowest);
     sliding_.apply(band, down.dilation * row_length, down.kernel,
                    {patch.rows, row_length, down.stride * row_length, pitch}, lines + margin);
@@ -57,7 +54,7 @@ class BandPooler {
 
   // The input rows under the patch, with padding, and with the depth axis already pooled.
   const L* read_band(const Volume& input, const Window& window, const Patch& patch, L lowest) {
-    const int64_t top = window.axis[1].start(patch.y), rows = span_of(window.axis[1], patch.rows);
+    const int64_t top = window.axis[1].start(patch.y), rows = window.axis[1].span(patch.rows);
     const Taps zs = window.axis[0].taps(patch.z, input.size[0]);
     const int64_t first = clamp<int64_t>(-top, 0, rows);
     const int64_t end = zs.begin < zs.end ? clamp(input.size[1] - top, first, rows) : first;
@@ -147,27 +144,16 @@ void pool_in_bands(const MaxPool& task, L lowest) {
 
 template <class T>
 void pool_by_definition(const Volume& input, const Window& window, const Volume& output) {
-  parallel_for(output.numel(), 100, [&](int64_t index, Stateless) {
-    const int64_t pixel = index % output.pixels(), plane = index / output.pixels();
-    const int64_t image = plane / input.channels, channel = plane % input.channels;
-    const int64_t row = pixel / output.size[2];
-    output.array.as<T>()[output.offset(image, channel, pixel)] =
-        window_maximum(input, input.array.as<T>() + input.offset(image, channel, 0), window,
-                       row / output.size[1], row % output.size[1], pixel % output.size[2])
-            .value;
-  });
+  const MaxPoolWithIndices task{input, window, {}, output, nullptr};
+  parallel_for(output.numel(), 100,
+               [&](int64_t i, Stateless) { task.pool_one<T>(output.voxel(i)); });
 }
 
-// Bands hold their padding, which must not dwarf the input.
 bool suits_bands(const MaxPool& task) {
   for (int i = 0; i < task.count; ++i) {
-    for (int axis = 1; axis < 3; ++axis) {
-      const WindowAxis& window = task.windows[i].axis[axis];
-      const int64_t span = span_of(window, task.outputs[i].size[axis]);
-      if (greater(span, window.pad) > 4 * task.input.size[axis] + 64) return false;
-    }
+    if (!has_modest_padding(task.input, task.windows[i], task.outputs[i])) return false;
   }
-  return task.input.pixels() > 0;
+  return true;
 }
 
 }  // namespace

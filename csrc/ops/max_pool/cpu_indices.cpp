@@ -1,138 +1,158 @@
-// Max pooling with indices, and its backward.
+// Max pooling with indices, one row of the output at a time.
+//
+// The input rows under it are copied into padded lines, split by their pixels' remainder of the
+// stride. A tap is then one offset for the whole row, and a vector of windows meets all its taps in
+// registers. A pixel is all the channels that are adjacent in memory.
 #include <algorithm>
+#include <vector>
 
 #include "cpu/interleave.h"
+#include "cpu/order.h"
 #include "cpu/runtime.h"
 #include "ops/max_pool/max_pool.h"
 
 namespace detops {
-
-template <>
-void MaxPool::run<kTarget>(Context&) const;
-
 namespace {
 
-// With the maxima known, an index is the first tap that equals one. Visiting the taps backwards
-// makes that a branch-free select along a whole row, which the compiler vectorises.
-template <class T, class Step>
-DETOPS_INLINE void mark_matches(const T* __restrict taps, Step step, const T* __restrict maxima,
-                                int64_t count, int64_t tap, int64_t* __restrict winners) {
-  using L = std::conditional_t<std::is_arithmetic_v<T>, T, float>;
-  for (int64_t i = 0; i < count; ++i) {
-    const L value = taps[i * step];
-    winners[i] = (value == static_cast<L>(maxima[i])) | (value != value) ? tap : winners[i];
+template <class L>
+class RowLocator {
+ public:
+  // `corner` is the row's first window. Returns false if a window holds only -inf, since its
+  // winner cannot be told from padding.
+  bool pool(const MaxPoolWithIndices& task, const Voxel& corner) {
+    const int64_t length = task.output.size[2] * task.input.pixel_stride;
+    read_lines(task, corner);
+    L* maxima = maxima_.reserve(length + kLanes<V>);
+    L* winners = winners_.reserve(length + kLanes<V>);
+    for (int64_t i = 0; i < length; i += kLanes<V>) {
+      auto best = Maximum<V, 1>::of_nothing(kLowest<L>);
+      for (const Tap& tap : taps_) best.offer(load<V>(lines_.data() + tap.offset + i), {tap.pixel});
+      store(maxima + i, best.value);
+      store(winners + i, best.source[0]);
+    }
+    if (std::count(winners, winners + length, L(kNowhere)) > 0) return false;
+
+    const Array values = task.output.array;
+    const int64_t offset = task.output.offset(corner);
+    deinterleave(
+        maxima, 1,
+        {{values.as<char>() + offset * values.dtype.bytes, values.dtype}, length, 1, 1, 1, 0});
+    write_indices(task, corner, task.indices + offset);
+    return true;
   }
-}
 
-template <class T>
-void locate_row(const MaxPoolWithIndices& task, int64_t image, int64_t channel, int64_t lanes,
-                int64_t out_z, int64_t out_y) {
-  const Volume &input = task.input, &output = task.output;
-  const WindowAxis& across = task.window.axis[2];
-  const int64_t width = output.size[2];
-  const int64_t offset = output.offset(image, channel, output.pixel(out_z, out_y, 0));
-  const T* maxima = output.array.as<T>() + offset;
-  const T* plane = input.array.as<T>() + input.offset(image, channel, 0);
-  // At first: the winning pixel less x * stride, which is the same all along the row for one tap.
-  int64_t* winners = task.indices + offset;
-  std::fill_n(winners, width * lanes, kLowest<int64_t>);
+ private:
+  using V = Vec<L>;
 
-  const auto last_of = [](Taps taps) {
-    return taps.begin +
-           (ceil_div(greater<int64_t>(taps.end - taps.begin, 0), taps.step) - 1) * taps.step;
+  struct Tap {
+    int64_t offset;  // in the lines
+    L pixel;         // of the input, counted from the window's first row
   };
-  const Taps zs = task.window.axis[0].taps(out_z, input.size[0]);
-  const Taps ys = task.window.axis[1].taps(out_y, input.size[1]);
-  // Of the window's columns, those that some window of the row has on the map.
-  WindowAxis widened = across;
-  widened.pad -= (width - 1) * across.stride;
-  const Taps shifts = widened.taps(0, input.size[2] + (width - 1) * across.stride);
-  for (int64_t z = last_of(zs); z >= zs.begin; z -= zs.step) {
-    for (int64_t y = last_of(ys); y >= ys.begin; y -= ys.step) {
-      for (int64_t last_x = last_of(shifts); last_x >= shifts.begin; last_x -= shifts.step) {
-        const int64_t shift = last_x - (width - 1) * across.stride;
-        const int64_t first = shift < 0 ? ceil_div(-shift, across.stride) : 0;
-        const int64_t end = lesser(width, ceil_div(input.size[2] - shift, across.stride));
-        const int64_t tap = input.pixel(z, y, shift);
-        const auto mark = [&](int64_t x, auto step, int64_t count) {
-          mark_matches(plane + (tap + x * across.stride) * lanes, step, maxima + x * lanes, count,
-                       tap, winners + x * lanes);
-        };
-        constexpr std::integral_constant<int, 1> kOne;
-        if (across.stride == 1) {
-          mark(first, kOne, (end - first) * lanes);
-        } else if (lanes > 1) {
-          for (int64_t x = first; x < end; ++x) mark(x, kOne, lanes);
-        } else if (across.stride == 2) {
-          mark(first, std::integral_constant<int, 2>{}, end - first);
-        } else {
-          mark(first, across.stride, end - first);
+
+  void read_lines(const MaxPoolWithIndices& task, const Voxel& corner) {
+    const Volume& input = task.input;
+    const auto& [deep, down, across] = task.window.axis;
+    const int64_t lanes = input.pixel_stride, phases = lesser(across.stride, across.extent());
+    const int64_t slots = ceil_div(across.span(task.output.size[2]), across.stride);
+    const Taps zs = deep.taps(corner.z, input.size[0]), ys = down.taps(corner.y, input.size[1]);
+    const int64_t rows = lesser(deep.kernel, input.size[0]) * lesser(down.kernel, input.size[1]);
+    if (!lines_.data()) {
+      const int64_t size = rows * phases * slots * lanes + kLanes<V>;
+      std::fill_n(lines_.reserve(size), size, kLowest<L>);  // padding is never overwritten
+    }
+
+    taps_.clear();
+    first_pixel_ = input.pixel(zs.begin, ys.begin, -across.pad);
+    int64_t line = 0;
+    for (int64_t z = zs.begin; z < zs.end; z += zs.step) {
+      for (int64_t y = ys.begin; y < ys.end; y += ys.step, line += phases * slots) {
+        for (int64_t phase = 0; phase < phases; ++phase) {
+          const int64_t first =
+              quotient(greater<int64_t>(across.pad - phase, 0) + across.stride - 1, across.stride);
+          const int64_t x = across.start(first) + phase;
+          const int64_t pixels = lesser(
+              slots - first,
+              quotient(greater<int64_t>(input.size[2] - x, 0) + across.stride - 1, across.stride));
+          if (pixels <= 0) continue;
+          char* data =
+              input.array.as<char>() +
+              input.offset({corner.image, corner.channel, z, y, x}) * input.array.dtype.bytes;
+          interleave({{data, input.array.dtype},
+                      pixels,
+                      across.stride * lanes,
+                      static_cast<int>(lanes),
+                      1,
+                      down.stride * input.size[2] * lanes},
+                     lines_.data() + (line + phase * slots + first) * lanes,
+                     static_cast<int>(lanes));
+        }
+        for (int64_t x = 0; x < across.extent(); x += across.dilation) {
+          int64_t slot = x;
+          const int64_t phase = take_digit(slot, across.stride);
+          taps_.push_back({(line + phase * slots + slot) * lanes,
+                           static_cast<L>(input.pixel(z, y, x - across.pad) - first_pixel_)});
         }
       }
     }
   }
 
-  const Volume shape = input;
-  const Indexing indexing = task.indexing;
-  for (int64_t x = 0; x < width; ++x, winners += lanes) {
-    const int64_t start = x * across.stride;
-    for (int64_t lane = 0; lane < lanes; ++lane) {
-      winners[lane] = indexing.index(shape, image, channel + lane, winners[lane] + start);
+  void write_indices(const MaxPoolWithIndices& task, const Voxel& corner,
+                     int64_t* __restrict indices) const {
+    const Volume input = task.input;
+    const int64_t lanes = input.pixel_stride, width = task.output.size[2], plane = input.pixels();
+    const int64_t stride = task.window.axis[2].stride;
+    const int64_t first = Indexing{}.index(input, corner.image, corner.channel, 0) + first_pixel_;
+    const auto write_run = [&](int64_t begin, int64_t count, int64_t base, int64_t step) {
+      const L* winners = winners_.data();
+      for (int64_t i = begin; i < begin + count; ++i, base += step)
+        indices[i] = base + static_cast<int32_t>(winners[i]);
+    };
+    if (lanes == 1) write_run(0, width, first, stride);
+    for (int64_t x = 0; x < width && lanes > 1; ++x)
+      write_run(x * lanes, lanes, first + x * stride, plane);
+    for (int64_t i = 0; i < width * lanes && task.indexing.column_major; ++i) {
+      indices[i] = task.indexing.index(input, 0, indices[i] / plane, indices[i] % plane);
     }
   }
+
+  Buffer<L> lines_, maxima_, winners_;
+  std::vector<Tap> taps_;
+  int64_t first_pixel_ = 0;
+};
+
+// Winners are counted in floating-point lanes, which must also hold every value.
+bool suits_vectors(const MaxPoolWithIndices& task) {
+  const auto& [deep, down, across] = task.window.axis;
+  const double reach =
+      (1.0 * (deep.extent() - 1) * task.input.size[1] + down.extent()) * task.input.size[2] +
+      across.extent();
+  const DType dtype = task.input.array.dtype;
+  return reach < (1 << 24) && !(dtype.integral() && dtype.bytes == 8) &&
+         task.input.pixel_stride <= INT32_MAX &&
+         has_modest_padding(task.input, task.window, task.output);
+}
+
+template <class L>
+void pool_rows(const MaxPoolWithIndices& task) {
+  const int64_t length = task.output.size[2] * task.input.pixel_stride;
+  const bool vectors = suits_vectors(task);
+  parallel_for<RowLocator<L>>(task.output.numel() / length, 10.0 * length,
+                              [&](int64_t row, RowLocator<L>& locator) {
+                                if (vectors && locator.pool(task, task.output.voxel(row * length)))
+                                  return;
+                                with_type(Numbers{}, task.input.array.dtype, [&]<class T>(T) {
+                                  for (int64_t i = row * length; i < (row + 1) * length; ++i)
+                                    task.pool_one<T>(task.output.voxel(i));
+                                });
+                              });
 }
 
 }  // namespace
 
 template <>
-void MaxPoolWithIndices::run<kTarget>(Context& context) const {
-  MaxPool{input, 1, {window}, {output}}.run<kTarget>(context);
-  const int64_t lanes = input.pixel_stride, groups = input.channels / lanes;
-  const int64_t rows = output.size[0] * output.size[1];
-  with_type(Numbers{}, input.array.dtype, [&]<class T>(T) {
-    parallel_for(input.batch * groups * rows, 10.0 * output.size[2] * lanes,
-                 [&](int64_t i, Stateless) {
-                   const int64_t plane = i / rows, row = i % rows;
-                   locate_row<T>(*this, plane / groups, plane % groups, lanes, row / output.size[1],
-                                 row % output.size[1]);
-                 });
-  });
-}
-
-// A job owns a few channels of one image, so sums need no atomics and keep one order.
-template <>
-void MaxPoolBackward::run<kTarget>(Context&) const {
-  const int64_t channels = grad_input.channels, pixels = grad_input.pixels();
-  const int64_t most_lanes = grad_input.channels_innermost() ? 32 : 1;
-  const int64_t groups = ceil_div(channels, most_lanes);
-  const double cycles = most_lanes * (pixels + 4.0 * grad_output.pixels());
-  with_type(Floats{}, grad_input.array.dtype, [&]<class T>(T) {
-    using S = Sum<T>;
-    parallel_for<Buffer<S>>(grad_input.batch * groups, cycles, [&](int64_t job, Buffer<S>& wide) {
-      const int64_t image = job / groups, channel = job % groups * most_lanes;
-      const int lanes = static_cast<int>(lesser(most_lanes, channels - channel));
-      T* first = grad_input.array.as<T>() + grad_input.offset(image, channel, 0);
-      const Strip strip{{first, kDType<T>},        pixels, grad_input.pixel_stride, lanes,
-                        grad_input.channel_stride, 0};
-      constexpr bool kInPlace = std::is_same_v<T, S>;
-      S* sums = kInPlace ? strip.first.as<S>() : wide.reserve(pixels * lanes);
-      const int64_t pitch = kInPlace ? grad_input.pixel_stride : lanes;
-      kInPlace ? fill_with_zeros(strip) : void(std::fill_n(sums, pixels * lanes, S(0)));
-
-      const Volume grad = grad_output;
-      for (int64_t window = 0; window < grad.pixels(); ++window) {
-        for (int lane = 0; lane < lanes; ++lane) {
-          const int64_t at = grad.offset(image, channel + lane, window);
-          const uint64_t pixel =
-              static_cast<uint64_t>(indices[at]) - (image * channels + channel + lane) * pixels;
-          if (pixel < static_cast<uint64_t>(pixels)) {
-            sums[pixel * pitch + lane] += static_cast<S>(grad.array.as<T>()[at]);
-          }
-        }
-      }
-      if (!kInPlace) deinterleave(sums, lanes, strip);
-    });
-  });
+void MaxPoolWithIndices::run<kTarget>(Context&) const {
+  const DType dtype = input.array.dtype;
+  dtype.bytes <= 2 || dtype == kDType<float> ? pool_rows<float>(*this) : pool_rows<double>(*this);
 }
 
 }  // namespace detops

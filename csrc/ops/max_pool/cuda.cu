@@ -6,40 +6,11 @@ namespace {
 
 using namespace cuda;
 
-struct Voxel {
-  int64_t image, channel, z, y, x;
-};
-
-// Counts in the order of memory, so that neighbouring threads touch neighbours.
-__device__ __forceinline__ Voxel voxel_at(const Volume& volume, int64_t index) {
-  Voxel voxel{};
-  if (volume.channels_innermost()) voxel.channel = take_digit(index, volume.channels);
-  voxel.x = take_digit(index, volume.size[2]);
-  voxel.y = take_digit(index, volume.size[1]);
-  if (volume.size[0] > 1) voxel.z = take_digit(index, volume.size[0]);
-  if (!volume.channels_innermost()) voxel.channel = take_digit(index, volume.channels);
-  voxel.image = index;
-  return voxel;
-}
-
-__device__ __forceinline__ int64_t offset_of(const Volume& volume, const Voxel& v) {
-  return volume.offset(v.image, v.channel, volume.pixel(v.z, v.y, v.x));
-}
-
-template <class T, bool kIndices>
+template <class T>
 struct PoolWindow {
   MaxPoolWithIndices task;
 
-  __device__ void operator()(int64_t index) const {
-    const Voxel v = voxel_at(task.output, index);
-    const T* plane = task.input.array.as<T>() + task.input.offset(v.image, v.channel, 0);
-    const auto best = window_maximum(task.input, plane, task.window, v.z, v.y, v.x);
-    const int64_t offset = offset_of(task.output, v);
-    task.output.array.as<T>()[offset] = static_cast<T>(best.value);
-    if constexpr (kIndices) {
-      task.indices[offset] = task.indexing.index(task.input, v.image, v.channel, best.pixel);
-    }
-  }
+  __device__ void operator()(int64_t index) const { task.pool_one<T>(task.output.voxel(index)); }
 };
 
 // Each input element gathers from the windows that hold it: no atomics, and no zero fill.
@@ -48,35 +19,30 @@ struct GatherGradient {
   MaxPoolBackward task;
 
   __device__ Taps windows_over(int axis, int64_t pixel) const {
-    const WindowAxis& window = task.window.axis[axis];
-    int64_t last = pixel + window.pad;
-    int64_t first = greater<int64_t>(last - window.extent() + window.stride, 0);
-    take_digit(first, window.stride);
-    take_digit(last, window.stride);
-    return {first, lesser(last + 1, task.grad_output.size[axis]), 1};
+    return task.window.axis[axis].windows_over(pixel, pixel + 1, task.grad_output.size[axis]);
   }
 
   __device__ void operator()(int64_t index) const {
     const Volume &input = task.grad_input, &output = task.grad_output;
-    const Voxel v = voxel_at(input, index);
+    const Voxel v = input.voxel(index);
     const int64_t mine = Indexing{}.index(input, v.image, v.channel, input.pixel(v.z, v.y, v.x));
     const Taps zs = windows_over(0, v.z), ys = windows_over(1, v.y), xs = windows_over(2, v.x);
     Sum<T> sum = 0;
     for (int64_t z = zs.begin; z < zs.end; ++z) {
       for (int64_t y = ys.begin; y < ys.end; ++y) {
         for (int64_t x = xs.begin; x < xs.end; ++x) {
-          const int64_t at = offset_of(output, {v.image, v.channel, z, y, x});
+          const int64_t at = output.offset({v.image, v.channel, z, y, x});
           if (task.indices[at] == mine) sum += static_cast<Sum<T>>(output.array.as<T>()[at]);
         }
       }
     }
-    input.array.as<T>()[offset_of(input, v)] = static_cast<T>(sum);
+    input.array.as<T>()[input.offset(v)] = static_cast<T>(sum);
   }
 };
 
 template <class T>
 void pool(const Volume& input, const Window& window, const Volume& output, const Context& context) {
-  for_each(output.numel(), context, PoolWindow<T, false>{{input, window, {}, output, nullptr}});
+  for_each(output.numel(), context, PoolWindow<T>{{input, window, {}, output, nullptr}});
 }
 
 // Pooling the rows first makes a k x k window cost 2k reads, for one more pass over memory.
@@ -112,7 +78,7 @@ void MaxPool::run<Target::kCuda>(Context& context) const {
 template <>
 void MaxPoolWithIndices::run<Target::kCuda>(Context& context) const {
   with_type(Numbers{}, input.array.dtype,
-            [&]<class T>(T) { for_each(output.numel(), context, PoolWindow<T, true>{*this}); });
+            [&]<class T>(T) { for_each(output.numel(), context, PoolWindow<T>{*this}); });
 }
 
 template <>

@@ -8,6 +8,10 @@
 
 namespace detops {
 
+struct Voxel {
+  int64_t image, channel, z, y, x;
+};
+
 // [N, C, D, H, W] whose pixels are evenly spaced, in row-major order.
 struct Volume {
   Array array;
@@ -25,6 +29,22 @@ struct Volume {
   DETOPS_INLINE int64_t offset(int64_t image, int64_t channel, int64_t pixel) const {
     return image * image_stride + channel * channel_stride + pixel * pixel_stride;
   }
+
+  DETOPS_INLINE int64_t offset(const Voxel& v) const {
+    return offset(v.image, v.channel, pixel(v.z, v.y, v.x));
+  }
+
+  // Counts in the order of memory.
+  DETOPS_INLINE Voxel voxel(int64_t index) const {
+    Voxel v{};
+    if (channels_innermost()) v.channel = take_digit(index, channels);
+    v.x = take_digit(index, size[2]);
+    v.y = take_digit(index, size[1]);
+    if (size[0] > 1) v.z = take_digit(index, size[0]);
+    if (!channels_innermost()) v.channel = take_digit(index, channels);
+    v.image = index;
+    return v;
+  }
 };
 
 // The pixels begin, begin + step, ... below end.
@@ -38,11 +58,20 @@ struct WindowAxis {
   DETOPS_INLINE int64_t extent() const { return dilation * (kernel - 1) + 1; }
   DETOPS_INLINE int64_t start(int64_t window) const { return window * stride - pad; }
 
+  // The pixels that `windows` neighbouring windows span, padding included.
+  DETOPS_INLINE int64_t span(int64_t windows) const { return (windows - 1) * stride + extent(); }
+
   DETOPS_INLINE Taps taps(int64_t window, int64_t size) const {
     int64_t first = start(window);
     const int64_t end = lesser(first + extent(), size);
     if (first < 0) first = dilation == 1 ? 0 : first + ceil_div(-first, dilation) * dilation;
     return {first, end, dilation};
+  }
+
+  // Those of the first `windows` whose extents overlap the pixels [begin, end).
+  DETOPS_INLINE Taps windows_over(int64_t begin, int64_t end, int64_t windows) const {
+    return {quotient(greater<int64_t>(begin + pad - extent() + stride, 0), stride),
+            lesser(quotient(end - 1 + pad, stride) + 1, windows), 1};
   }
 };
 
@@ -50,31 +79,13 @@ struct Window {
   WindowAxis axis[3];
 };
 
-template <class L>
-struct WindowMaximum {
-  L value;
-  int64_t pixel;
-};
-
-// The definition, one window at a time. `plane` is the channel's first pixel.
-template <class T>
-DETOPS_INLINE auto window_maximum(const Volume& input, const T* plane, const Window& window,
-                                  int64_t out_z, int64_t out_y, int64_t out_x) {
-  using L = std::conditional_t<std::is_arithmetic_v<T>, T, float>;
-  const Taps zs = window.axis[0].taps(out_z, input.size[0]);
-  const Taps ys = window.axis[1].taps(out_y, input.size[1]);
-  const Taps xs = window.axis[2].taps(out_x, input.size[2]);
-  WindowMaximum<L> best{kLowest<L>, kNowhere};
-  for (int64_t z = zs.begin; z < zs.end; z += zs.step) {
-    for (int64_t y = ys.begin; y < ys.end; y += ys.step) {
-      for (int64_t x = xs.begin; x < xs.end; x += xs.step) {
-        const int64_t pixel = input.pixel(z, y, x);
-        const L value = static_cast<L>(plane[pixel * input.pixel_stride]);
-        if (best.pixel < 0 || Order<L>::beats(value, best.value)) best = {value, pixel};
-      }
-    }
+// The fast CPU kernels do work for the padding too, so it must not dwarf the input.
+inline bool has_modest_padding(const Volume& input, const Window& window, const Volume& output) {
+  for (int i = 1; i < 3; ++i) {
+    const WindowAxis& axis = window.axis[i];
+    if (greater(axis.span(output.size[i]), axis.pad) > 4 * input.size[i] + 64) return false;
   }
-  return best;
+  return input.pixels() > 0;
 }
 
 // Indices are flat over the logical [N, C, ...] tensor.
@@ -110,7 +121,31 @@ struct MaxPoolWithIndices {
   Window window;
   Indexing indexing;
   Volume output;
-  int64_t* indices;  // laid out like `output`
+  int64_t* indices;  // laid out like `output`; pool_one also takes null
+
+  // The definition, one window at a time.
+  template <class T>
+  DETOPS_INLINE void pool_one(const Voxel& out) const {
+    using L = std::conditional_t<std::is_arithmetic_v<T>, T, float>;
+    const T* plane = input.array.as<T>() + input.offset(out.image, out.channel, 0);
+    const Taps zs = window.axis[0].taps(out.z, input.size[0]);
+    const Taps ys = window.axis[1].taps(out.y, input.size[1]);
+    const Taps xs = window.axis[2].taps(out.x, input.size[2]);
+    L best = kLowest<L>;
+    int64_t winner = kNowhere;
+    for (int64_t z = zs.begin; z < zs.end; z += zs.step) {
+      for (int64_t y = ys.begin; y < ys.end; y += ys.step) {
+        for (int64_t x = xs.begin; x < xs.end; x += xs.step) {
+          const int64_t pixel = input.pixel(z, y, x);
+          const L value = static_cast<L>(plane[pixel * input.pixel_stride]);
+          if (winner < 0 || Order<L>::beats(value, best)) best = value, winner = pixel;
+        }
+      }
+    }
+    output.array.as<T>()[output.offset(out)] = static_cast<T>(best);
+    if (indices)
+      indices[output.offset(out)] = indexing.index(input, out.image, out.channel, winner);
+  }
 
   template <Target>
   void run(Context&) const;

@@ -3,7 +3,8 @@
 
 #include <array>
 
-#include "cpu/maximum.h"
+#include "cpu/order.h"
+#include "cpu/runtime.h"
 
 namespace detops {
 inline namespace DETOPS_ISA {
@@ -13,9 +14,32 @@ struct Runs {
   int64_t count, length, from_pitch, to_pitch;
 };
 
+// One pass in the order of memory, which also lets the hardware fetch ahead.
+template <class L>
+bool has_nan(const L* values, int64_t count) {
+  if constexpr (std::is_integral_v<L>) {
+    return false;
+  } else {
+    // Only NaN makes a sum of magnitudes NaN.
+    Block<L> sums(0);
+    int64_t i = 0;
+    for (; i + kLanes<Block<L>> <= count; i += kLanes<Block<L>>) {
+      const auto next = load<Block<L>>(values + i);
+      sums = Block<L>::generate([&](int k) { return sums.part[k] + next.part[k].abs(); });
+    }
+    bool found = false;
+    for (const Vec<L>& sum : sums.part) found |= true_lanes(sum != sum) != 0;
+    for (; i < count; ++i) found |= values[i] != values[i];
+    return found;
+  }
+}
+
 template <class L>
 class SlidingMax {
  public:
+  // Without NaN, a maximum is one instruction instead of three.
+  bool meets_nan = true;
+
   // to[i] = the largest of from[i + k * step] for k in [0, kernel).
   // A wide kernel is built from maxima of 4, 16, ... so its cost grows with the logarithm.
   void apply(const L* from, int64_t step, int64_t kernel, Runs runs, L* to) {
@@ -37,15 +61,26 @@ class SlidingMax {
 
   // Each element of `from` already covers `covered` taps, and each of `to` will cover `kernel`.
   template <int kTaps>
+  void combine(const L* from, int64_t step, int64_t covered, int64_t kernel, Runs runs,
+               L* to) const {
+    if constexpr (std::is_floating_point_v<L>) {
+      if (!meets_nan)
+        return combine<kTaps>(from, step, covered, kernel, runs, to,
+                              [](auto a, auto b) { return greater(a, b); });
+    }
+    combine<kTaps>(from, step, covered, kernel, runs, to,
+                   []<class Pack>(Pack a, Pack b) { return Order<Pack>::max(a, b); });
+  }
+
+  template <int kTaps, class Max>
   static void combine(const L* from, int64_t step, int64_t covered, int64_t kernel, const Runs runs,
-                      L* to) {
+                      L* to, Max max) {
     std::array<int64_t, kTaps> shifts;
     for (int k = 0; k < kTaps; ++k) shifts[k] = lesser(k * covered, kernel - covered) * step;
     const auto write = [&]<class Pack>(Pack, int64_t i) {
       Pack best = load<Pack>(from + i);
       DETOPS_UNROLL
-      for (int k = 1; k < kTaps; ++k)
-        best = Order<Pack>::max(best, load<Pack>(from + i + shifts[k]));
+      for (int k = 1; k < kTaps; ++k) best = max(best, load<Pack>(from + i + shifts[k]));
       store(to + i, best);
     };
     const int64_t last = runs.length - kLanes<Vec<L>>;

@@ -13,7 +13,9 @@
 // their own scale, so each is filed in a few cells only. Cells are hashed into buckets, so the
 // extent of the image does not matter, and a collision only costs a test.
 //
-// A rotated box is filed by its bounds with t = 0, so it meets every box that it might touch.
+// A rotated box goes by its bounds. Its area is spread over them symmetrically, and at most twice
+// as densely as an upright box's. So a candidate looks in the same middle part, a kept box is filed
+// whole, and the bound on the ratio halves.
 #pragma once
 
 #include <algorithm>
@@ -51,19 +53,21 @@ class BoxGrid {
  public:
   using Real = typename Shape::Number;
 
-  // The bounds of Note [Box grid] assume areas that do not underflow.
+  // The bounds of Note [Box grid] assume areas that do not underflow, and tight bounds.
   static bool can_hold(const Shape& box) {
+    if constexpr (kRotated<Shape>) {
+      if (lesser(box.bounds().width(), box.bounds().height()) < 1e5 * box.slack()) return false;
+    }
     return box.area() >= std::numeric_limits<Real>::min() / std::numeric_limits<Real>::epsilon();
   }
 
   // Prepares for up to `most_boxes` boxes like those of `sample`. Needs iou_threshold >= 0.
   void reset(std::span<const Shape> sample, int most_boxes, Real iou_threshold) {
     // The slack covers the rounding of the IoU. Cells would shrink to nothing towards 1.
-    const Real t =
-        kRotated<Shape> ? 0 : lesser(iou_threshold * Real(0.999) - Real(1e-5), Real(0.8));
-    least_ratio_ = greater(t, Real(0));
+    const Real t = lesser(iou_threshold * Real(0.999) - Real(1e-5), Real(0.8));
+    least_ratio_ = greater(kRotated<Shape> ? t / 2 : t, Real(0));
     most_ratio_ = 1 / least_ratio_;
-    kept_inset_ = greater(t - Real(0.5), Real(0));
+    kept_inset_ = kRotated<Shape> ? 0 : greater(t - Real(0.5), Real(0));
     probe_inset_ = clamp(t, Real(0), Real(0.5));
 
     per_width_ = 1 / median(sample, [](const Box<Real>& box) { return box.width(); });
@@ -77,16 +81,16 @@ class BoxGrid {
 
     const int bucket_bits = greater<int>(std::bit_width(static_cast<unsigned>(most_boxes)) - 1, 8);
     bucket_shift_ = 32 - bucket_bits;
-    buckets_.assign(size_t{1} << bucket_bits, Bucket{});
-    chunks_.assign(1, Chunk<Shape>::vacant());  // chunk 0 ends every list
+    buckets_.assign(roll_of(kLevels) + (size_t{1} << bucket_bits), Bucket{});
+    chunks_.reserve(most_boxes / 4 + 1)[0] = Chunk<Shape>::vacant();  // chunk 0 ends every list
     older_.assign(1, 0);
-    chunks_.reserve(most_boxes);
   }
 
   void insert(const Shape& shape) {
     const Box<Real> box = shape.bounds();
     const int level = level_of(size_of(box));
     occupied_ |= 1u << level;
+    if (++levels_[level].boxes <= kFewBoxes) append(roll_of(level), shape);
     const Cells cells = cells_of(box, kept_inset_, level);
     if (cells.count() > kMostCells) return append(oversized(), shape);
     for (int y = cells.y.begin; y < cells.y.end; ++y) {
@@ -101,9 +105,14 @@ class BoxGrid {
     for (unsigned rest = occupied_ & from & through; rest != 0; rest &= rest - 1) {
       const int level = std::countr_zero(rest);
       const Cells cells = cells_of(box, probe_inset_, level);
-      if (cells.count() > std::ssize(chunks_)) {
-        return std::ranges::any_of(chunks_,
-                                   [&](auto& chunk) { return probe.suppressed_by(chunk); });
+      const int boxes = levels_[level].boxes;
+      if (boxes <= kFewBoxes && boxes <= cells.count() * Chunk<Shape>::kCapacity) {
+        if (holds_suppressor(roll_of(level), probe)) return true;
+        continue;
+      }
+      if (cells.count() > std::ssize(older_)) {
+        return std::any_of(chunks_.data(), chunks_.data() + older_.size(),
+                           [&](auto& chunk) { return probe.suppressed_by(chunk); });
       }
       for (int y = cells.y.begin; y < cells.y.end; ++y) {
         for (int x = cells.x.begin; x < cells.x.end; ++x) {
@@ -126,11 +135,13 @@ class BoxGrid {
 
  private:
   static constexpr int kLevels = 31, kTypicalLevel = 15, kOctavesPerLevel = 4;
-  static constexpr Real kCellSize = 2.5;  // in middle parts of a level's typical box
-  static constexpr int kMostCells = 64;
+  // In middle parts of a level's typical box. A wider chunk is filled by a larger cell.
+  static constexpr Real kCellSize = Chunk<Shape>::kCapacity > 8 ? 4 : 2.5;
+  static constexpr int kMostCells = 64, kFewBoxes = 256;
 
   struct Level {
     Real cells_per_x, cells_per_y;
+    int boxes = 0;
   };
 
   struct Bucket {
@@ -184,18 +195,22 @@ class BoxGrid {
   // Bucket 0 is set aside for boxes beyond the last level. Every candidate meets them.
   static int oversized() { return 0; }
 
+  // The next buckets list the levels that have few boxes, whose cells would mostly be empty.
+  static int roll_of(int level) { return 1 + level; }
+
   DETOPS_INLINE int bucket_of(int level, int x, int y) const {
     const uint32_t hash = static_cast<uint32_t>(x) * 0xc13fa9a9u +
                           static_cast<uint32_t>(y) * 0x91e10da5u + level * 0x9e3779b9u;
-    return static_cast<int>(greater(hash >> bucket_shift_, 1u));
+    return static_cast<int>(roll_of(kLevels) + (hash >> bucket_shift_));
   }
 
   DETOPS_INLINE void append(int index, const Shape& box) {
     Bucket& bucket = buckets_[index];
     if (bucket.vacant_lanes == 0) {
+      const int fresh = static_cast<int>(older_.size());
+      chunks_.grow(fresh + 1)[fresh] = Chunk<Shape>::vacant();
       older_.push_back(bucket.newest);
-      bucket = {static_cast<int>(chunks_.size()), Chunk<Shape>::kCapacity};
-      chunks_.push_back(Chunk<Shape>::vacant());
+      bucket = {fresh, Chunk<Shape>::kCapacity};
     }
     chunks_[bucket.newest].set(--bucket.vacant_lanes, box);
   }
@@ -214,7 +229,7 @@ class BoxGrid {
   unsigned occupied_;  // a bit per level
   int bucket_shift_;
   std::vector<Bucket> buckets_;
-  std::vector<Chunk<Shape>> chunks_;
+  Buffer<Chunk<Shape>> chunks_;
   std::vector<int> older_;  // the next chunk of the same bucket
 };
 

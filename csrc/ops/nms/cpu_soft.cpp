@@ -6,8 +6,8 @@
 #include <span>
 #include <vector>
 
-#include "cpu/maximum.h"
 #include "cpu/radix_sort.h"
+#include "cpu/simd.h"
 #include "ops/nms/soft_nms.h"
 
 namespace detops {

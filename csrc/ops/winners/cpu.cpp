@@ -1,42 +1,78 @@
+// A job owns a few channels of one image, so sums need no atomics and keep one order. It sums in
+// scratch with those channels innermost, where a pixel is one cache line.
+#include <algorithm>
+
+#include "cpu/interleave.h"
 #include "cpu/runtime.h"
 #include "ops/winners/winners.h"
 
 namespace detops {
 namespace {
 
-constexpr int kChannelsPerJob = 16;  // a cache line, where channels are innermost
+constexpr int kChannels = 16;
 
-// A job owns its channels of one image, so sums need no atomics and keep one order.
 template <class S>
-void spread_channels(const SpreadToWinners task, int64_t image, int64_t first_channel) {
-  const int64_t end = lesser(first_channel + kChannelsPerJob, task.sums.channels);
-  for (int64_t box = 0; box < task.grad.batch; ++box) {
-    if (task.images[box] != image) continue;
-    for (int64_t channel = first_channel; channel < end; ++channel) {
-      S* plane = task.sums.at<S>(image, channel);
-      for (int64_t bin = 0; bin < task.grad.area(); ++bin) {
-        const Destination<S> to = task.destination<S>(box, channel, bin);
-        if (to.between_pixels()) [[unlikely]] {
-          for (int corner = 0; corner < 4; ++corner) {
-            if (to.has(corner)) plane[to.offset(task.sums, corner)] += to.share(corner);
-          }
-        } else if (to.has(0)) {
-          plane[to.offset(task.sums, 0)] += to.gradient;
+class Spreader {
+ public:
+  void spread(const SpreadToWinners& task, int64_t image, int64_t channel) {
+    const int lanes = static_cast<int>(lesser<int64_t>(kChannels, task.sums.channels - channel));
+    const int64_t count = task.grad.area() * lanes, size = task.sums.area() * lanes;
+    std::fill_n(sums_.reserve(size + kChannels), size + kChannels, S(0));
+    S* gradients = gradients_.reserve(count);
+    S* winners = winners_.reserve(task.winners.area() * lanes);
+    for (int64_t box = 0; box < task.grad.batch; ++box) {
+      if (task.images[box] != image) continue;
+      interleave(Strip::of_image(task.grad, box, channel, lanes, box + 1), gradients, lanes);
+      interleave(Strip::of_image(task.winners, box, channel, lanes, box + 1), winners, lanes);
+      task.samples() || size > INT32_MAX - kChannels ? add_one_by_one(task, count, lanes)
+                                                     : add_pixels(task.sums, count, lanes);
+    }
+    deinterleave(sums_.data(), lanes, Strip::of_image(task.sums, image, channel, lanes, image));
+  }
+
+ private:
+  void add_one_by_one(const SpreadToWinners& task, int64_t count, int lanes) {
+    for (int64_t bin = 0; bin < count; bin += lanes) {
+      for (int lane = 0; lane < lanes; ++lane) {
+        const Destination<S> to =
+            task.destination(&winners_[bin + lane], count, gradients_[bin + lane]);
+        for (int corner = 0; corner < 4; ++corner) {
+          if (to.has(corner)) sums_[to.pixel(task.sums, corner) * lanes + lane] += to.share(corner);
         }
       }
     }
   }
-}
+
+  // Places are found in vectors first. A winner off the map goes to a spare pixel.
+  void add_pixels(const Maps maps, int64_t count, int lanes) {
+    const S *ys = winners_.data(), *xs = ys + count, *gradients = gradients_.data();
+    int32_t* __restrict places = places_.reserve(count);
+    for (int64_t i = 0; i < count; ++i) {
+      const bool on_map = lies_on(maps, ys[i], xs[i]);
+      const S y = on_map ? ys[i] : maps.height, x = on_map ? xs[i] : 0;
+      places[i] = (static_cast<int32_t>(y) * maps.width + static_cast<int32_t>(x)) * lanes;
+    }
+    S* sums = sums_.data();
+    for (int64_t bin = 0; bin < count; bin += lanes) {
+      for (int lane = 0; lane < lanes; ++lane)
+        sums[places[bin + lane] + lane] += gradients[bin + lane];
+    }
+  }
+
+  Buffer<S> sums_, gradients_, winners_;
+  Buffer<int32_t> places_;
+};
 
 }  // namespace
 
 template <>
 void SpreadToWinners::run<kTarget>(Context&) const {
-  const int64_t groups = ceil_div(sums.channels, kChannelsPerJob);
+  const int64_t groups = ceil_div(sums.channels, kChannels);
   with_type(Reals{}, sums.dtype, [&]<class S>(S) {
-    parallel_jobs<Stateless>(sums.batch * groups, 8.0 * grad.numel(), [&](int64_t job, Stateless) {
-      spread_channels<S>(*this, job / groups, job % groups * kChannelsPerJob);
-    });
+    parallel_jobs<Spreader<S>>(sums.batch * groups, 8.0 * grad.numel() + sums.numel(),
+                               [&](int64_t job, Spreader<S>& spreader) {
+                                 spreader.spread(*this, job / groups, job % groups * kChannels);
+                               });
   });
 }
 

@@ -28,14 +28,24 @@ __global__ void __launch_bounds__(kWarp)
     int64_t image = job;
     const int64_t channel = take_digit(image, task.sums.channels);
     S* plane = task.sums.at<S>(image, channel);
+    for (int64_t pixel = lane(); pixel < task.sums.area(); pixel += kWarp)
+      plane[pixel * task.sums.dense_pixel_stride()] = 0;
+    __syncwarp();
     for (int64_t box = 0; box < task.grad.batch; ++box) {
       if (task.images[box] != image) continue;
       for (int64_t first = 0; first < task.grad.area(); first += kWarp) {
         const int64_t bin = first + lane();
-        const auto to =
-            bin < task.grad.area() ? task.destination<S>(box, channel, bin) : Destination<S>{};
+        Destination<S> to;
+        if (bin < task.grad.area()) {
+          const int64_t step = task.winners.dense_pixel_stride();
+          to = task.destination(
+              task.winners.at<S>(box, channel) + bin * step, task.grad.area() * step,
+              task.grad.at<S>(box, channel)[bin * task.grad.dense_pixel_stride()]);
+        }
         for (int corner = 0; corner < 4; ++corner) {
-          add_in_lane_order(plane, to.has(corner), to.offset(task.sums, corner), to.share(corner));
+          add_in_lane_order(plane, to.has(corner),
+                            to.pixel(task.sums, corner) * task.sums.dense_pixel_stride(),
+                            to.share(corner));
         }
       }
     }

@@ -19,9 +19,10 @@ at::Tensor spread_to_winners(const at::Tensor& grad, const at::Tensor& winners,
 
   const at::ScalarType type = sum_type(grad);
   const at::Tensor sums =
-      allocate(input_size, grad.options().dtype(type), format_if(channels_last)).zero_();
+      allocate(input_size, grad.options().dtype(type), format_if(channels_last));
   const at::Tensor dense_grad = as_dense(grad.to(type)), dense_winners = as_dense(winners.to(type));
   const at::Tensor indices = images.to(at::kLong).contiguous();
+  if (sums.numel() == 0) return sums.to(grad.scalar_type());
   run(check.device(), SpreadToWinners{maps_of(dense_grad), maps_of(dense_winners),
                                       indices.const_data_ptr<int64_t>(), maps_of(sums)});
   return sums.to(grad.scalar_type());

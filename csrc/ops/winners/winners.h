@@ -12,14 +12,12 @@ struct Destination {
   int y = -1, x = 0;
   S down = 0, across = 0, gradient = 0;
 
-  DETOPS_INLINE bool between_pixels() const { return down != 0 || across != 0; }
-
   DETOPS_INLINE bool has(int corner) const {
     return y >= 0 && (corner / 2 == 0 || down != 0) && (corner % 2 == 0 || across != 0);
   }
 
-  DETOPS_INLINE int64_t offset(const Maps& maps, int corner) const {
-    return maps.offset(0, 0, y + corner / 2, x + corner % 2);
+  DETOPS_INLINE int64_t pixel(const Maps& maps, int corner) const {
+    return int64_t{y + corner / 2} * maps.width + x + corner % 2;
   }
 
   DETOPS_INLINE S share(int corner) const {
@@ -27,23 +25,29 @@ struct Destination {
   }
 };
 
+template <class S>
+DETOPS_INLINE bool lies_on(const Maps& maps, S y, S x) {
+  return (y >= 0) & (y <= maps.height - 1) & (x >= 0) & (x <= maps.width - 1);
+}
+
 // All three maps are dense, and of one dtype: float32 or float64.
 struct SpreadToWinners {
   Maps grad, winners;
   const int64_t* images;  // [K]; a box with an image out of range is skipped
-  Maps sums;              // zero at the start
+  Maps sums;
 
-  // `bin` counts in row-major order.
+  // Whether there are three planes of winners. With two, they are whole pixels.
+  DETOPS_INLINE bool samples() const { return winners.height > 2 * grad.height; }
+
+  // The winner's planes are `plane` elements apart.
   template <class S>
-  DETOPS_INLINE Destination<S> destination(int64_t box, int64_t channel, int64_t bin) const {
-    const int64_t step = winners.dense_pixel_stride(), plane = grad.area() * step;
-    const S* winner = winners.at<S>(box, channel) + bin * step;
+  DETOPS_INLINE Destination<S> destination(const S* winner, int64_t plane, S gradient) const {
     const S y = winner[0], x = winner[plane];
-    if (!(y >= 0 && y <= sums.height - 1 && x >= 0 && x <= sums.width - 1)) return {};
-    const S factor = winners.height > 2 * grad.height ? winner[2 * plane] : 1;
+    if (!lies_on(sums, y, x)) return {};
     const int row = static_cast<int>(y), column = static_cast<int>(x);
-    return {row, column, y - row, x - column,
-            factor * grad.at<S>(box, channel)[bin * grad.dense_pixel_stride()]};
+
+    if (!samples()) return {row, column, 0, 0, gradient};
+    return {row, column, y - row, x - column, winner[2 * plane] * gradient};
   }
 
   template <Target>
