@@ -4,7 +4,9 @@ project(detops VERSION 0.1.0 LANGUAGES CXX)
 set(DETOPS_CUDA "" CACHE STRING "1 or 0; if empty, CUDA is built when a matching nvcc is found")
 set(TORCH_CUDA_ARCH_LIST "$ENV{TORCH_CUDA_ARCH_LIST}" CACHE STRING "For example: 8.6 9.0+PTX")
 option(DETOPS_AVX512 "Build the AVX-512 kernels on x86-64" ON)
-option(DETOPS_DEVELOP "Treat warnings as errors, and build the tests' CUDA emulator" OFF)
+option(DETOPS_DEVELOP "Report register spills, and add the target detops_emulated for tests" OFF)
+option(DETOPS_WERROR "Treat warnings as errors" OFF)
+option(DETOPS_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
@@ -15,7 +17,7 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
-set(CMAKE_COMPILE_WARNING_AS_ERROR ${DETOPS_DEVELOP})
+set(CMAKE_COMPILE_WARNING_AS_ERROR ${DETOPS_WERROR})
 
 include(cmake/torch.cmake)
 
@@ -25,6 +27,12 @@ target_link_libraries(detops_settings INTERFACE torch_libraries)
 # See Note [Exact IoU] for -ffp-contract. No kernel reads errno or the floating-point flags.
 target_compile_options(detops_settings INTERFACE
   "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-psabi;-ffp-contract=off;-fno-math-errno;-fno-trapping-math>")
+
+if(DETOPS_SANITIZE)
+  set(sanitizers -fsanitize=address,undefined,float-cast-overflow -fno-sanitize=vptr)
+  target_compile_options(detops_settings INTERFACE ${sanitizers} -fno-sanitize-recover=all -O1 -g1)
+  target_link_options(detops_settings INTERFACE ${sanitizers})
+endif()
 
 file(GLOB cpu_sources CONFIGURE_DEPENDS csrc/cpu/*.cpp csrc/ops/*/cpu*.cpp)
 file(GLOB cuda_sources CONFIGURE_DEPENDS csrc/ops/*/cuda*.cu)
@@ -92,7 +100,7 @@ else()
 endif()
 
 if(DETOPS_DEVELOP)
-  add_subdirectory(tests/emulator)
+  add_subdirectory(tests/emulator EXCLUDE_FROM_ALL)
 endif()
 
 include(cmake/install.cmake)

@@ -21,6 +21,7 @@ OPTIONS = {
     "TORCH_CUDA_ARCH_LIST": "",
     "DETOPS_AVX512": "1",
     "DETOPS_DEVELOP": "0",
+    "DETOPS_WERROR": "0",
 }
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from . import rows
-from .measure import Row, check, median_milliseconds, memory_floor
+from .measure import Row, check, figure, median_milliseconds, memory_floor
 
 COLUMNS = ["Row", "Threads", "detops, ms", "Floor, ms", "Baseline, ms", "Ratio", "Target"]
 COLUMNS += ["Fastest other, ms", "detops in other formats, ms"]
@@ -42,10 +42,6 @@ def measure(row: Row, options: argparse.Namespace) -> dict[str, Any]:
         "peers_ms": {name: times[name] for name in peers},
         "variants_ms": {name: times[name] for name in row.variants},
     }
-
-
-def figure(value: float | None, unit: str = "") -> str:
-    return "" if value is None else f"{value:,.0f}{unit}" if value >= 100 else f"{value:.3g}{unit}"
 
 
 def cells(result: dict[str, Any]) -> list[str]:

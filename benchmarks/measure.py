@@ -66,10 +66,13 @@ def _seconds(call: Call, device: str) -> float:
 
 
 def median_milliseconds(
-    calls: Mapping[str, Call], device: str, rounds: int, patience_seconds: float = 3
+    calls: Mapping[str, Call],
+    device: str,
+    rounds: int,
+    patience_seconds: float = 3,
+    turn_seconds: float = 0.08,
 ) -> dict[str, float]:
     """The calls take turns, so a machine that drifts slows them alike."""
-    turn_seconds = 0.08
     samples: dict[str, list[float]] = {name: [] for name in calls}
     for _ in range(rounds):
         for name, call in calls.items():
@@ -107,3 +110,7 @@ def other_formats(
     """`exact` leaves out bfloat16, whose rounding moves maxima and so their gradients."""
     names = ["channels_last"] if exact else FORMATS
     return {name: make_call(FORMATS[name](maps)) for name in names}
+
+
+def figure(value: float | None, unit: str = "") -> str:
+    return "" if value is None else f"{value:,.0f}{unit}" if value >= 100 else f"{value:.3g}{unit}"

@@ -55,6 +55,6 @@ target_link_libraries(kernels_CUDA PRIVATE detops_settings)
 # See Note [Exact IoU] for -fmad.
 target_compile_options(kernels_CUDA PRIVATE -fmad=false --expt-relaxed-constexpr)
 if(DETOPS_DEVELOP)
-  # Like every warning in this mode, a spill or a use of local memory fails the build.
+  # With DETOPS_WERROR, a spill or a use of local memory fails the build.
   target_compile_options(kernels_CUDA PRIVATE -lineinfo -Xptxas=--warn-on-spills,--warn-on-local-memory-usage)
 endif()

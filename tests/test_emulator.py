@@ -5,7 +5,7 @@ from support import EMULATOR, output_of, run_python
 
 pytestmark = [
     pytest.mark.slow,
-    pytest.mark.skipif(not EMULATOR.exists(), reason="`make build` builds the emulator"),
+    pytest.mark.skipif(not EMULATOR.exists(), reason="`make test` builds the emulator"),
 ]
 
 

@@ -20,9 +20,10 @@ def _row(
 ) -> Row:
     maps, backward = make().to(device), target is None
     window = [kernel] * 2, [stride] * 2, [kernel // 2] * 4
-    ours = partial(
-        forward_or_backward, lambda x: detops_torch.max_pool(x, *window), backward=backward
-    )
+    pool: Callable[[Tensor], Tensor] = detops_torch.MaxPool2d(kernel, stride, kernel // 2)
+    if not backward:
+        pool = lambda x: detops_torch.max_pool(x, *window)  # noqa: E731
+    ours = partial(forward_or_backward, pool, backward=backward)
     theirs = partial(
         forward_or_backward, nn.MaxPool2d(kernel, stride, kernel // 2), backward=backward
     )

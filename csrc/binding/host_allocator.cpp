@@ -8,7 +8,8 @@
 
 #include <c10/core/CPUAllocator.h>
 
-#ifdef __linux__
+// ASan could not see into our blocks.
+#if defined(__linux__) && !defined(__SANITIZE_ADDRESS__)
 #include <sys/mman.h>
 #include <unistd.h>
 

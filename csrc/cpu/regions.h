@@ -24,13 +24,12 @@ inline bool has_room(const Maps& maps, const Footprint& footprint, int lanes) {
 }
 
 // Calls pool(box, pixels, tile, work), and stores the tile in output[box]. L is the type of the
-// arithmetic and `Stored` lists the dtypes that the input may have. Of the two routes that read
-// channels_last directly, only kDirect is compiled.
-template <class L, class Stored, Route kDirect = Route::kInPlace, class Pool>
+// arithmetic and `Stored` lists the dtypes that the input may have.
+template <class L, class Stored, Routes kRoutes = Routes{}, class Pool>
 void pool_regions(const Pyramid& input, std::span<const Footprint> footprints, const Maps& output,
                   int64_t workspace, Pool pool) {
   const Schedule schedule =
-      Schedule::for_pooling(input, footprints, kDirect, kLanes<Block<L>>, kLanes<Vec<L>>);
+      Schedule::for_pooling(input, footprints, kRoutes, kLanes<Block<L>>, kLanes<Vec<L>>);
 
   const auto run_job = [&](int64_t index, RegionScratch<L>& scratch) {
     const Job& job = schedule.jobs[index];
@@ -58,11 +57,11 @@ void pool_regions(const Pyramid& input, std::span<const Footprint> footprints, c
         continue;
       }
       with_type(Stored{}, maps.dtype, [&]<class T>(T) {
-        if constexpr (kDirect == Route::kNarrow) {
-          if (job.route == kDirect && has_room(maps, footprint, kLanes<Vec<L>>)) {
+        if constexpr (kRoutes.direct == Route::kNarrow) {
+          if (job.route == kRoutes.direct && has_room(maps, footprint, kLanes<Vec<L>>)) {
             return pool_and_store(Pixels<T, Vec<L>>::of(maps, job.image, 0), 0);
           }
-        } else if (job.route == kDirect) {
+        } else if (job.route == kRoutes.direct) {
           for (int64_t channel = job.first_channel; channel < end; channel += kLanes<Block<L>>) {
             // A partial last block would read past the pixel, so it overlaps the one before.
             const int64_t start = lesser(channel, end - kLanes<Block<L>>);

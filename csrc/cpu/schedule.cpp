@@ -70,7 +70,7 @@ std::vector<int64_t> spatial_order(std::span<const Footprint> footprints) {
 }
 
 Schedule Schedule::for_pooling(const Pyramid& input, std::span<const Footprint> footprints,
-                               Route direct, int lanes, int vector_lanes) {
+                               Routes routes, int lanes, int vector_lanes) {
   Schedule schedule(footprints);
   const int64_t channels = input.level[0].channels;
   const int64_t blocks = ceil_div(channels, lanes);
@@ -87,16 +87,16 @@ Schedule Schedule::for_pooling(const Pyramid& input, std::span<const Footprint> 
     const Extent extent = measure(boxes, footprints);
     const double transposing =
         kCyclesToTransposePixel * extent.covered_rows * extent.columns.size();
-    MapWork best{Route::kPlane, boxes, channels * extent.cycles};
+    MapWork best{Route::kPlane, boxes, channels * extent.cycles * routes.price_of_plane};
     const auto consider = [&](Route route, double cycles_per_block) {
       if (blocks * cycles_per_block < best.cycles) best = {route, boxes, blocks * cycles_per_block};
     };
     consider(Route::kBand, extent.cycles * kPriceOfBlock + transposing);
     if (input.level[first.level].channel_stride == 1) {
-      if (direct == Route::kInPlace && channels >= lanes)
-        consider(direct, extent.cycles * kPriceOfBlockInPlace);
-      if (direct == Route::kNarrow && channels <= vector_lanes)
-        consider(direct, extent.cycles * kPriceOfVector);
+      if (routes.direct == Route::kInPlace && channels >= lanes)
+        consider(routes.direct, extent.cycles * kPriceOfBlockInPlace);
+      if (routes.direct == Route::kNarrow && channels <= vector_lanes)
+        consider(routes.direct, extent.cycles * kPriceOfVector);
     }
     maps.push_back(best);
     schedule.cycles += maps.back().cycles;

@@ -42,6 +42,12 @@ std::vector<int64_t> spatial_order(std::span<const Footprint> footprints);
 
 enum class Route { kInPlace, kNarrow, kBand, kPlane };
 
+// What a kernel offers besides bands.
+struct Routes {
+  Route direct = Route::kInPlace;  // or kNarrow: the one way in which it reads channels_last
+  int price_of_plane = 3;          // 1 if it vectorises along rows
+};
+
 struct Job {
   Route route;
   int level;
@@ -56,7 +62,7 @@ class Schedule {
  public:
   // Every (box, channel) is in one job.
   static Schedule for_pooling(const Pyramid& input, std::span<const Footprint> footprints,
-                              Route direct, int lanes, int vector_lanes);
+                              Routes routes, int lanes, int vector_lanes);
 
   // Every element of the maps is in one job, with all the boxes that may touch it. Their order
   // does not depend on the number of threads, so neither do the sums.

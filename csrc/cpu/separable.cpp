@@ -155,7 +155,7 @@ void pool_planned(const Pyramid& input, const TapPlans<L>& plans, const Maps& ou
       std::all_of(input.level, input.level + input.levels, adjacent)) {
     return pool_channels_last(input, plans, output);
   }
-  pool_regions<L, SeparableTypes<L>, Route::kNarrow>(
+  pool_regions<L, SeparableTypes<L>, Routes{Route::kNarrow, 1}>(
       input, plans.footprints, output, plans.most_slots,
       [&](int64_t box, const auto& image, L* tile, L* line) {
         pool_box(plans.plans[box], image, output, tile, line);

@@ -23,12 +23,16 @@ class _Layout:
 
 
 def backward_of(
-    name: str, *, layout_only: Sequence[str] | Callable[[Call], Sequence[str]] = ()
+    name: str,
+    *,
+    layout_only: Sequence[str] | Callable[[Call], Sequence[str]] = (),
+    keeps_indices: bool = False,
 ) -> Callable[[_Backward], _Backward]:
     """Registers `function(call, *grads)`, which returns gradients by argument name.
 
     `call` has the operator's arguments as attributes, and in `call.needs` the names of those that
-    need a gradient. The arguments in `layout_only` keep only `shape` and `channels_last`.
+    need a gradient. The arguments in `layout_only` keep only `shape` and `channels_last`. With
+    `keeps_indices`, the operator's second result is there too, as `call.indices`.
     """
     names = [
         argument.name for argument in getattr(torch.ops.detops, name).default._schema.arguments
@@ -39,6 +43,8 @@ def backward_of(
         for key in layout_only(Call(**arguments)) if callable(layout_only) else layout_only:
             value = arguments[key]
             arguments[key] = _Layout(value) if isinstance(value, Tensor) else [*map(_Layout, value)]
+        if keeps_indices:
+            arguments["indices"] = output[1]
         ctx.saved_names = [key for key, value in arguments.items() if isinstance(value, Tensor)]
         ctx.save_for_backward(*(arguments.pop(key) for key in ctx.saved_names))
         ctx.arguments = arguments

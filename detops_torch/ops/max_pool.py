@@ -114,12 +114,17 @@ class SpatialPyramidPool(OperatorModule):
 _Window = tuple[list[int], list[int], list[int], list[int]]
 
 
-def _max_pool2d(input: Tensor, window: _Window, ceil_mode: bool) -> Tensor:
+def _max_pool2d(input: Tensor, window: _Window, ceil_mode: bool, training: bool) -> Tensor:
     kernel, strides, pads, dilations = window
     if input.is_quantized:
         return torch.max_pool2d(input, kernel, strides, pads[:2], dilations, ceil_mode)
     batch = input.unsqueeze(0) if input.dim() == 3 else input
-    values = max_pool(batch, kernel, strides, pads, dilations, "NOTSET", ceil_mode)
+    if training and input.requires_grad:  # which spares backward a second search
+        values = max_pool_with_indices(
+            batch, kernel, strides, pads, dilations, "NOTSET", ceil_mode
+        )[0]
+    else:
+        values = max_pool(batch, kernel, strides, pads, dilations, "NOTSET", ceil_mode)
     return values.squeeze(0) if input.dim() == 3 else values
 
 
@@ -137,7 +142,7 @@ def _window(
     padding: BroadcastingList2[int],
     dilation: BroadcastingList2[int],
 ) -> _Window:
-    return pair(kernel), pair(stride), pair(padding) + pair(padding), pair(dilation)
+    return pair(kernel), pair(stride), pair(padding) * 2, pair(dilation)
 
 
 class MaxPool2d(nn.MaxPool2d):
@@ -149,7 +154,7 @@ class MaxPool2d(nn.MaxPool2d):
         if self.return_indices:
             return _max_pool2d_with_indices(input, window, self.ceil_mode)
         else:
-            return _max_pool2d(input, window, self.ceil_mode)
+            return _max_pool2d(input, window, self.ceil_mode, self.training)
 
 
 @torch.library.register_fake("detops::max_pool")
@@ -182,11 +187,29 @@ def _input_gradient(input: Tensor, grad: Tensor, *window: Any) -> Tensor:
     return torch.ops.detops._max_pool_backward(grad, indices, *layout, *window)
 
 
+def _attributes(call: Call) -> tuple[Any, ...]:
+    return call.kernel_shape, call.strides, call.pads, call.dilations, call.auto_pad, call.ceil_mode
+
+
 @backward_of("max_pool")
-@backward_of("max_pool_with_indices")
-def _(call: Call, grad: Tensor, *_: Tensor) -> dict[str, Tensor]:
-    window = call.kernel_shape, call.strides, call.pads, call.dilations
-    return {"input": _input_gradient(call.input, grad, *window, call.auto_pad, call.ceil_mode)}
+def _(call: Call, grad: Tensor) -> dict[str, Tensor]:
+    return {"input": _input_gradient(call.input, grad, *_attributes(call))}
+
+
+@backward_of(
+    "max_pool_with_indices",
+    layout_only=lambda call: [] if call.storage_order else ["input"],
+    keeps_indices=True,
+)
+def _(call: Call, grad: Tensor, _: Tensor) -> dict[str, Tensor]:
+    if call.storage_order:
+        return {"input": _input_gradient(call.input, grad, *_attributes(call))}
+    layout = call.input.shape, call.input.channels_last
+    return {
+        "input": torch.ops.detops._max_pool_backward(
+            grad, call.indices, *layout, *_attributes(call)
+        )
+    }
 
 
 @backward_of("spatial_pyramid_pool")

@@ -14,7 +14,11 @@
 
 namespace {
 
+#ifdef __SANITIZE_ADDRESS__
+constexpr size_t kRedZone = 0;  // ASan has its own, which also catch reads
+#else
 constexpr size_t kRedZone = 512;
+#endif
 constexpr char kPoison = -1;  // NaN as any float, so an element that nobody wrote shows
 
 std::mutex registry_mutex;

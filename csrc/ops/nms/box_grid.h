@@ -81,7 +81,8 @@ class BoxGrid {
 
     const int bucket_bits = greater<int>(std::bit_width(static_cast<unsigned>(most_boxes)) - 1, 8);
     bucket_shift_ = 32 - bucket_bits;
-    buckets_.assign(roll_of(kLevels) + (size_t{1} << bucket_bits), Bucket{});
+    const int buckets = roll_of(kLevels) + (1 << bucket_bits);
+    std::fill_n(buckets_.reserve(buckets), buckets, Bucket{});
     chunks_.reserve(most_boxes / 4 + 1)[0] = Chunk<Shape>::vacant();  // chunk 0 ends every list
     older_.assign(1, 0);
   }
@@ -123,11 +124,17 @@ class BoxGrid {
     return holds_suppressor(oversized(), probe);
   }
 
-  // Starts to fetch the chunk that `box` will most likely meet.
-  DETOPS_INLINE void prefetch(const Box<Real>& box) const {
+  // Starts to fetch the bucket that `box` will most likely meet, and returns it for prefetch_chunk.
+  DETOPS_INLINE int prefetch_bucket(const Box<Real>& box) const {
     const int level = level_of(size_of(box));
     const Cells cells = cells_of(box, Real(0.5), level);
-    const auto* chunk = &chunks_[buckets_[bucket_of(level, cells.x.begin, cells.y.begin)].newest];
+    const int bucket = bucket_of(level, cells.x.begin, cells.y.begin);
+    __builtin_prefetch(&buckets_[bucket]);
+    return bucket;
+  }
+
+  DETOPS_INLINE void prefetch_chunk(int bucket) const {
+    const auto* chunk = &chunks_[buckets_[bucket].newest];
     for (size_t byte = 0; byte < sizeof(*chunk); byte += kCacheLine) {
       __builtin_prefetch(reinterpret_cast<const char*>(chunk) + byte);
     }
@@ -146,7 +153,8 @@ class BoxGrid {
 
   struct Bucket {
     int newest = 0;
-    int vacant_lanes = 0;
+    int16_t vacant_lanes = 0;
+    bool has_older = false;  // spares most searches a look at `older_`
   };
 
   struct Cells {
@@ -210,7 +218,7 @@ class BoxGrid {
       const int fresh = static_cast<int>(older_.size());
       chunks_.grow(fresh + 1)[fresh] = Chunk<Shape>::vacant();
       older_.push_back(bucket.newest);
-      bucket = {fresh, Chunk<Shape>::kCapacity};
+      bucket = {fresh, Chunk<Shape>::kCapacity, bucket.newest != 0};
     }
     chunks_[bucket.newest].set(--bucket.vacant_lanes, box);
   }
@@ -218,6 +226,7 @@ class BoxGrid {
   DETOPS_INLINE bool holds_suppressor(int bucket, const Probe<Shape>& probe) const {
     for (int chunk = buckets_[bucket].newest; chunk != 0; chunk = older_[chunk]) {
       if (probe.suppressed_by(chunks_[chunk])) return true;
+      if (!buckets_[bucket].has_older) break;
     }
     return false;
   }
@@ -228,7 +237,7 @@ class BoxGrid {
   std::array<Level, kLevels> levels_;
   unsigned occupied_;  // a bit per level
   int bucket_shift_;
-  std::vector<Bucket> buckets_;
+  Buffer<Bucket> buckets_;
   Buffer<Chunk<Shape>> chunks_;
   std::vector<int> older_;  // the next chunk of the same bucket
 };

@@ -76,8 +76,12 @@ class Greedy {
     for (const Shape& box : sample_) grid_.insert(box);
 
     const int count = static_cast<int>(boxes_.size());
+    int buckets_ahead[kPrefetchDistance] = {};
     for (; next < count && kept_count_ < limit_; ++next) {
-      grid_.prefetch(boxes_[lesser(next + kPrefetchDistance, count - 1)].bounds());
+      int& bucket = buckets_ahead[next % kPrefetchDistance];
+      grid_.prefetch_chunk(bucket);
+      bucket =
+          grid_.prefetch_bucket(boxes_[lesser(next + 2 * kPrefetchDistance, count - 1)].bounds());
       const Shape& box = boxes_[next];
       if (takes_part(box, threshold_)) {
         if (grid_.suppresses(box.bounds(), Probe<Shape>(box, threshold_))) continue;

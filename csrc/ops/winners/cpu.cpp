@@ -14,8 +14,8 @@ constexpr int kChannels = 16;
 template <class S>
 class Spreader {
  public:
-  void spread(const SpreadToWinners& task, int64_t image, int64_t channel) {
-    const int lanes = static_cast<int>(lesser<int64_t>(kChannels, task.sums.channels - channel));
+  void spread(const SpreadToWinners& task, int64_t image, int64_t channel, int64_t most_lanes) {
+    const int lanes = static_cast<int>(lesser(most_lanes, task.sums.channels - channel));
     const int64_t count = task.grad.area() * lanes, size = task.sums.area() * lanes;
     std::fill_n(sums_.reserve(size + kChannels), size + kChannels, S(0));
     S* gradients = gradients_.reserve(count);
@@ -67,11 +67,13 @@ class Spreader {
 
 template <>
 void SpreadToWinners::run<kTarget>(Context&) const {
-  const int64_t groups = ceil_div(sums.channels, kChannels);
+  const int64_t lanes =
+      clamp<int64_t>(sums.batch * sums.channels / host::thread_count(), 1, kChannels);
+  const int64_t groups = ceil_div(sums.channels, lanes);
   with_type(Reals{}, sums.dtype, [&]<class S>(S) {
     parallel_jobs<Spreader<S>>(sums.batch * groups, 8.0 * grad.numel() + sums.numel(),
                                [&](int64_t job, Spreader<S>& spreader) {
-                                 spreader.spread(*this, job / groups, job % groups * kChannels);
+                                 spreader.spread(*this, job / groups, job % groups * lanes, lanes);
                                });
   });
 }
