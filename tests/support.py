@@ -17,6 +17,9 @@ NAN, INF = float("nan"), float("inf")
 EMULATOR = ROOT / "build" / "develop" / "libdetops_emulated.so"
 EMULATED = "DETOPS_EMULATOR_ORDER" in os.environ
 
+# For pytest: what is worth repeating on each back end.
+KERNEL_TESTS = ["tests/ops", "-m", "not slow", "-k", "not opcheck and not script"]
+
 not_emulated = pytest.mark.skipif(EMULATED, reason="too large for the emulator, or not a kernel")
 
 _TOLERANCE = {torch.float64: 1e-10, torch.float32: 1e-4, torch.float16: 2e-3, torch.bfloat16: 2e-2}

@@ -1,7 +1,7 @@
 """The CUDA kernels, run on the CPU. See tests/emulator/emulator.h."""
 
 import pytest
-from support import EMULATOR, output_of, run_python
+from support import EMULATOR, KERNEL_TESTS, output_of, run_python
 
 pytestmark = [
     pytest.mark.slow,
@@ -16,7 +16,7 @@ def run_emulated(order, *arguments):
 
 @pytest.mark.parametrize("order", ["forward", "reverse", "random"])
 def test_operators_pass(order):
-    assert " passed" in run_emulated(order, "-m", "pytest", "-qx", "tests/ops", "-m", "not slow")
+    assert " passed" in run_emulated(order, "-m", "pytest", "-qx", *KERNEL_TESTS)
 
 
 @pytest.mark.parametrize("order", ["forward", "reverse", "random"])

@@ -120,3 +120,24 @@ def test_data_loader_workers(start):
         timeout=120,
     )
     torch.testing.assert_close(list(loader), expected)
+
+
+def test_large_outputs_never_share_memory():
+    maps, rois = torch.randn(1, 64, 9, 9), random_rois(700, 1, 9)
+    first = ops.roi_align(maps, rois, 7)
+    expected = first.clone()
+    for _ in range(3):
+        assert_same(ops.roi_align(-maps, rois, 7), -expected)  # in a block that was just freed
+    assert_same(first.resize_(2 * len(rois), 64, 7, 7)[: len(rois)], expected)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_streamed_outputs_equal_the_others(dtype):
+    maps, rois = torch.randn(1, 256, 180, 190).to(dtype), random_rois(700, 1, 190)
+    results = [
+        value_and_gradient(
+            lambda x: ops.roi_align(x, rois, 7, 1.0, 2), maps.contiguous(memory_format=layout)
+        )
+        for layout in (torch.contiguous_format, torch.channels_last)
+    ]
+    torch.testing.assert_close(*results, rtol=0, atol=0)

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 import torch
-from support import output_of, run_python
+from support import KERNEL_TESTS, output_of, run_python
 
 pytestmark = pytest.mark.slow
 
@@ -18,17 +18,9 @@ def test_import_leaves_torchvision_alone():
     assert output_of(run_python("-c", script)) == "False\n"
 
 
-@pytest.mark.parametrize(
-    "pretence, words",
-    [
-        (
-            "torch.__version__ = '2.99.0'",
-            "but torch 2.99.0 is running. Rebuild it with `pip install",
-        ),
-    ],
-)
-def test_another_torch_is_refused(pretence, words):
-    assert words in run_python("-c", f"import torch; {pretence}; import detops_torch").stderr
+def test_another_torch_is_refused():
+    process = run_python("-c", "import torch; torch.__version__ = '2.99.0'; import detops_torch")
+    assert "but torch 2.99.0 is running. Rebuild it with `pip install" in process.stderr
 
 
 @pytest.mark.parametrize("capability", INSTRUCTION_SETS)
@@ -41,7 +33,7 @@ def test_operators_on_each_instruction_set(capability):
     assert f"instruction set:     {INSTRUCTION_SETS[capability]}\n" in report
     assert f"running torch:       {torch.__version__}\n" in report
     if INSTRUCTION_SETS[capability] != torch.ops.detops._instruction_set():
-        output_of(run_python("-m", "pytest", "-qx", "tests/ops", "-m", "not slow", **environment))
+        output_of(run_python("-m", "pytest", "-qx", *KERNEL_TESTS, **environment))
 
 
 @pytest.mark.skipif(

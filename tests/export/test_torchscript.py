@@ -1,5 +1,6 @@
 """Scripted and traced models, in other processes and in later releases."""
 
+import io
 import subprocess
 from pathlib import Path
 
@@ -92,8 +93,10 @@ def test_released_schemas_still_hold():
 def test_released_archives_still_run():
     called = ""
     for path in RELEASED.glob("*.pt"):
-        archive = torch.jit.load(path)
+        extra = {"data": b""}
+        archive = torch.jit.load(path, _extra_files=extra)
+        inputs, expected = torch.load(io.BytesIO(extra["data"]))
         called += str(archive.inlined_graph)
-        torch.testing.assert_close(list(archive(*archive.inputs())), archive.expected())
+        torch.testing.assert_close(archive(*inputs), expected)
     public = [s.name for s in torch._C._jit_get_all_schemas() if s.name.startswith("detops::")]
     assert all(f"{name}(" in called for name in public if "::_" not in name)

@@ -5,20 +5,21 @@
 Archives here stand for what users have saved. Add one when operators are added; never replace one.
 """
 
+import io
 import sys
+import zipfile
 
 import torch
 from samples import Calls, all_samples, inputs_of
 
 samples = list(all_samples("cpu", count=3, side=4).values())
 inputs = inputs_of(samples)
-archive = torch.jit.trace(Calls(samples), inputs)
-for method, tensors in (("inputs", inputs), ("expected", archive(*inputs))):
-    archive._c._register_attribute(f"_{method}", torch.ListType.ofTensors(), list(tensors))
-    archive._c._define(
-        archive._actual_script_module._concrete_type,
-        f"def {method}(self):\n  return self._{method}\n",
-        None,
-    )
-torch._C._jit_pass_inline(archive.graph)
-archive.save(sys.argv[1])
+traced, data = torch.jit.trace(Calls(samples), inputs), io.BytesIO()
+torch.save((inputs, traced(*inputs)), data)
+saved = zipfile.ZipFile(io.BytesIO(traced.save_to_buffer(_extra_files={"data": data.getvalue()})))
+
+# The debug records hold the paths of this machine.
+with zipfile.ZipFile(sys.argv[1], "w", zipfile.ZIP_DEFLATED) as archive:
+    for name in saved.namelist():
+        if not name.endswith(".debug_pkl"):
+            archive.writestr(name, saved.read(name))
