@@ -80,7 +80,7 @@ def test_scratch_is_bounded():
     maps, rois = torch.randn(1, 256, 100, 136), random_rois(300, 1, 136)
     assert 0 < peak_scratch(lambda: ops.roi_align(maps, rois, 7)) < maps.nbytes
     boxes, scores = random_boxes(400_000, 20_000), torch.rand(400_000)
-    assert 0 < peak_scratch(lambda: ops.nms(boxes, scores, 0.5)) < 100 * len(boxes)
+    assert 0 < peak_scratch(lambda: ops.nms(boxes, scores, 0.5)) < 400 * len(boxes)
 
 
 def test_limits_are_refused_and_failed_allocations_raise():

@@ -67,17 +67,21 @@ __device__ __forceinline__ Quad<Sum<T>> sum_taps(const Maps& maps, const T* firs
   Quad<S> sum{};
   rows([&](int y, auto row_weight) {
     const T* row = first + y * maps.row_stride;
+    Quad<S> blended{};  // products of the two weights would not add up to exactly 1
     columns([&](int x, auto column_weight) {
-      const S weight = static_cast<S>(row_weight) * static_cast<S>(column_weight);
+      const auto weight = static_cast<S>(column_weight);
       const T* pixel = row + x * maps.pixel_stride;
       Quad<T> values{};
       if constexpr (kPacked) values = *reinterpret_cast<const Quad<T>*>(pixel);
       DETOPS_UNROLL
       for (int i = 0; i < kQuad; ++i) {
         if (!kPacked && i < channels) values.value[i] = pixel[i * maps.channel_stride];
-        sum.value[i] = std::fma(weight, static_cast<S>(values.value[i]), sum.value[i]);
+        blended.value[i] = std::fma(weight, static_cast<S>(values.value[i]), blended.value[i]);
       }
     });
+    DETOPS_UNROLL
+    for (int i = 0; i < kQuad; ++i)
+      sum.value[i] = std::fma(static_cast<S>(row_weight), blended.value[i], sum.value[i]);
   });
   return sum;
 }

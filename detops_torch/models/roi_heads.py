@@ -45,6 +45,11 @@ def _check_dtypes(targets: list[dict[str, Tensor]], with_keypoints: bool) -> Non
             raise TypeError(f"expected float32 target keypoints, got {target['keypoints'].dtype}")
 
 
+def _compiling_for_inference(module: nn.Module) -> bool:
+    compiler = torch.compiler
+    return compiler.is_dynamo_compiling() and not compiler.is_exporting() and not module.training
+
+
 class RoIHeads(roi_heads.RoIHeads):
     def forward(
         self,
@@ -126,7 +131,9 @@ class RoIHeads(roi_heads.RoIHeads):
         if self.mask_roi_pool is None or self.mask_head is None or self.mask_predictor is None:
             return None
         else:
-            return self.mask_predictor(self.mask_head(self.mask_roi_pool(features, boxes, shapes)))
+            pooled = self.mask_roi_pool(features, boxes, shapes)
+            logits = self.mask_predictor(self.mask_head(self._padded(pooled, len(shapes))))
+            return logits.narrow(0, 0, pooled.size(0))
 
     def _predict_heatmaps(
         self, features: dict[str, Tensor], boxes: list[Tensor], shapes: list[tuple[int, int]]
@@ -139,7 +146,17 @@ class RoIHeads(roi_heads.RoIHeads):
             return None
         else:
             pooled = self.keypoint_roi_pool(features, boxes, shapes)
-            return self.keypoint_predictor(self.keypoint_head(pooled)).contiguous()
+            maps = self.keypoint_predictor(self.keypoint_head(self._padded(pooled, len(shapes))))
+            return maps.narrow(0, 0, pooled.size(0)).contiguous()
+
+    def _padded(self, pooled: Tensor, images: int) -> Tensor:
+        """Inductor gets a convolution's layout wrong if its batch size depends on the data."""
+        if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips only a whole branch)
+            if _compiling_for_inference(self):
+                most = images * self.detections_per_img
+                torch._check(pooled.size(0) <= most)
+                return nn.functional.pad(pooled, [0] * 7 + [most - pooled.size(0)])
+        return pooled
 
     def postprocess_detections(
         self,

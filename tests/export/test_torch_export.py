@@ -57,9 +57,10 @@ def test_detector_exports(family, most):
 def test_detector_exports_with_dynamic_image_size(family):
     model, dynamic = convert(detector(family)), dict.fromkeys((1, 2), torch.export.Dim.DYNAMIC)
     program = torch.export.export(model, (pictures((100, 140)),), dynamic_shapes=([dynamic],))
+    exported = reloaded(program)
     for size in ((100, 140), (150, 101), (64, 200)):
         images = pictures(size)
-        assert_same_detections(reloaded(program)(images), model(images))
+        assert_same_detections(exported(images), model(images))
 
 
 @pytest.mark.parametrize("most", [0, 1, 12])
@@ -72,9 +73,10 @@ def test_detector_compiles_to_one_graph(family, most):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("family", ["mask_rcnn", "retinanet"])
 @torch.no_grad()
-def test_mask_rcnn_under_inductor():
-    model, images = convert(detector("mask_rcnn")), pictures((96, 128))
+def test_detector_under_inductor(family):
+    model, images = convert(detector(family)), pictures((96, 128))
     assert_same_detections(torch.compile(model, fullgraph=True)(images), model(images))
 
 
