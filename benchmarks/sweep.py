@@ -90,6 +90,8 @@ def _scene(name: str, count: int) -> Tensor:
         index, side = torch.arange(count), int(count**0.5)
         corners = 10.0 * torch.stack([index % side, index // side], 1)
         return torch.hstack([corners, corners + 9])
+    if name == "one speck":
+        boxes[0] = torch.tensor([0, 0, 1e-16, 1e-16])
     if name == "one giant":
         boxes[0] = torch.tensor([0, 0, 1e6, 1e6])
     return boxes
@@ -131,7 +133,7 @@ def lines() -> Iterator[Line]:
                     if (name, key) != ("max_pool", "boxes"):
                         yield f"{title}, {key}", values, _varying(make, key)
     for name in ("nms", "batched_nms", "nms_rotated", "soft_nms"):
-        for scene in ("aerial", "identical", "disjoint", "one giant"):
+        for scene in ("aerial", "identical", "disjoint", "one giant", "one speck"):
             yield (
                 f"{name}, {scene}",
                 [10**n for n in range(1, 7)],

@@ -1,11 +1,11 @@
 #!/usr/bin/env bash
 # Runs the operator tests under AddressSanitizer and UndefinedBehaviorSanitizer: first on the CPU
-# kernels, then on the emulated CUDA kernels. Needs GCC. Arguments go to pytest.
+# kernels (at most AVX2), then on the emulated CUDA kernels. Needs GCC. Arguments go to pytest.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
 cmake -S . -B build/sanitize -G Ninja -DDETOPS_SANITIZE=1 -DDETOPS_DEVELOP=1 -DDETOPS_CUDA=0 \
-  -DDETOPS_TORCH_DIR="$(python -c "import torch; print(torch.__path__[0])")"
+  -DDETOPS_AVX512=0 -DDETOPS_TORCH_DIR="$(python -c "import torch; print(torch.__path__[0])")"
 cmake --build build/sanitize --target detops detops_emulated
 
 # Python has neither library, and ASan must find C++ exceptions when it starts.

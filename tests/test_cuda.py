@@ -1,6 +1,7 @@
 """What only a real GPU can show, and that nvcc has compiled the kernels."""
 
 import shutil
+import warnings
 
 import pytest
 import torch
@@ -59,15 +60,17 @@ def test_is_captured_in_a_graph(name):
 
 @needs_gpu
 @pytest.mark.parametrize("name", NAMES)
-def test_synchronises_at_most_once(name, recwarn):
+def test_synchronises_at_most_once(name, recwarn, capfd):
     sample = all_samples("cuda", count=50)[name]
-    torch.cuda.set_sync_debug_mode("warn")
+    warnings.simplefilter("always")
+    torch.cuda.set_sync_debug_mode("warn" if name in SYNCHRONISING else "error")
     try:
         results_and_gradients(sample)
     finally:
         torch.cuda.set_sync_debug_mode("default")
-    waits = [warning for warning in recwarn if "called a synchronizing" in str(warning.message)]
-    assert len(waits) == (name in SYNCHRONISING)
+    # Some versions of torch print an operator's warnings instead of raising them in Python.
+    reports = capfd.readouterr().err + "".join(str(warning.message) for warning in recwarn)
+    assert reports.count("called a synchronizing") == (name in SYNCHRONISING)
 
 
 @needs_gpu

@@ -7,6 +7,8 @@
 
 #ifdef __CUDACC__
 #define DETOPS_INLINE __host__ __device__ __forceinline__
+#elif defined(__SANITIZE_ADDRESS__)
+#define DETOPS_INLINE inline  // instrumented copies take many minutes to compile
 #else
 #define DETOPS_INLINE inline __attribute__((always_inline))
 #endif
@@ -16,7 +18,7 @@
 
 #if defined(__CUDA_ARCH__) || defined(__clang__)
 #define DETOPS_UNROLL _Pragma("unroll")
-#elif defined(__CUDACC__)
+#elif defined(__CUDACC__) || defined(__SANITIZE_ADDRESS__)
 #define DETOPS_UNROLL
 #else
 #define DETOPS_UNROLL _Pragma("GCC unroll 16")

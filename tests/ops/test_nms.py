@@ -67,6 +67,12 @@ def test_matches_torchvision(device, name, threshold):
     )
 
 
+def test_a_box_whose_relative_size_overflows(device):
+    boxes = torch.tensor([0, 0, 0.5, 0.5]) + torch.arange(600)[:, None] * torch.tensor([1, 0, 1, 0])
+    boxes[-1] = torch.tensor([0, 0, 3e38, 0.5])
+    assert nms(boxes.to(device), descending(600).to(device), 0.0).tolist() == [*range(599)]
+
+
 @pytest.mark.parametrize("count", [0, 1, 2, 19, 33, 111, 989])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
 def test_awkward_counts_and_limits(device, dtype, count):

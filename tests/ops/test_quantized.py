@@ -38,3 +38,11 @@ def test_unsupported_uses_are_refused():
         roi_align(by_channel, rois, 2)
     with pytest.raises(RuntimeError, match="'avg' for quantized input"):
         roi_align(torch.quantize_per_tensor(maps, 1, 0, torch.qint8), rois, 2, mode="max")
+
+
+@pytest.mark.parametrize("code", [-(2**31), 2**31 - 1])
+def test_extreme_codes_do_not_wrap(code):
+    codes = torch.full((1, 1, 40, 40), code, dtype=torch.int32)
+    rois = random_rois(50, 1, 10) + torch.tensor([0, 15, 15, 15, 15])
+    pooled = roi_align(torch._make_per_tensor_quantized_tensor(codes, 1.0, 0), rois, 3)
+    assert (pooled.int_repr() / code).min() > 0.9999

@@ -53,14 +53,6 @@ class BoxGrid {
  public:
   using Real = typename Shape::Number;
 
-  // The bounds of Note [Box grid] assume areas that do not underflow, and tight bounds.
-  static bool can_hold(const Shape& box) {
-    if constexpr (kRotated<Shape>) {
-      if (lesser(box.bounds().width(), box.bounds().height()) < 1e5 * box.slack()) return false;
-    }
-    return box.area() >= std::numeric_limits<Real>::min() / std::numeric_limits<Real>::epsilon();
-  }
-
   // Prepares for up to `most_boxes` boxes like those of `sample`. Needs iou_threshold >= 0.
   void reset(std::span<const Shape> sample, int most_boxes, Real iou_threshold) {
     // The slack covers the rounding of the IoU. Cells would shrink to nothing towards 1.
@@ -88,40 +80,40 @@ class BoxGrid {
   }
 
   void insert(const Shape& shape) {
+    if (!has_cells(shape)) return append(unfiled(), shape);
     const Box<Real> box = shape.bounds();
     const int level = level_of(size_of(box));
     occupied_ |= 1u << level;
     if (++levels_[level].boxes <= kFewBoxes) append(roll_of(level), shape);
     const Cells cells = cells_of(box, kept_inset_, level);
-    if (cells.count() > kMostCells) return append(oversized(), shape);
+    if (cells.count() > kMostCells) return append(unfiled(), shape);
     for (int y = cells.y.begin; y < cells.y.end; ++y) {
       for (int x = cells.x.begin; x < cells.x.end; ++x) append(bucket_of(level, x, y), shape);
     }
   }
 
-  DETOPS_INLINE bool suppresses(const Box<Real>& box, const Probe<Shape>& probe) const {
+  DETOPS_INLINE bool suppresses(const Shape& shape, const Probe<Shape>& probe) const {
+    if (!has_cells(shape)) return any_suppresses(probe);
+    const Box<Real> box = shape.bounds();
     const Real size = size_of(box);
-    const unsigned from = ~0u << level_of(size * least_ratio_);
+    const unsigned from = ~0u << level_of(greater(Real(0), size * least_ratio_));
     const unsigned through = ~(~1u << level_of(lesser(kInfinity<Real>, size * most_ratio_)));
     for (unsigned rest = occupied_ & from & through; rest != 0; rest &= rest - 1) {
       const int level = std::countr_zero(rest);
       const Cells cells = cells_of(box, probe_inset_, level);
       const int boxes = levels_[level].boxes;
-      if (boxes <= kFewBoxes && boxes <= cells.count() * Chunk<Shape>::kCapacity) {
+      if (boxes <= kFewBoxes && boxes / Chunk<Shape>::kCapacity < cells.count()) {
         if (holds_suppressor(roll_of(level), probe)) return true;
         continue;
       }
-      if (cells.count() > std::ssize(older_)) {
-        return std::any_of(chunks_.data(), chunks_.data() + older_.size(),
-                           [&](auto& chunk) { return probe.suppressed_by(chunk); });
-      }
+      if (cells.count() > std::ssize(older_)) return any_suppresses(probe);
       for (int y = cells.y.begin; y < cells.y.end; ++y) {
         for (int x = cells.x.begin; x < cells.x.end; ++x) {
           if (holds_suppressor(bucket_of(level, x, y), probe)) return true;
         }
       }
     }
-    return holds_suppressor(oversized(), probe);
+    return holds_suppressor(unfiled(), probe);
   }
 
   // Starts to fetch the bucket that `box` will most likely meet, and returns it for prefetch_chunk.
@@ -163,6 +155,14 @@ class BoxGrid {
     int64_t count() const { return int64_t{x.size()} * y.size(); }
   };
 
+  // The bounds of Note [Box grid] assume areas that do not underflow, and tight bounds.
+  static DETOPS_INLINE bool has_cells(const Shape& box) {
+    if constexpr (kRotated<Shape>) {
+      if (lesser(box.bounds().width(), box.bounds().height()) < 1e5 * box.slack()) return false;
+    }
+    return box.area() >= std::numeric_limits<Real>::min() / std::numeric_limits<Real>::epsilon();
+  }
+
   template <class Measure>
   static Real median(std::span<const Shape> boxes, Measure measure) {
     std::array<Real, 63> values;
@@ -200,8 +200,8 @@ class BoxGrid {
             cell_span(box.y1, box.y2, inset, levels_[level].cells_per_y)};
   }
 
-  // Bucket 0 is set aside for boxes beyond the last level. Every candidate meets them.
-  static int oversized() { return 0; }
+  // Bucket 0 takes the boxes that are too small or too large for cells. Every candidate meets them.
+  static int unfiled() { return 0; }
 
   // The next buckets list the levels that have few boxes, whose cells would mostly be empty.
   static int roll_of(int level) { return 1 + level; }
@@ -221,6 +221,11 @@ class BoxGrid {
       bucket = {fresh, Chunk<Shape>::kCapacity, bucket.newest != 0};
     }
     chunks_[bucket.newest].set(--bucket.vacant_lanes, box);
+  }
+
+  bool any_suppresses(const Probe<Shape>& probe) const {
+    return std::any_of(chunks_.data(), chunks_.data() + older_.size(),
+                       [&](auto& chunk) { return probe.suppressed_by(chunk); });
   }
 
   DETOPS_INLINE bool holds_suppressor(int bucket, const Probe<Shape>& probe) const {

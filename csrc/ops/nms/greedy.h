@@ -26,7 +26,7 @@ class Greedy {
     list_.reserve(ceil_div(limit_, kChunk));
 
     int next = scan_list(0, kLongestList);
-    if (kept_count_ < limit_ && std::ssize(boxes) - next >= kLongestList && suits_grid()) {
+    if (kept_count_ < limit_ && std::ssize(boxes) - next >= kLongestList && threshold_ >= 0) {
       scan_grid(next);
     } else {
       scan_list(next, limit_);
@@ -61,12 +61,6 @@ class Greedy {
     return false;
   }
 
-  bool suits_grid() const {
-    return threshold_ >= 0 && std::ranges::all_of(boxes_, [&](const Shape& box) {
-             return BoxGrid<Shape>::can_hold(box) || !takes_part(box, threshold_);
-           });
-  }
-
   void scan_grid(int next) {
     sample_.clear();
     for (int i = 0; i < kept_count_; ++i) {
@@ -84,7 +78,7 @@ class Greedy {
           grid_.prefetch_bucket(boxes_[lesser(next + 2 * kPrefetchDistance, count - 1)].bounds());
       const Shape& box = boxes_[next];
       if (takes_part(box, threshold_)) {
-        if (grid_.suppresses(box.bounds(), Probe<Shape>(box, threshold_))) continue;
+        if (grid_.suppresses(box, Probe<Shape>(box, threshold_))) continue;
         grid_.insert(box);
       }
       kept_[kept_count_++] = next;

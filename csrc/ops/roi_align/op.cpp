@@ -176,6 +176,7 @@ at::Tensor quantized_roi_align(const at::Tensor& input, const at::Tensor& rois,
   pooled.add_(on_map.neg_().add_(1), input.q_zero_point())
       .nan_to_num_(input.q_zero_point())
       .round_();
+  if (type == at::kQInt32) pooled.clamp_(INT32_MIN, INT32_MAX);  // weights add up only nearly to 1
   return at::_make_per_tensor_quantized_tensor(pooled.to(codes.scalar_type()), input.q_scale(),
                                                input.q_zero_point());
 }
