@@ -15,7 +15,10 @@ endforeach()
 
 add_detops_library(detops_emulated ${binding} ${sources})
 target_include_directories(detops_emulated BEFORE PRIVATE include)
-# A misaligned vector access faults on a GPU. Fibers cannot work with a shadow stack.
-target_compile_options(detops_emulated PRIVATE
-  -O1 -fsanitize=alignment -fsanitize-undefined-trap-on-error -fcf-protection=none)
+# Fibers cannot work with a shadow stack.
+target_compile_options(detops_emulated PRIVATE -O1 -fcf-protection=none)
+if(NOT DETOPS_SANITIZE)
+  # A misaligned vector access faults on a GPU.
+  target_compile_options(detops_emulated PRIVATE -fsanitize=alignment -fsanitize-undefined-trap-on-error)
+endif()
 set_target_properties(detops_emulated PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

@@ -57,8 +57,9 @@ at::Tensor allocate(at::IntArrayRef sizes, const at::TensorOptions& options,
                     at::MemoryFormat format) {
   const at::Tensor shape = at::empty(sizes, options.device(at::kMeta), format);
   const size_t bytes = shape.nbytes();
-  void* memory = c10::GetDefaultCPUAllocator()->raw_allocate(bytes + 2 * kRedZone);
-  char* data = static_cast<char*>(std::memset(memory, kPoison, bytes + 2 * kRedZone)) + kRedZone;
+  const size_t total = std::max<size_t>(bytes + 2 * kRedZone, 1);
+  void* memory = c10::GetDefaultCPUAllocator()->raw_allocate(total);
+  char* data = static_cast<char*>(std::memset(memory, kPoison, total)) + kRedZone;
   {
     const std::lock_guard lock(registry_mutex);
     live[data] = bytes;
