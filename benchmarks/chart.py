@@ -1,4 +1,4 @@
-"""Draws the README's chart: python -m benchmarks.chart docs/benchmark.json docs/images/speed.png"""
+"""Draws the README's chart: python -m benchmarks.chart out/benchmark.json docs/images/speed.png"""
 
 import json
 import sys
