@@ -45,11 +45,6 @@ def _check_dtypes(targets: list[dict[str, Tensor]], with_keypoints: bool) -> Non
             raise TypeError(f"expected float32 target keypoints, got {target['keypoints'].dtype}")
 
 
-def _compiling_for_inference(module: nn.Module) -> bool:
-    compiler = torch.compiler
-    return compiler.is_dynamo_compiling() and not compiler.is_exporting() and not module.training
-
-
 class RoIHeads(roi_heads.RoIHeads):
     def forward(
         self,
@@ -152,7 +147,7 @@ class RoIHeads(roi_heads.RoIHeads):
     def _padded(self, pooled: Tensor, images: int) -> Tensor:
         """Inductor gets a convolution's layout wrong if its batch size depends on the data."""
         if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips only a whole branch)
-            if _compiling_for_inference(self):
+            if torch.compiler.is_dynamo_compiling() and not self.training:
                 most = images * self.detections_per_img
                 torch._check(pooled.size(0) <= most)
                 return nn.functional.pad(pooled, [0] * 7 + [most - pooled.size(0)])

@@ -8,6 +8,10 @@ from ..ops.paste_masks import paste_masks
 from ._steps import stock_method
 
 
+def _traced_for_export() -> bool:
+    return torch.compiler.is_exporting() and not torch.compiler.is_dynamo_compiling()
+
+
 def _resized(image: Tensor, least: int, most: int) -> Tensor:
     sides = image.shape[1:]
     scale = torch.sym_min(least / torch.sym_min(*sides), most / torch.sym_max(*sides))
@@ -23,7 +27,7 @@ class GeneralizedRCNNTransform(transform.GeneralizedRCNNTransform):
     ) -> tuple[Tensor, dict[str, Tensor] | None]:
         # The stock one branches on the sizes, which would fix them in an exported program.
         if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips only a whole branch)
-            if torch.compiler.is_compiling() and not (self.training or target or self.fixed_size):
+            if _traced_for_export() and not (self.training or target or self.fixed_size):
                 return _resized(image, self.min_size[-1], self.max_size), target
         return self._stock_resize(image, target)
 
