@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 from samples import all_samples, results_and_gradients
-from support import assert_near, assert_same, random_boxes, random_rois, value_and_gradient
+from support import assert_near, assert_same, random_boxes, random_rois, threads, value_and_gradient
 
 import detops_torch as ops
 
@@ -76,6 +76,7 @@ def peak_scratch(call):
     return changes.cumsum(0).max() - result.nbytes
 
 
+@threads(2)
 def test_scratch_is_bounded():
     maps, rois = torch.randn(1, 256, 100, 136), random_rois(300, 1, 136)
     assert 0 < peak_scratch(lambda: ops.roi_align(maps, rois, 7)) < maps.nbytes

@@ -131,11 +131,10 @@ void pool_in_bands(const MaxPool& task, L lowest) {
   const int64_t patches = input.batch * groups * output.size[0] * bands;
   const double cycles = 0.5 * task.count * rows * row_bytes + 100;
   parallel_for<BandPooler<L>>(patches, cycles, [&](int64_t index, BandPooler<L>& pooler) {
-    const int64_t y = index % bands * rows, slice = index / bands, plane = slice / output.size[0];
-    const int64_t channel = plane % groups * lanes;
-    const Patch patch{
-        plane / groups,         channel, static_cast<int>(lesser(lanes, input.channels - channel)),
-        slice % output.size[0], y,       lesser(rows, output.size[1] - y)};
+    const int64_t y = rows * take_digit(index, bands), z = take_digit(index, output.size[0]);
+    const int64_t channel = lanes * take_digit(index, groups);
+    const Patch patch{index, channel, static_cast<int>(lesser(lanes, input.channels - channel)),
+                      z,     y,       lesser(rows, output.size[1] - y)};
     for (int i = 0; i < task.count; ++i) {
       pooler.pool(input, task.windows[i], task.outputs[i], patch, lowest);
     }

@@ -43,6 +43,10 @@ class SlidingMax {
   // to[i] = the largest of from[i + k * step] for k in [0, kernel).
   // A wide kernel is built from maxima of 4, 16, ... so its cost grows with the logarithm.
   void apply(const L* from, int64_t step, int64_t kernel, Runs runs, L* to) {
+    if (step == runs.from_pitch && kernel > 3 && kernel <= kLongestBlock &&
+        runs.length >= kLanes<Vec<L>> && !meets_nan) {
+      return slide_down(from, kernel, runs, to);
+    }
     int64_t covered = 1;
     for (int pass = 0; ceil_div(kernel, covered) > kMostTaps; ++pass, covered *= kGrowth) {
       const int64_t length =
@@ -57,7 +61,41 @@ class SlidingMax {
   }
 
  private:
-  static constexpr int kMostTaps = 5, kGrowth = 4;
+  static constexpr int kMostTaps = 5, kGrowth = 4, kLongestBlock = 32;
+
+  // For taps that are whole runs apart (van Herk, Gil and Werman). Runs are cut into blocks of
+  // `kernel`, so a window is the end of one block and the start of the next: three maxima in all.
+  static void slide_down(const L* from, int64_t kernel, const Runs runs, L* to) {
+    using V = Vec<L>;
+    V ends[kLongestBlock];
+    for (int64_t first = 0; first < runs.count; first += kernel) {
+      const int64_t count = lesser(kernel, runs.count - first);
+      for (int64_t next = 0; next < runs.length; next += kLanes<V>) {
+        const int64_t i = lesser(next, runs.length - kLanes<V>);
+        const L* column = from + first * runs.from_pitch + i;
+        L* out = to + first * runs.to_pitch + i;
+        V best(kLowest<L>);
+        for (int64_t k = kernel - 1; k >= 0; --k)
+          ends[k] = best = larger(best, load<V>(column + k * runs.from_pitch));
+        store(out, best);
+        best = V(kLowest<L>);
+        for (int64_t k = 1; k < count; ++k) {
+          best = larger(best, load<V>(column + (kernel - 1 + k) * runs.from_pitch));
+          store(out + k * runs.to_pitch, larger(ends[k], best));
+        }
+      }
+    }
+  }
+
+  // Of values that are not NaN.
+  template <class Pack>
+  static DETOPS_INLINE Pack larger(Pack a, Pack b) {
+    if constexpr (std::is_integral_v<L>) {
+      return Order<Pack>::max(a, b);
+    } else {
+      return greater(a, b);
+    }
+  }
 
   // Each element of `from` already covers `covered` taps, and each of `to` will cover `kernel`.
   template <int kTaps>
@@ -66,7 +104,7 @@ class SlidingMax {
     if constexpr (std::is_floating_point_v<L>) {
       if (!meets_nan)
         return combine<kTaps>(from, step, covered, kernel, runs, to,
-                              [](auto a, auto b) { return greater(a, b); });
+                              [](auto a, auto b) { return larger(a, b); });
     }
     combine<kTaps>(from, step, covered, kernel, runs, to,
                    []<class Pack>(Pack a, Pack b) { return Order<Pack>::max(a, b); });
