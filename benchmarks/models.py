@@ -25,10 +25,10 @@ from .measure import median_milliseconds
 UNTRAINED = {"weights": None, "weights_backbone": None}
 MODELS: dict[str, Callable[[], nn.Module]] = {
     "Mask R-CNN ResNet-50": partial(
-        detection.maskrcnn_resnet50_fpn, box_score_thresh=0.012, **UNTRAINED
+        detection.maskrcnn_resnet50_fpn, box_score_thresh=0.0115, **UNTRAINED
     ),
     "Faster R-CNN MobileNet": partial(
-        detection.fasterrcnn_mobilenet_v3_large_fpn, box_score_thresh=0.012, **UNTRAINED
+        detection.fasterrcnn_mobilenet_v3_large_fpn, box_score_thresh=0.0115, **UNTRAINED
     ),
     "SSDlite": partial(detection.ssdlite320_mobilenet_v3_large, **UNTRAINED),
 }
@@ -81,7 +81,10 @@ def calibrate(model: nn.Module, image: Tensor) -> None:
     for module in backbone.modules():
         if isinstance(module, nn.BatchNorm2d):
             module.momentum = None
-    backbone.train()(image[None])
+    batch = model.eval().get_submodule("transform")([image, image.flip(2)])[0].tensors
+    backbone.train()(batch)
+    found = len(model.eval()([image])[0]["boxes"])
+    assert found >= 100, f"only {found} detections, which would flatter the steps"
 
 
 def step(model: nn.Module, image: Tensor, target: dict[str, Tensor] | None) -> None:
@@ -112,7 +115,7 @@ def main() -> None:
         calibrate(stock, image)
         models = {"stock": stock, "converted": detops_torch.convert(copy.deepcopy(stock))}
         runs = {side: partial(step, model, image, wanted) for side, model in models.items()}
-        times = median_milliseconds(runs, "cpu", rounds=3, patience_seconds=60)
+        times = median_milliseconds(runs, "cpu", rounds=3, patience_seconds=15)
         cells = [f"{name}, {'training step' if wanted else 'inference'}"]
         cells += [f"{times[side]:,.0f}" for side in models]
         cells += [f"{share_of_steps(models[side], runs[side]):.1%}" for side in models]
