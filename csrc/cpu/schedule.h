@@ -4,7 +4,8 @@
 // Vectors run across channels, so a pixel's channels must be neighbours in memory. A job gets
 // them that way by one of four routes, which all give the same bits:
 //
-//   in place   channels_last maps are read as they are.
+//   in place   channels_last maps are read as they are. Separable pooling has a driver of its own
+//              for that, in separable_channels_last.cpp.
 //   narrow     so are those with a few channels, like photographs: one vector per pixel, whose
 //              spare lanes read the next pixels and are dropped.
 //   band       other maps are transposed, one Block of channels at a time, into a ring of rows
