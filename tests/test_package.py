@@ -7,6 +7,8 @@ import pytest
 import torch
 from support import KERNEL_TESTS, output_of, run_python
 
+from detops_torch._library import LIBRARY
+
 pytestmark = pytest.mark.slow
 
 INSTRUCTION_SETS = {"DEFAULT": "baseline", "AVX2": "AVX2", "AVX512": "AVX-512"}
@@ -16,6 +18,16 @@ CAPABILITY = torch.backends.cpu.get_cpu_capability()
 def test_import_leaves_torchvision_alone():
     script = "import sys, detops_torch; print('torchvision' in sys.modules)"
     assert output_of(run_python("-c", script)) == "False\n"
+
+
+def test_the_library_alone_takes_inputs_that_need_a_gradient():
+    """As a C++ program has it, with no backward functions."""
+    script = f"""
+import torch
+torch.ops.load_library({str(LIBRARY)!r})
+print(torch.ops.detops.max_pool(torch.tensor([[[1.0, 3]]], requires_grad=True), [2]).item())
+"""
+    assert output_of(run_python("-c", script)) == "3.0\n"
 
 
 def test_another_torch_is_refused():

@@ -1,5 +1,7 @@
 """What every operator must have, so that none is left half done."""
 
+import cProfile
+
 import pytest
 import torch
 from samples import NAMES, all_samples, leaves, raw_calls, results_and_gradients, with_gradients
@@ -14,6 +16,9 @@ REGISTERED = {
     if schema.name.startswith("detops::") and schema.arguments
 }
 every_sample = pytest.mark.parametrize("name", NAMES)
+every_differentiable_sample = pytest.mark.parametrize(
+    "name", [name for name, sample in all_samples("cpu").items() if sample.differentiable]
+)
 
 
 def assert_identical(actual, expected):
@@ -61,7 +66,7 @@ def test_raw_operators_refuse_malformed_tensors(name):
                         func(*args[:i], bad, *args[i + 1 :])
 
 
-@pytest.mark.parametrize("name", [n for n, s in all_samples("cpu").items() if s.differentiable])
+@every_differentiable_sample
 def test_first_and_second_derivatives(device, name):
     sample = all_samples(device, torch.float64, count=3)[name]
     tensors, inputs = with_gradients(sample)
@@ -72,6 +77,21 @@ def test_first_and_second_derivatives(device, name):
 
     assert torch.autograd.gradcheck(function, inputs, fast_mode=True)
     assert torch.autograd.gradgradcheck(function, inputs, fast_mode=True)
+
+
+@every_differentiable_sample
+def test_python_autograd_runs_only_with_something_to_record(name):
+    sample = all_samples("cpu")[name]
+    tensors, _ = with_gradients(sample)
+
+    def enters_python_autograd(*arguments):
+        with cProfile.Profile() as profile:
+            sample.call(*arguments)
+        return any("autograd" in str(entry.code) for entry in profile.getstats())
+
+    assert enters_python_autograd(*tensors) and not enters_python_autograd(*sample.tensors)
+    with torch.no_grad():
+        assert not enters_python_autograd(*tensors)
 
 
 @every_sample

@@ -1,0 +1,55 @@
+#include "binding/define.h"
+
+#include <ATen/core/LegacyTypeDispatch.h>
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <c10/core/GradMode.h>
+
+#include <algorithm>
+
+namespace detops {
+namespace {
+
+bool requires_grad(const c10::IValue& argument) {
+  if (argument.isTensorList()) return std::ranges::any_of(argument.toListRef(), requires_grad);
+  return argument.isTensor() && argument.toTensor().requires_grad();
+}
+
+// Stands in front of Python's autograd kernel, which costs more than a small call does and takes
+// the GIL, so that only calls with something to record go there.
+void enter_autograd(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
+                    torch::jit::Stack* stack) {
+  const auto arguments = torch::jit::last(stack, op.schema().arguments().size());
+  if (c10::GradMode::is_enabled() && std::ranges::any_of(arguments, requires_grad)) {
+    // A C++ program has no Python kernel, and gets torch's fallback.
+    const bool has_backward = op.hasKernelForDispatchKey(c10::DispatchKey::Autograd);
+    return op.callBoxedForDispatchKey(
+        has_backward ? c10::DispatchKey::Autograd : c10::DispatchKey::AutogradOther, *stack);
+  }
+  const at::AutoDispatchBelowAutograd below_autograd;
+  op.redispatchBoxed(keys & c10::after_autograd_keyset, stack);
+}
+
+// Returns the operator's name.
+std::string define_kernel(torch::Library& library, const char* schema, Function function) {
+  library.def(
+      schema,
+      torch::dispatch(c10::DispatchKey::CompositeExplicitAutograd, std::move(function.erased)),
+      {at::Tag::pt2_compliant_tag});
+  return {schema, std::string_view(schema).find('(')};
+}
+
+}  // namespace
+
+void define(torch::Library& library, const char* schema, Function function) {
+  const std::string name = define_kernel(library, schema, std::move(function));
+  for (const auto key : {c10::DispatchKey::AutogradCPU, c10::DispatchKey::AutogradCUDA}) {
+    library.impl(name.c_str(), key, torch::CppFunction::makeFromBoxedFunction<enter_autograd>());
+  }
+}
+
+void define_without_gradient(torch::Library& library, const char* schema, Function function) {
+  const std::string name = define_kernel(library, schema, std::move(function));
+  library.impl(name.c_str(), c10::DispatchKey::Autograd, torch::CppFunction::makeFallthrough());
+}
+
+}  // namespace detops
