@@ -104,6 +104,15 @@ def test_calls_from_several_threads():
     torch.testing.assert_close(results, [everything(100), everything(200)] * 4, rtol=0, atol=0)
 
 
+def test_64_threads_give_the_bits_of_one():
+    samples = all_samples("cpu", count=1500, side=150).values()
+    results = []
+    for count in (1, 64):
+        with threads(count):
+            results.append([results_and_gradients(sample) for sample in samples])
+    torch.testing.assert_close(*results, rtol=0, atol=0)
+
+
 def forward_only(count):
     return [sample.call() for sample in all_samples("cpu", count=count, side=30).values()]
 

@@ -67,8 +67,9 @@ class Checks {
       if (spelling == given) return value;
     }
     std::string known;
-    for (const auto& option : options)
+    for (const auto& option : options) {
       known += c10::str(known.empty() ? "'" : ", '", option.first, "'");
+    }
     fail(c10::str(name, " to be one of ", known, ", got '", given, "'"));
   }
 

@@ -16,18 +16,20 @@ int host::thread_count() {
 
 // at::parallel_for is a template that runs serially unless its caller is built with OpenMP.
 // The C entry point uses whatever torch was built with.
-void host::run_on_threads(int threads, void (*work)(void*), void* state) {
-  if (threads <= 1) return work(state);
+void host::run_on_threads(int threads, void (*work)(void*, int), void* state) {
+  if (threads <= 1) return work(state, 0);
   std::exception_ptr failure;
   std::once_flag failed;
-  auto guarded = [&] {
+  auto guarded = [&](int thread) {
     try {
-      work(state);
+      work(state, thread);
     } catch (...) {
       std::call_once(failed, [&] { failure = std::current_exception(); });
     }
   };
-  const auto enter = [](int64_t, int64_t, void* f) { (*static_cast<decltype(guarded)*>(f))(); };
+  const auto enter = [](int64_t thread, int64_t, void* f) {
+    (*static_cast<decltype(guarded)*>(f))(static_cast<int>(thread));
+  };
   TORCH_CHECK(torch_parallel_for(0, threads, 1, enter, &guarded) == AOTI_TORCH_SUCCESS,
               "detops: torch could not start its threads");
   if (failure) std::rethrow_exception(failure);

@@ -102,8 +102,9 @@ class Recycler final : public c10::Allocator {
   bool keep(Mapping mapping) {
     const std::unique_lock lock(mutex_, std::try_to_lock);
     if (!lock || mapping.bytes() > capacity_ ||
-        madvise(mapping.data, mapping.bytes(), MADV_FREE) != 0)
+        madvise(mapping.data, mapping.bytes(), MADV_FREE) != 0) {
       return false;
+    }
     idle_.push_back(mapping);
     for (idle_bytes_ += mapping.bytes(); idle_bytes_ > capacity_; idle_.erase(idle_.begin())) {
       idle_bytes_ -= idle_.front().bytes();

@@ -45,6 +45,10 @@ inline constexpr DType kDType{std::is_same_v<T, BFloat16> ? DType::kBrainFloat
 template <class T>
 using Sum = std::conditional_t<std::is_same_v<T, double>, double, float>;
 
+inline DType summed_in(DType dtype) {
+  return dtype == kDType<double> ? dtype : kDType<float>;
+}
+
 template <class S>
 using FloatsSummedIn =
     std::conditional_t<std::is_same_v<S, double>, Types<double>, Types<float, Half, BFloat16>>;
@@ -65,6 +69,10 @@ struct Array {
   template <class T>
   DETOPS_INLINE T* as() const {
     return static_cast<T*>(data);
+  }
+
+  DETOPS_INLINE Array from(int64_t element) const {
+    return {as<char>() + element * dtype.bytes, dtype};
   }
 };
 

@@ -27,8 +27,9 @@ struct Maps {
     return image * image_stride + channel * channel_stride + y * row_stride + x * pixel_stride;
   }
 
-  DETOPS_INLINE char* bytes_at(int64_t image, int64_t channel, int y = 0, int x = 0) const {
-    return static_cast<char*>(data) + offset(image, channel, y, x) * dtype.bytes;
+  // Contiguous maps of this shape in other memory.
+  Maps planar_at(void* memory) const {
+    return {memory, dtype, batch, channels, height, width, channels * area(), area(), width, 1};
   }
 
   template <class T>

@@ -21,17 +21,18 @@ inline constexpr T kLowest =
     std::numeric_limits<T>::has_infinity ? -std::numeric_limits<T>::infinity()
                                          : std::numeric_limits<T>::lowest();
 
-// cpu/maximum.h specialises this for vectors.
+// cpu/order.h specialises this for vectors.
 template <class Pack>
 struct Order {
   using Lane = Pack;
 
   static DETOPS_INLINE bool beats(Pack value, Pack best) {
-    return best == best && !(value <= best);
+    return (best == best) & !(value <= best);
   }
   static DETOPS_INLINE Pack choose(bool first, Pack a, Pack b) { return first ? a : b; }
   static DETOPS_INLINE Pack max(Pack best, Pack value) {
-    return value > best || value != value ? value : best;
+    // In this form only the rare NaN is a branch.
+    return value == value ? greater(best, value) : value;
   }
 };
 

@@ -120,8 +120,9 @@ template <class Real, class Value>
 DETOPS_INLINE Span where_between(Span span, Real low, Real high, Value value) {
   if (span.empty()) return {};
   const int last = span.end - 1;
-  if (value(span.begin) < low)
+  if (value(span.begin) < low) {
     span.begin = first_where(span, [&](int i) { return value(i) >= low; });
+  }
   if (value(last) > high) span.end = first_where(span, [&](int i) { return value(i) > high; });
   return span;
 }

@@ -24,6 +24,14 @@ DETOPS_INLINE Fate fate_of_index(Real index, int64_t batch, StrayIndex stray) {
 
 struct Rectangle {
   Span rows, columns;
+
+  DETOPS_INLINE int64_t area() const { return int64_t{rows.size()} * columns.size(); }
+};
+
+// A row or a column of bins, and the pixels or samples that it holds.
+struct Cut {
+  int index = 0;
+  Span members;
 };
 
 // Only a pooled region has meaningful axes.

@@ -28,8 +28,9 @@ struct RotatedBox {
   // From (cx, cy, w, h, degrees). A negative side counts as 0, and a non-finite box is all NaN.
   static DETOPS_INLINE RotatedBox from(const Real* v) {
     constexpr Real kLost = kNaN<Real>;
-    if (!all_finite(v[0], v[1], v[2], v[3], v[4]))
+    if (!all_finite(v[0], v[1], v[2], v[3], v[4])) {
       return {kLost, kLost, kLost, kLost, kLost, kLost};
+    }
     const Turn<Real> turn = turn_by(v[4]);
     return {v[0], v[1], greater<Real>(v[2], 0) / 2, greater<Real>(v[3], 0) / 2, turn.cos, turn.sin};
   }
@@ -87,8 +88,9 @@ class RotatedPair {
     const Real ys[] = {y_ + (wy - hy), y_ + (wy + hy), y_ - (wy - hy), y_ - (wy + hy)};
     Real sum = zero;
     DETOPS_UNROLL
-    for (int i = 0; i < 4; ++i)
+    for (int i = 0; i < 4; ++i) {
       sum = sum + along_edge(xs[i], ys[i], xs[(i + 1) % 4], ys[(i + 1) % 4]);
+    }
     const Real shared = lesser(magnitude(sum), smaller);
     return choose(meets() & (smaller > zero), shared / ((a_.area() + b_.area()) - shared),
                   iou_if_apart());

@@ -31,6 +31,24 @@ struct Pixels {
   DETOPS_INLINE Pack read(int64_t row, int x) const { return load<Pack>(at(row, x)); }
 };
 
+// The gradients of one box's bins in row-major order, a Pack each.
+template <class Pack>
+struct Gradients {
+  const Lane<Pack>* first;
+  int64_t stride;
+  int64_t next;  // elements from here to those of the next box
+
+  // Fetching a bin at a time hides the wait behind the arithmetic.
+  DETOPS_INLINE Pack read(int64_t bin) const {
+    const Lane<Pack>* lanes = first + bin * stride;
+    DETOPS_UNROLL
+    for (size_t byte = 0; byte < sizeof(Pack); byte += kCacheLine) {
+      __builtin_prefetch(reinterpret_cast<const char*>(lanes + next) + byte, 0, 2);
+    }
+    return load<Pack>(lanes);
+  }
+};
+
 // A ring of rows of one job's map, with the job's channels innermost.
 template <class Pack>
 class Band {

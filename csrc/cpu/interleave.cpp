@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "cpu/lanes.h"
+#include "cpu/runtime.h"
 #include "cpu/transpose.h"
 
 namespace detops {
@@ -69,16 +71,24 @@ class Exchange {
   void convert_flat() const {
     const int64_t count = strip_.pixels * lanes_;
     int64_t i = 0;
+    if constexpr (!std::is_integral_v<T>) {
+      for (; i + kLanes<Block<P>> <= count; i += kLanes<Block<P>>) {
+        prefetch(data_ + i);
+        kToPacks ? store(packs_ + i, load<Block<P>>(data_ + i))
+                 : store_as(data_ + i, load<Block<P>>(packs_ + i), false);
+      }
+    }
     for (; i + 8 <= count; i += 8) move_eight(data_ + i, packs_ + i);
     for (; i < count; ++i) move(data_[i], packs_[i]);
   }
 
   void convert_alternate() const {
     int64_t i = 0;
-    for (; i + 8 < strip_.pixels; i += 8) {
-      prefetch(data_ + 2 * i);
-      const __m256 evens = _mm256_shuffle_ps(load8(data_ + 2 * i), load8(data_ + 2 * i + 8), 0x88);
-      store8(packs_ + i, _mm256_castpd_ps(_mm256_permute4x64_pd(_mm256_castps_pd(evens), 0xd8)));
+    using V = Vec<P>;
+    for (; i + kLanes<V> < strip_.pixels; i += kLanes<V>) {
+      const T* pairs = data_ + 2 * i;
+      prefetch(pairs), prefetch(pairs + kLanes<V>);
+      store(packs_ + i, even_lanes(load<V>(pairs), load<V>(pairs + kLanes<V>)));
     }
     for (; i < strip_.pixels; ++i) move_one(i, 0);
   }
@@ -182,6 +192,33 @@ void fill_with_zeros(const Strip& strip) {
       std::memset(first + pixel * strip.pixel_stride * bytes, 0, strip.channels * bytes);
     }
   }
+}
+
+void transpose_maps(const Maps& from, const Maps& to) {
+  constexpr int kRun = 256;  // channels
+  const int64_t runs = ceil_div(from.channels, kRun), jobs = from.batch * from.height * runs;
+  with_type(Reals{}, summed_in(from.dtype), [&]<class L>(L) {
+    const auto holds_packs = [](const Strip& strip) {
+      return strip.first.dtype == kDType<L> && strip.channel_stride == 1 &&
+             strip.pixel_stride >= strip.channels && strip.pixel_stride <= INT32_MAX;
+    };
+    parallel_for<Buffer<L>>(
+        jobs, 1.0 * from.width * from.channels / runs, [&](int64_t image, Buffer<L>& buffer) {
+          const int y = take_digit(image, from.height);
+          const int64_t channel = kRun * take_digit(image, runs);
+          const int channels = static_cast<int>(lesser<int64_t>(kRun, from.channels - channel));
+          const Strip source = Strip::of_row(from, image, channel, channels, y, {0, from.width});
+          const Strip target = Strip::of_row(to, image, channel, channels, y, {0, to.width});
+          if (holds_packs(source)) {
+            exchange<Direction::kToStrip>(target, source.first.as<L>(), source.pixel_stride);
+          } else if (holds_packs(target)) {
+            exchange<Direction::kToPacks>(source, target.first.as<L>(), target.pixel_stride);
+          } else {
+            interleave(source, buffer.reserve(source.pixels * channels), channels);
+            deinterleave(buffer.data(), channels, target);
+          }
+        });
+  });
 }
 
 }  // namespace DETOPS_ISA

@@ -18,13 +18,16 @@ struct Strip {
 
   static Strip of_row(const Maps& maps, int64_t image, int64_t channel, int channels, int y,
                       Span columns) {
-    return {{maps.bytes_at(image, channel, y, columns.begin), maps.dtype},
+    return {Array{maps.data, maps.dtype}.from(maps.offset(image, channel, y, columns.begin)),
             columns.size(),
             maps.pixel_stride,
             channels,
             maps.channel_stride,
             maps.row_stride};
   }
+
+  // Adjacent elements, as the pixels of one channel.
+  static Strip flat(Array first, int64_t count) { return {first, count, 1, 1, 1, 0}; }
 
   // The rows of `maps` must follow each other without a gap.
   static Strip of_image(const Maps& maps, int64_t image, int64_t channel, int channels,
@@ -51,6 +54,10 @@ template <class T>
 void deinterleave(const T* packs, int lanes, const Strip& strip);
 
 void fill_with_zeros(const Strip& strip);
+
+// Between floating-point maps of one shape and dtype, of which either is planar and the other
+// channels_last.
+void transpose_maps(const Maps& from, const Maps& to);
 
 }  // namespace DETOPS_ISA
 }  // namespace detops

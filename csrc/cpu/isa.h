@@ -24,6 +24,7 @@ namespace detops {
 inline namespace DETOPS_ISA {
 
 inline constexpr Target kTarget = Target::DETOPS_TARGET;
+inline constexpr int kCacheLine = 64;
 
 }  // namespace DETOPS_ISA
 }  // namespace detops

@@ -9,29 +9,38 @@ namespace detops {
 inline namespace DETOPS_ISA {
 
 // `bins` is the shape of the pooled result. `output` is that, or its kPlanes planes of winners.
-// rule.place(box) gives a Region, and rule.maximum<Pack, kPlanes>(region, i, j, read) one bin.
+// rule.place(box) gives a Region, rule.cut(axis, index) a Cut of one of its axes, and
+// rule.maximum<Pack, kPlanes>(region, row, column, read) the bin where two cuts cross.
 template <class L, class Stored, int kPlanes, class Rule>
 void pool_maxima(const Maps& input, const Rule& rule, const Maps& bins, const Maps& output) {
+  const int64_t cuts_per_box = bins.height + bins.width;
   std::vector<Footprint> footprints(bins.batch);
-  for (int64_t box = 0; box < bins.batch; ++box) {
-    const auto region = rule.place(box);
+  std::vector<decltype(rule.place(0))> regions(bins.batch);
+  std::vector<Cut> cuts(bins.batch * cuts_per_box);
+  parallel_for(bins.batch, 20.0 * cuts_per_box, [&](int64_t box, Stateless) {
+    const auto region = regions[box] = rule.place(box);
     footprints[box].cycles = 4.0 * output.area();
-    if (!region.pooled()) continue;
+    if (!region.pooled()) return;
     footprints[box] = {0, region.image, region.y.reach({0, bins.height}),
                        region.x.reach({0, bins.width}),
                        footprints[box].cycles + (1 + kPlanes) * rule.reads(region)};
-  }
+    Cut* cut = &cuts[box * cuts_per_box];
+    for (int i = 0; i < bins.height; ++i) *cut++ = rule.cut(region.y, i);
+    for (int j = 0; j < bins.width; ++j) *cut++ = rule.cut(region.x, j);
+  });
 
   const auto pool_box = [&]<class Image>(int64_t box, const Image image, L* tile, L*) {
     using Pack = typename Image::Pack;
-    const auto region = rule.place(box);
+    const auto region = regions[box];
+    const std::span<const Cut> rows(&cuts[box * cuts_per_box], bins.height),
+        columns(rows.end(), bins.width);
+    const int64_t plane_length = bins.area() * kLanes<Pack>;
     const auto read = [&](int y, int x) { return image.read(image.row(y), x); };
-    for (int i = 0; i < bins.height; ++i) {
-      for (int j = 0; j < bins.width; ++j, tile += kLanes<Pack>) {
-        rule.template maximum<Pack, kPlanes>(region, i, j, read)
-            .report([&](int plane, const Pack& pack) {
-              store(tile + plane * bins.area() * kLanes<Pack>, pack);
-            });
+    for (const Cut row : rows) {
+      for (const Cut column : columns) {
+        rule.template maximum<Pack, kPlanes>(region, row, column, read)
+            .report([&](int plane, const Pack& pack) { store(tile + plane * plane_length, pack); });
+        tile += kLanes<Pack>;
       }
     }
   };

@@ -1,6 +1,6 @@
 // Runs a per-box kernel over every box and channel, forward or backward. See Note [Routes].
 //
-// A kernel sees one box and one Pack of channels. Its `tile` holds the box's bins in row-major
+// A kernel sees one box and one Pack of channels. Its `tile` takes the box's bins in row-major
 // order, a Pack each, and `work` is room for `workspace` more Packs.
 #pragma once
 
@@ -79,15 +79,26 @@ void pool_regions(const Pyramid& input, std::span<const Footprint> footprints, c
   parallel_jobs<RegionScratch<L>>(std::ssize(schedule.jobs), schedule.cycles, run_job);
 }
 
-// Calls spread(box, tile, pixels, rows, work), which adds the tile of pooled[box] onto those of
-// its pixels that lie in `rows`. Writes all of `output`, which must be dense.
+// In place where the strip already consists of Packs.
+template <class Pack>
+Gradients<Pack> gradients_of(const Strip& strip, Buffer<Lane<Pack>>& tile) {
+  using L = Lane<Pack>;
+  if (strip.first.dtype == kDType<L> && strip.channels == kLanes<Pack> &&
+      (Scalar<Pack> || strip.channel_stride == 1)) {
+    return {strip.first.as<L>(), strip.pixel_stride, strip.next};
+  }
+  interleave(strip, tile.reserve(strip.pixels * kLanes<Pack>), kLanes<Pack>);
+  return {tile.data(), kLanes<Pack>, 0};
+}
+
+// Calls spread(box, gradients, pixels, rows, work), which adds the Gradients of pooled[box] onto
+// those of its pixels that lie in `rows`. Writes all of `output`, which must be dense.
 template <class L, class Spread>
 void spread_regions(const Maps& pooled, std::span<const Footprint> footprints,
                     const Pyramid& output, int64_t workspace, Spread spread) {
   const Schedule schedule = Schedule::for_spreading(output, footprints, kLanes<Block<L>>);
 
   const auto run_job = [&]<class Pack>(Pack, const Job& job, RegionScratch<L>& scratch) {
-    L* tile = scratch.tile.reserve(job.boxes.empty() ? 0 : pooled.area() * kLanes<Pack>);
     L* work = scratch.work.reserve(workspace * kLanes<Pack>);
     Band<Pack> band(output.level[job.level], job, scratch.band);
     for (size_t i = 0; i < job.boxes.size(); ++i) {
@@ -96,9 +107,8 @@ void spread_regions(const Maps& pooled, std::span<const Footprint> footprints,
       if (footprint.empty() || !footprint.rows.overlaps(job.rows)) continue;
       band.clear_for(footprint);
       const int channels = static_cast<int>(job.channels);
-      interleave(Strip::of_image(pooled, box, job.first_channel, channels, next_box), tile,
-                 kLanes<Pack>);
-      spread(box, tile, band.pixels(), job.rows, work);
+      const Strip bins = Strip::of_image(pooled, box, job.first_channel, channels, next_box);
+      spread(box, gradients_of<Pack>(bins, scratch.tile), band.pixels(), job.rows, work);
     }
     band.flush_above(job.rows.end);
   };

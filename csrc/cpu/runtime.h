@@ -5,6 +5,7 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
+#include <vector>
 
 #include "core/portable.h"
 #include "cpu/isa.h"
@@ -14,8 +15,8 @@ namespace host {
 
 int thread_count();
 
-// Calls work(state) on up to `threads` threads at once, and rethrows the first exception.
-void run_on_threads(int threads, void (*work)(void*), void* state);
+// Calls work(state, thread) on up to `threads` threads at once, and rethrows the first exception.
+void run_on_threads(int threads, void (*work)(void*, int), void* state);
 
 using Memory = std::unique_ptr<void, void (*)(void*)>;
 
@@ -68,20 +69,32 @@ inline int threads_for(double cycles) {
   return static_cast<int>(lesser<double>(host::thread_count(), cycles / kCyclesPerThread));
 }
 
-// Calls body(job, state) for each job in [0, jobs). A thread takes the next job when it is free,
-// and keeps one default-constructed State for its scratch memory.
+// Calls body(job, state) for each job in [0, jobs). A thread keeps one default-constructed State
+// for its scratch memory. It starts on the share that torch's own operators would give it, whose
+// data is likely in its cache, and then helps the others.
 template <class State, class Body>
 void parallel_jobs(int64_t jobs, double cycles, Body body) {
-  std::atomic<int64_t> next{0};
-  auto work = [&] {
+  struct alignas(kCacheLine) Share {
+    std::atomic<int64_t> taken{0};
+  };
+  const int threads = static_cast<int>(clamp<int64_t>(jobs, 1, threads_for(cycles)));
+  std::vector<Share> shares(threads);
+  auto work = [&](int thread) {
     State state{};
-    for (int64_t job; (job = next.fetch_add(1, std::memory_order_relaxed)) < jobs;) {
-      body(job, state);
+    for (int i = thread; i < thread + threads; ++i) {
+      const int owner = i < threads ? i : i - threads;
+      const int64_t begin = jobs * owner / threads, end = jobs * (owner + 1) / threads;
+      std::atomic<int64_t>& taken = shares[owner].taken;
+      // Looking first spares the cache line of a finished share a write from every thread.
+      while (begin + taken.load(std::memory_order_relaxed) < end) {
+        const int64_t job = begin + taken.fetch_add(1, std::memory_order_relaxed);
+        if (job < end) body(job, state);
+      }
     }
   };
   host::run_on_threads(
-      static_cast<int>(lesser<int64_t>(jobs, threads_for(cycles))),
-      [](void* erased) { (*static_cast<decltype(work)*>(erased))(); }, &work);
+      threads, [](void* erased, int thread) { (*static_cast<decltype(work)*>(erased))(thread); },
+      &work);
 }
 
 struct Stateless {};
@@ -89,7 +102,7 @@ struct Stateless {};
 // Calls body(i, state) for each i in [0, count), handing out runs of neighbours.
 template <class State = Stateless, class Body>
 void parallel_for(int64_t count, double cycles_each, Body body) {
-  constexpr int kRunsPerThread = 4;
+  constexpr int kRunsPerThread = 8;
   if (count == 0) return;
   const double cycles = static_cast<double>(count) * cycles_each;
   const int64_t length = ceil_div(count, threads_for(cycles) * kRunsPerThread);

@@ -53,7 +53,38 @@ int64_t parts_within(double cycles, double limit, int64_t most) {
   return static_cast<int64_t>(clamp<double>(std::ceil(cycles / limit - 0.01), 1, most));
 }
 
+// Cuts the rows of a map into `parts` of about equal work, since boxes crowd together. Returns the
+// borders, from 0 to `height`.
+std::vector<int> balanced_rows(std::span<const int64_t> boxes,
+                               std::span<const Footprint> footprints, int height,
+                               double cycles_per_row, int64_t parts) {
+  if (parts == 1) return {0, height};
+  std::vector<double> change(height + 1);  // in the cycles of a row, from the row above
+  double total = cycles_per_row * height;
+  for (const int64_t box : boxes) {
+    const Footprint& footprint = footprints[box];
+    if (footprint.empty()) continue;
+    change[footprint.rows.begin] += footprint.cycles / footprint.rows.size();
+    change[footprint.rows.end] -= footprint.cycles / footprint.rows.size();
+    total += footprint.cycles;
+  }
+  std::vector<int> borders{0};
+  double done = 0;
+  for (int row = 0; row + 1 < height; ++row) {
+    done += cycles_per_row += change[row];
+    if (done * parts >= total * borders.size()) borders.push_back(row + 1);
+  }
+  borders.push_back(height);
+  return borders;
+}
+
 }  // namespace
+
+double total_cycles(std::span<const Footprint> footprints) {
+  double sum = 0;
+  for (const Footprint& footprint : footprints) sum += footprint.cycles;
+  return sum;
+}
 
 std::vector<int64_t> spatial_order(std::span<const Footprint> footprints) {
   std::vector<std::tuple<int64_t, int64_t, int64_t>> keys;
@@ -93,10 +124,12 @@ Schedule Schedule::for_pooling(const Pyramid& input, std::span<const Footprint> 
     };
     consider(Route::kBand, extent.cycles * kPriceOfBlock + transposing);
     if (input.level[first.level].channel_stride == 1) {
-      if (routes.direct == Route::kInPlace && channels >= lanes)
+      if (routes.direct == Route::kInPlace && channels >= lanes) {
         consider(routes.direct, extent.cycles * kPriceOfBlockInPlace);
-      if (routes.direct == Route::kNarrow && channels <= vector_lanes)
+      }
+      if (routes.direct == Route::kNarrow && channels <= vector_lanes) {
         consider(routes.direct, extent.cycles * kPriceOfVector);
+      }
     }
     maps.push_back(best);
     schedule.cycles += maps.back().cycles;
@@ -142,11 +175,10 @@ Schedule Schedule::for_spreading(const Pyramid& output, std::span<const Footprin
     return price * pooling + static_cast<double>(pixels) * channel_step;
   };
 
-  double pooling = 0;
   int64_t pixels = 0;
-  for (const Footprint& footprint : footprints) pooling += footprint.cycles;
   for (int i = 0; i < output.levels; ++i) pixels += output.level[i].batch * output.level[i].area();
-  schedule.cycles = cycles_of_job(pooling, pixels) * ceil_div(channels, channel_step);
+  schedule.cycles =
+      cycles_of_job(total_cycles(footprints), pixels) * ceil_div(channels, channel_step);
   const double thread_share = schedule.cycles / threads_for(schedule.cycles);
 
   std::span<const int64_t> rest = schedule.order_;
@@ -158,9 +190,10 @@ Schedule Schedule::for_spreading(const Pyramid& output, std::span<const Footprin
       const Extent extent = measure(boxes, footprints);
       const int64_t parts =
           parts_within(cycles_of_job(extent.cycles, maps.area()), thread_share, maps.height);
-      for (int64_t part = 0; part < parts; ++part) {
-        const Span rows{static_cast<int>(maps.height * part / parts),
-                        static_cast<int>(maps.height * (part + 1) / parts)};
+      const std::vector<int> borders = balanced_rows(boxes, footprints, maps.height,
+                                                     cycles_of_job(0, maps.width) / price, parts);
+      for (size_t part = 1; part < borders.size(); ++part) {
+        const Span rows{borders[part - 1], borders[part]};
         for (int64_t channel = 0; channel < channels; channel += channel_step) {
           schedule.jobs.push_back({route, level, image, boxes, channel,
                                    lesser<int64_t>(channel_step, channels - channel), rows,

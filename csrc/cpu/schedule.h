@@ -38,6 +38,8 @@ struct Footprint {
   int shelf() const { return rows.begin & -kShelf; }
 };
 
+double total_cycles(std::span<const Footprint> footprints);
+
 // The boxes by level, image, shelf and left edge.
 std::vector<int64_t> spatial_order(std::span<const Footprint> footprints);
 

@@ -101,12 +101,13 @@ void pool_box(const TapPlan<L>& plan, const Image& image, const Maps& output, L*
 }
 
 template <class Pack, class L>
-void spread_to_slots(const TapPlan<L>& plan, const L* gradients, int bins, L* line) {
+void spread_to_slots(const TapPlan<L>& plan, const Gradients<Pack> gradients, int bin_row, int bins,
+                     L* line) {
   std::fill_n(line, int64_t{plan.slots()} * kLanes<Pack>, L(0));
   with_depth(plan.depth, [&](auto depth) {
     const Tap<L>* taps = plan.slot_taps.data();
-    for (int bin = 0; bin < bins; ++bin, taps += depth, gradients += kLanes<Pack>) {
-      const Pack gradient = load<Pack>(gradients);
+    for (int bin = 0; bin < bins; ++bin, taps += depth) {
+      const Pack gradient = gradients.read(int64_t{bin_row} * bins + bin);
       for (int i = 0; i < depth; ++i) {
         add_scaled(line + int64_t{taps[i].index} * kLanes<Pack>, taps[i].weight, gradient);
       }
@@ -132,16 +133,15 @@ DETOPS_INLINE void spread_to_rows(const TapPlan<L>& plan, std::span<const Tap<L>
   }
 }
 
-template <class L, class Image>
-void spread_box(const TapPlan<L>& plan, const L* tile, const Maps& pooled, const Image& image,
-                Span rows, L* line) {
-  using Pack = typename Image::Pack;
-  for (int bin = 0; bin < pooled.height; ++bin, tile += int64_t{pooled.width} * kLanes<Pack>) {
+template <class L, class Pack>
+void spread_box(const TapPlan<L>& plan, const Gradients<Pack>& gradients, const Maps& pooled,
+                const Pixels<L, Pack>& image, Span rows, L* line) {
+  for (int bin = 0; bin < pooled.height; ++bin) {
     auto taps = plan.taps_of_row(bin);
     while (!taps.empty() && taps.front().index < rows.begin) taps = taps.subspan(1);
     while (!taps.empty() && taps.back().index >= rows.end) taps = taps.first(taps.size() - 1);
     if (taps.empty()) continue;
-    spread_to_slots<Pack>(plan, tile, pooled.width, line);
+    spread_to_slots(plan, gradients, bin, pooled.width, line);
     spread_to_rows(plan, taps, line, image);
   }
 }
@@ -165,8 +165,8 @@ void pool_planned(const Pyramid& input, const TapPlans<L>& plans, const Maps& ou
 template <class L>
 void spread_planned(const Maps& pooled, const TapPlans<L>& plans, const Pyramid& output) {
   spread_regions<L>(pooled, plans.footprints, output, plans.most_slots,
-                    [&](int64_t box, const L* tile, const auto& image, Span rows, L* line) {
-                      spread_box(plans.plans[box], tile, pooled, image, rows, line);
+                    [&](int64_t box, const auto& gradients, const auto& image, Span rows, L* line) {
+                      spread_box(plans.plans[box], gradients, pooled, image, rows, line);
                     });
 }
 

@@ -26,9 +26,8 @@ template <class Real, class Boxes, class Body>
 void with_plans(const Pyramid& maps, const Boxes& boxes, const Maps& pooled, double outside,
                 Body body) {
   const auto place = [&](int64_t row) { return boxes.template place<Real>(row, maps, pooled); };
-  pooled.dtype == kDType<double>
-      ? body(TapPlans<double>(maps, pooled, outside, place))
-      : body(TapPlans<float>(maps, pooled, static_cast<float>(outside), place));
+  with_type(Reals{}, summed_in(pooled.dtype),
+            [&]<class L>(L) { body(TapPlans<L>(maps, pooled, static_cast<L>(outside), place)); });
 }
 
 // boxes.place<Real>(row, input, output) gives a box's Region. Bins that miss the map get `outside`.

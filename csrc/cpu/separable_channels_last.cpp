@@ -19,15 +19,17 @@ class RowPooler {
     const auto row_taps = plan.taps_of_row(bin_row);
     Offset* rows = rows_.reserve(std::ssize(row_taps));
     Offset* columns = columns_.reserve(plan.depth);
-    for (size_t i = 0; i < row_taps.size(); ++i)
+    for (size_t i = 0; i < row_taps.size(); ++i) {
       rows[i] = {maps.offset(image, 0, row_taps[i].index), row_taps[i].weight};
+    }
 
     const auto pool_row = [&](auto row_count) {
       for (int bin = 0; bin < output.width; ++bin, out += output.pixel_stride) {
         int count = 0;
-        if (row_count > 0)
+        if (row_count > 0) {
           plan.for_each_column_tap(
               bin, [&](int x, L weight) { columns[count++] = {x * maps.pixel_stride, weight}; });
+        }
         pool_bin(static_cast<const T*>(maps.data), rows, row_count, columns, count,
                  count > 0 ? 0 : plan.fill, output.channels, out, stream);
       }
@@ -54,8 +56,9 @@ class RowPooler {
       for (int j = 0; j < column_count; ++j) {
         const T* column = data + (channel + columns[j].elements);
         Pack blended(0);
-        for (int i = 0; i < row_count; ++i)
+        for (int i = 0; i < row_count; ++i) {
           blended = multiply_add(rows[i].weight, load<Pack>(column + rows[i].elements), blended);
+        }
         sum = multiply_add(columns[j].weight, blended, sum);
       }
       store_as(out + channel, sum, stream);
@@ -70,8 +73,7 @@ class RowPooler {
 template <class L>
 void pool_channels_last(const Pyramid& input, const TapPlans<L>& plans, const Maps& output) {
   const std::vector<int64_t> order = spatial_order(plans.footprints);
-  double cycles = 0;
-  for (const Footprint& footprint : plans.footprints) cycles += footprint.cycles;
+  const double cycles = total_cycles(plans.footprints);
   const bool stream = worth_streaming(output) && output.channels % kLanes<Block<L>> == 0;
   // Few boxes are cut into rows, to occupy the threads.
   const int step = output.batch >= 8 * host::thread_count() ? output.height : 1;

@@ -21,8 +21,6 @@ inline namespace DETOPS_ISA {
 template <class T>
 using Vec = at::vec::Vectorized<T>;
 
-inline constexpr int kCacheLine = 64;
-
 // Two cache lines of channels: enough independent sums to hide the latency of a multiply-add.
 template <class T>
 struct Block {
@@ -192,10 +190,12 @@ DETOPS_INLINE void add_scaled(Lane<Pack>* to, Lane<Pack> weight, const Pack& val
 template <class T>
 DETOPS_INLINE unsigned true_lanes(const Vec<T>& comparison) {
 #if defined(CPU_CAPABILITY_AVX512)
-  if constexpr (std::is_same_v<T, float>)
+  if constexpr (std::is_same_v<T, float>) {
     return _mm512_movepi32_mask(_mm512_castps_si512(comparison));
-  if constexpr (std::is_same_v<T, double>)
+  }
+  if constexpr (std::is_same_v<T, double>) {
     return _mm512_movepi64_mask(_mm512_castpd_si512(comparison));
+  }
 #elif defined(CPU_CAPABILITY_AVX2)
   if constexpr (std::is_same_v<T, float>) return _mm256_movemask_ps(comparison);
   if constexpr (std::is_same_v<T, double>) return _mm256_movemask_pd(comparison);

@@ -1,6 +1,7 @@
 // The taps of every box, prepared once for all channels. See Note [Separable taps].
 #pragma once
 
+#include <span>
 #include <vector>
 
 #include "core/region.h"
@@ -24,10 +25,10 @@ struct TapPlan {
   static constexpr int kFillSlot = 1;  // for bins that have no tap
   static constexpr int kFirstColumnSlot = 2;
 
-  std::vector<int> row_starts;    // of each row of bins in `row_taps`, and one past the last
-  std::vector<Tap<L>> row_taps;   // index: a row of the map
-  std::vector<int> columns;       // of the map, by slot
-  std::vector<Tap<L>> slot_taps;  // index: a slot; `depth` of them per bin
+  std::span<const int> row_starts;    // of each row of bins in `row_taps`, and one past the last
+  std::span<const Tap<L>> row_taps;   // index: a row of the map
+  std::span<const int> columns;       // of the map, by slot
+  std::span<const Tap<L>> slot_taps;  // index: a slot; `depth` of them per bin
   int depth = 0;
   bool columns_adjoin = true;
   L fill = 0;
@@ -49,25 +50,49 @@ struct TapPlan {
   }
 };
 
-// Builds plans in buffers that it reuses, so that each plan is allocated once, at its final size.
+// Holds many short lists in a few allocations.
+class Arena {
+ public:
+  template <class T>
+  std::span<const T> keep(const std::vector<T>& list) {
+    const size_t bytes = ceil_div(list.size() * sizeof(T), alignof(double)) * alignof(double);
+    if (bytes > room_.size()) {
+      const size_t size = greater(bytes, kLeastBlock);
+      room_ = {blocks_.emplace_back(size).data(), size};
+    }
+    T* kept = reinterpret_cast<T*>(room_.data());
+    room_ = room_.subspan(bytes);
+    return {kept, std::uninitialized_copy(list.begin(), list.end(), kept)};
+  }
+
+ private:
+  static constexpr size_t kLeastBlock = 8 << 10;
+
+  std::vector<Buffer<std::byte>> blocks_;
+  std::span<std::byte> room_;
+};
+
+// Builds each plan in lists that it reuses, until their final sizes are known.
 template <class L>
 class TapPlanner {
  public:
   template <class Axis>
   void plan(const Region<Axis>& region, const Maps& maps, const Maps& pooled, L outside,
-            TapPlan<L>& plan, Footprint& footprint) {
+            Arena& arena, TapPlan<L>& plan, Footprint& footprint) {
     footprint.cycles = static_cast<double>(pooled.area());
     plan.fill = region.pooled() ? outside : region.blank();
     if (!region.pooled()) return;
 
     const Span rows = collect(region.y, pooled.height, maps.height);
     if (rows.empty()) return;
-    plan.row_starts = starts_;
-    plan.row_taps = taps_;
+    plan.row_starts = arena.keep(starts_);
+    plan.row_taps = arena.keep(taps_);
 
     const Span columns = collect(region.x, pooled.width, maps.width);
     if (columns.empty()) return;
     assign_slots(plan);
+    plan.columns = arena.keep(columns_);
+    plan.slot_taps = arena.keep(slot_taps_);
     footprint = {
         region.level, region.image, rows, columns,
         1.0 * plan.row_taps.size() * plan.columns.size() + 1.0 * pooled.area() * (plan.depth + 1)};
@@ -95,16 +120,15 @@ class TapPlanner {
     for (int bin = 0; bin < bins; ++bin) {
       plan.depth = greater(plan.depth, starts_[bin + 1] - starts_[bin]);
     }
-    plan.slot_taps.assign(int64_t{bins} * plan.depth, {plan.kZeroSlot, 0});
+    slot_taps_.assign(int64_t{bins} * plan.depth, {plan.kZeroSlot, 0});
     columns_.clear();
     for (int bin = 0; bin < bins; ++bin) {
-      Tap<L>* slot_tap = &plan.slot_taps[int64_t{bin} * plan.depth];
+      Tap<L>* slot_tap = &slot_taps_[int64_t{bin} * plan.depth];
       *slot_tap = {plan.kFillSlot, 1};
       for (int i = starts_[bin]; i < starts_[bin + 1]; ++i) {
         *slot_tap++ = {plan.kFirstColumnSlot + place(taps_[i].index, plan), taps_[i].weight};
       }
     }
-    plan.columns = columns_;
   }
 
   // Neighbouring bins share at most their last two columns. A column listed twice is harmless.
@@ -119,7 +143,7 @@ class TapPlanner {
   }
 
   std::vector<int> starts_, columns_;
-  std::vector<Tap<L>> taps_;
+  std::vector<Tap<L>> taps_, slot_taps_;
 };
 
 template <class L>
@@ -132,13 +156,24 @@ struct TapPlans {
   template <class Place>
   TapPlans(const Pyramid& maps, const Maps& pooled, L outside, Place place)
       : plans(pooled.batch), footprints(pooled.batch) {
-    const double cycles_per_box = 150.0 * (pooled.height + pooled.width);
-    parallel_for<TapPlanner<L>>(pooled.batch, cycles_per_box, [&](int64_t box, auto& planner) {
-      const auto region = place(box);
-      planner.plan(region, maps.level[region.level], pooled, outside, plans[box], footprints[box]);
+    const double cycles = 150.0 * (pooled.height + pooled.width) * pooled.batch;
+    const int64_t runs = threads_for(cycles);
+    arenas_.resize(runs);
+    parallel_jobs<TapPlanner<L>>(runs, cycles, [&](int64_t run, TapPlanner<L>& planner) {
+      Arena arena;
+      for (int64_t box = pooled.batch * run / runs, end = pooled.batch * (run + 1) / runs;
+           box < end; ++box) {
+        const auto region = place(box);
+        planner.plan(region, maps.level[region.level], pooled, outside, arena, plans[box],
+                     footprints[box]);
+      }
+      arenas_[run] = std::move(arena);
     });
     for (const TapPlan<L>& plan : plans) most_slots = greater(most_slots, plan.slots());
   }
+
+ private:
+  std::vector<Arena> arenas_;
 };
 
 }  // namespace DETOPS_ISA

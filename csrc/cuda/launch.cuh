@@ -15,8 +15,7 @@ inline constexpr int kWarp = 32;
 inline constexpr unsigned kAllLanes = 0xffffffffu;
 inline constexpr int kThreads = 256;
 
-// Per multiprocessor, for a kernel that computes in these types. float64 needs the registers of
-// two.
+// Per multiprocessor, for a kernel that computes in these types: float64 needs more registers.
 template <class... Real>
 inline constexpr int kLeastBlocks = ((sizeof(Real) == 8) || ...) ? 1 : 2;
 

@@ -19,7 +19,9 @@ struct PoolMaxima {
     assert_batch_index(region.fate);
     const T* plane = input.at<T>(region.image, bin.channel);
     const auto read = [&](int y, int x) { return static_cast<L>(plane[input.offset(0, 0, y, x)]); };
-    rule.template maximum<L, kPlanes>(region, bin.y, bin.x, read).report([&](int i, L value) {
+    const Cut row = region.pooled() ? rule.cut(region.y, bin.y) : Cut{};
+    const Cut column = region.pooled() ? rule.cut(region.x, bin.x) : Cut{};
+    rule.template maximum<L, kPlanes>(region, row, column, read).report([&](int i, L value) {
       *output.at<Out>(bin.image, bin.channel, i * bins.height + bin.y, bin.x) =
           static_cast<Out>(value);
     });

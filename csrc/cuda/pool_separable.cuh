@@ -80,8 +80,9 @@ __device__ __forceinline__ Quad<Sum<T>> sum_taps(const Maps& maps, const T* firs
       }
     });
     DETOPS_UNROLL
-    for (int i = 0; i < kQuad; ++i)
+    for (int i = 0; i < kQuad; ++i) {
       sum.value[i] = std::fma(static_cast<S>(row_weight), blended.value[i], sum.value[i]);
+    }
   });
   return sum;
 }

@@ -62,8 +62,9 @@ struct PoolTaps {
         const T* pixel = first + call.maps.offset(0, 0, y, x);
         DETOPS_UNROLL
         for (int c = 0; c < kChannelsPerThread; ++c) {
-          if (c < channels)
+          if (c < channels) {
             sums[c] = std::fma(static_cast<S>(weight), static_cast<S>(pixel[c * step]), sums[c]);
+          }
         }
       });
     }
@@ -124,9 +125,10 @@ __global__ void __launch_bounds__(kThreads, 1)
             const T* bin = pooled.template at<T>(box, channel, i, j);
             DETOPS_UNROLL
             for (int c = 0; c < kGatherChannels; ++c) {
-              if (c < channels)
+              if (c < channels) {
                 sums[c] = std::fma(static_cast<S>(weight),
                                    static_cast<S>(bin[c * pooled.channel_stride]), sums[c]);
+              }
             }
           });
     });

@@ -106,8 +106,8 @@ void PairwiseIou::run<Target::kCuda>(Context& context) const {
 
 template <>
 void RotatedIou::run<Target::kCuda>(Context& context) const {
-  const auto *a = turned(first, batch * rows, context),
-             *b = turned(second, batch * columns, context);
+  const auto* a = turned(first, batch * rows, context);
+  const auto* b = turned(second, batch * columns, context);
   with_type(Reals{}, output.dtype,
             [&]<class Real>(Real) { write_matrix(*this, a, b, output.as<Real>(), context); });
 }

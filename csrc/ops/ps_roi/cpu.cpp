@@ -1,9 +1,8 @@
 // A job takes one bin of every box, in a few channels whose planes stay in cache.
 //
-// A bin reads too few pixels of a plane to repay a transpose into vectors. So forward plans its
-// taps once per box, and feeds each to the independent sums of several channels.
+// A bin reads too few pixels of a plane to repay a transpose into vectors. So forward feeds each
+// tap to the independent sums of several channels.
 #include <algorithm>
-#include <optional>
 #include <utility>
 
 #include "cpu/interleave.h"
@@ -23,160 +22,203 @@ struct Share {
   int64_t slice;  // the first channel of the maps
 };
 
+// Each kind of mean has a Taps class, with for_each(box, i, j, visit(y, x, weight)).
+
+// Bilinear samples are worth merging into taps once per box.
 template <class L>
-class Bins {
+class SampledTaps {
  public:
-  Bins(const Maps& maps, const PsRois& rois, const Maps& pooled) : pooled_(pooled) {
-    with_boxes(rois, [&]<class Real>(Real, const auto& boxes) {
-      plans_.emplace(Pyramid::of(maps), pooled, 0,
-                     [&](int64_t box) { return boxes.template place<Real>(box, maps, pooled); });
-    });
-    order_ = spatial_order(plans_->footprints);
-  }
+  template <class Place>
+  SampledTaps(const Maps& maps, const Maps& pooled, Place place)
+      : plans_(Pyramid::of(maps), pooled, 0, place) {}
 
-  int64_t shares() const { return pooled_.area() * ceil_div(pooled_.channels, kGroup); }
+  std::span<const Footprint> footprints() const { return plans_.footprints; }
+  L fill(int64_t box) const { return plans_.plans[box].fill; }
 
-  double cycles() const {
-    double sum = 0;
-    for (const Footprint& footprint : plans_->footprints) sum += footprint.cycles;
-    return 2 * sum * pooled_.channels;
-  }
-
-  Share share(int64_t index) const {
-    const int j = take_digit(index, pooled_.width), i = take_digit(index, pooled_.height);
-    const int64_t channel = index * kGroup;
-    return {i, j, channel, static_cast<int>(lesser<int64_t>(kGroup, pooled_.channels - channel)),
-            (channel * pooled_.height + i) * pooled_.width + j};
-  }
-
-  // By image, and then from top to bottom.
-  std::span<const int64_t> boxes() const { return order_; }
-  int64_t image(int64_t box) const { return plans_->footprints[box].image; }
-  L fill(int64_t box) const { return plans_->plans[box].fill; }
-
-  // Calls visit(y, x, weight).
   template <class Visit>
-  DETOPS_INLINE void for_each_tap(int64_t box, const Share& share, Visit visit) const {
-    const TapPlan<L>& plan = plans_->plans[box];
-    const auto rows = plan.taps_of_row(share.i);
-    plan.for_each_column_tap(share.j, [&](int x, L weight) {
+  DETOPS_INLINE void for_each(int64_t box, int i, int j, Visit visit) const {
+    const TapPlan<L>& plan = plans_.plans[box];
+    const auto rows = plan.taps_of_row(i);
+    plan.for_each_column_tap(j, [&](int x, L weight) {
       for (const Tap<L>& row : rows) visit(row.index, x, row.weight * weight);
     });
   }
 
  private:
-  Maps pooled_;
-  std::optional<TapPlans<L>> plans_;
-  std::vector<int64_t> order_;
+  TapPlans<L> plans_;
 };
 
-// In channels_last, a slice has one element in each cache line, so it pays to transpose first.
-Maps planar_like(Maps maps, Context& context) {
-  maps.data = context.scratch<char>(maps.numel() * maps.dtype.bytes);
-  maps.pixel_stride = 1, maps.row_stride = maps.width, maps.channel_stride = maps.area();
-  maps.image_stride = maps.channels * maps.area();
-  return maps;
-}
-
+// A snapped bin is a rectangle of equal weights.
 template <class L>
-void copy_maps(const Maps& from, const Maps& to) {
-  constexpr int kRun = 2 * kLanes<Block<L>>;
-  const int64_t runs = ceil_div(from.channels, kRun);
-  parallel_for<Buffer<L>>(
-      from.batch * runs * from.height, 1.0 * kRun * from.width,
-      [&](int64_t image, Buffer<L>& buffer) {
-        const int y = take_digit(image, from.height);
-        const int64_t channel = kRun * take_digit(image, runs);
-        const int channels = static_cast<int>(lesser<int64_t>(kRun, from.channels - channel));
-        L* packs = buffer.reserve(int64_t{kRun} * from.width);
-        interleave(Strip::of_row(from, image, channel, channels, y, {0, from.width}), packs, kRun);
-        deinterleave(packs, kRun, Strip::of_row(to, image, channel, channels, y, {0, to.width}));
-      });
-}
-
-template <class T, int kChannels>
-void pool_share(const Maps input, const Bins<Sum<T>>& bins, const Share share, const Maps output) {
-  using L = Sum<T>;
-  const int64_t step = output.area() * input.channel_stride;
-  for (const int64_t box : bins.boxes()) {
-    L sums[kChannels] = {};
-    bins.for_each_tap(box, share, [&, image = bins.image(box)](int y, int x, L weight) {
-      const T* pixel = input.at<T>(image, share.slice, y, x);
-      DETOPS_UNROLL
-      for (int c = 0; c < kChannels; ++c)
-        sums[c] = multiply_add(weight, static_cast<L>(pixel[c * step]), sums[c]);
+class SnappedTaps {
+ public:
+  template <class Place>
+  SnappedTaps(const Maps&, const Maps& pooled, Place place)
+      : footprints_(pooled.batch),
+        fills_(pooled.batch),
+        rows_(pooled.height * pooled.batch),
+        columns_(pooled.width * pooled.batch) {
+    parallel_for(pooled.batch, 20.0 * (pooled.height + pooled.width), [&](int64_t box, Stateless) {
+      const auto region = place(box);
+      fills_[box] = region.blank();
+      footprints_[box].cycles = static_cast<double>(pooled.area());
+      if (!region.pooled()) return;
+      for (int i = 0; i < pooled.height; ++i) rows_[at(box, i)] = region.y.reach({i, i + 1});
+      for (int j = 0; j < pooled.width; ++j) columns_[at(box, j)] = region.x.reach({j, j + 1});
+      const Span ys = region.y.reach({0, pooled.height}), xs = region.x.reach({0, pooled.width});
+      footprints_[box] = {0, region.image, ys, xs,
+                          1.0 * (ys.size() + pooled.height) * (xs.size() + pooled.width)};
     });
-    DETOPS_UNROLL
-    for (int c = 0; c < kChannels; ++c) {
-      *output.at<T>(box, share.channel + c, share.i, share.j) =
-          static_cast<T>(sums[c] + bins.fill(box));
+  }
+
+  std::span<const Footprint> footprints() const { return footprints_; }
+  L fill(int64_t box) const { return fills_[box]; }
+
+  template <class Visit>
+  DETOPS_INLINE void for_each(int64_t box, int i, int j, Visit visit) const {
+    const Span ys = rows_[at(box, i)], xs = columns_[at(box, j)];
+    const L weight = 1 / (static_cast<L>(ys.size()) * static_cast<L>(xs.size()));
+    for (int y = ys.begin; y < ys.end; ++y) {
+      for (int x = xs.begin; x < xs.end; ++x) visit(y, x, weight);
     }
   }
-}
 
-template <class T>
-void pool(PsForward task, Context& context) {
-  const Bins<Sum<T>> bins(task.input, task.rois, task.output);
-  if (task.input.channels_innermost() && bins.cycles() > task.input.numel() / 2) {
-    const Maps given = std::exchange(task.input, planar_like(task.input, context));
-    copy_maps<Sum<T>>(given, task.input);
+ private:
+  int64_t at(int64_t box, int bin) const { return bin * std::ssize(fills_) + box; }
+
+  std::vector<Footprint> footprints_;
+  std::vector<L> fills_;
+  std::vector<Span> rows_, columns_;
+};
+
+template <class Taps>
+struct Bins {
+  Maps pooled;
+  Taps taps;
+  std::vector<int64_t> boxes = spatial_order(taps.footprints());
+  double cycles = 2 * total_cycles(taps.footprints()) * pooled.channels;
+
+  int64_t image(int64_t box) const { return taps.footprints()[box].image; }
+  int64_t shares() const { return pooled.area() * ceil_div(pooled.channels, kGroup); }
+
+  Share share(int64_t index) const {
+    const int j = take_digit(index, pooled.width), i = take_digit(index, pooled.height);
+    const int64_t channel = index * kGroup;
+    return {i, j, channel, static_cast<int>(lesser<int64_t>(kGroup, pooled.channels - channel)),
+            (channel * pooled.height + i) * pooled.width + j};
   }
-  parallel_for(bins.shares(), bins.cycles() / bins.shares(), [&](int64_t index, Stateless) {
-    const Share share = bins.share(index);
-    with_constant<kGroup>(share.channels, [&](auto channels) {
-      pool_share<T, channels()>(task.input, bins, share, task.output);
+};
+
+// Calls body(T, bins) for maps of T.
+template <class Body>
+void with_bins(const Maps& maps, const PsRois& rois, const Maps& pooled, Body body) {
+  with_boxes(rois, [&]<class Real, class Boxes>(Real, const Boxes& boxes) {
+    const auto place = [&](int64_t box) { return boxes.template place<Real>(box, maps, pooled); };
+    with_type(Reals{}, summed_in(maps.dtype), [&]<class L>(L) {
+      using Taps = std::conditional_t<std::is_same_v<Boxes, PsBoxes<SampledAxis>>, SampledTaps<L>,
+                                      SnappedTaps<L>>;
+      const Bins<Taps> bins{pooled, Taps(maps, pooled, place)};
+      with_type(FloatsSummedIn<L>{}, maps.dtype, [&](auto element) { body(element, bins); });
     });
   });
 }
 
-// Planes are written whole, so backward can afford to sum in vectors and transpose once.
-template <class T>
-void spread_share(const Maps pooled, const Bins<Sum<T>>& bins, const Share share, int64_t image,
-                  const Maps& output, Buffer<Sum<T>>& buffer) {
+// In channels_last, a slice has one element in each cache line, so it pays to transpose first.
+Maps planar_scratch(const Maps& maps, Context& context) {
+  return maps.planar_at(context.scratch<char>(maps.numel() * maps.dtype.bytes));
+}
+
+template <class T, int kChannels, class Taps>
+void pool_share(const Maps input, const Bins<Taps>& bins, const Share share) {
   using L = Sum<T>;
-  const auto boxes = std::ranges::equal_range(bins.boxes(), image, {},
-                                              [&](int64_t box) { return bins.image(box); });
+  const Maps output = bins.pooled;
+  const int64_t step = output.area() * input.channel_stride;
+  for (const int64_t box : bins.boxes) {
+    L sums[kChannels] = {};
+    const T* plane = input.at<T>(bins.image(box), share.slice);
+    bins.taps.for_each(box, share.i, share.j, [&](int y, int x, L weight) {
+      const T* pixel = plane + input.offset(0, 0, y, x);
+      DETOPS_UNROLL
+      for (int c = 0; c < kChannels; ++c) {
+        sums[c] = multiply_add(weight, static_cast<L>(pixel[c * step]), sums[c]);
+      }
+    });
+    DETOPS_UNROLL
+    for (int c = 0; c < kChannels; ++c) {
+      *output.at<T>(box, share.channel + c, share.i, share.j) =
+          static_cast<T>(sums[c] + bins.taps.fill(box));
+    }
+  }
+}
+
+template <class T, class Taps>
+void pool(Maps input, const Bins<Taps>& bins, Context& context) {
+  if (input.channels_innermost() && input.channels * input.dtype.bytes > 2 * kCacheLine &&
+      bins.cycles > input.numel() / 2) {
+    const Maps given = std::exchange(input, planar_scratch(input, context));
+    transpose_maps(given, input);
+  }
+  parallel_for(bins.shares(), bins.cycles / bins.shares(), [&](int64_t index, Stateless) {
+    const Share share = bins.share(index);
+    with_constant<kGroup>(share.channels,
+                          [&](auto channels) { pool_share<T, channels()>(input, bins, share); });
+  });
+}
+
+// Planes are written whole, so backward can afford to sum in vectors and transpose once.
+template <class T, int kWidth, class Taps>
+void spread_share(const Bins<Taps>& bins, const Share share, int64_t image, const Maps& output,
+                  Buffer<Sum<T>>& buffer) {
+  using L = Sum<T>;
+  const Maps pooled = bins.pooled;
+  const auto boxes =
+      std::ranges::equal_range(bins.boxes, image, {}, [&](int64_t box) { return bins.image(box); });
   Strip strip = Strip::of_image(output, image, share.slice, share.channels, image);
   strip.channel_stride *= pooled.area();
   if (boxes.empty()) return fill_with_zeros(strip);
-  L* sums = buffer.reserve(output.area() * kGroup);
-  std::fill_n(sums, output.area() * kGroup, L(0));
+  L* sums = buffer.reserve(output.area() * kWidth);
+  std::fill_n(sums, output.area() * kWidth, L(0));
   for (const int64_t box : boxes) {
-    L gradients[kGroup] = {};
-    for (int c = 0; c < share.channels; ++c)
+    L gradients[kWidth] = {};
+    for (int c = 0; c < lesser(share.channels, kWidth); ++c) {
       gradients[c] = *pooled.at<T>(box, share.channel + c, share.i, share.j);
-    bins.for_each_tap(box, share, [&, width = int64_t{output.width}](int y, int x, L weight) {
-      L* __restrict pixel = sums + (y * width + x) * kGroup;
-      for (int c = 0; c < kGroup; ++c) pixel[c] = multiply_add(weight, gradients[c], pixel[c]);
-    });
+    }
+    bins.taps.for_each(box, share.i, share.j,
+                       [&, width = int64_t{output.width}](int y, int x, L weight) {
+                         L* __restrict pixel = sums + (y * width + x) * kWidth;
+                         for (int c = 0; c < kWidth; ++c) {
+                           pixel[c] = multiply_add(weight, gradients[c], pixel[c]);
+                         }
+                       });
   }
-  deinterleave(sums, kGroup, strip);
+  deinterleave(sums, kWidth, strip);
 }
 
-template <class T>
-void spread(const PsBackward& task, Context& context) {
-  const Maps& wanted = task.grad_input;
-  const Bins<Sum<T>> bins(wanted, task.rois, task.grad_output);
-  const Maps planar = wanted.channels_innermost() ? planar_like(wanted, context) : wanted;
+template <class T, class Taps>
+void spread(const Bins<Taps>& bins, const Maps& wanted, Context& context) {
+  const Maps planar = wanted.channels_innermost() ? planar_scratch(wanted, context) : wanted;
   const int64_t jobs = wanted.batch * bins.shares();
   parallel_for<Buffer<Sum<T>>>(
-      jobs, (bins.cycles() + wanted.numel()) / jobs, [&](int64_t image, auto& buffer) {
+      jobs, (bins.cycles + wanted.numel()) / jobs, [&](int64_t image, auto& buffer) {
         const Share share = bins.share(take_digit(image, bins.shares()));
-        spread_share<T>(task.grad_output, bins, share, image, planar, buffer);
+        share.channels == 1 ? spread_share<T, 1>(bins, share, image, planar, buffer)
+                            : spread_share<T, kGroup>(bins, share, image, planar, buffer);
       });
-  if (planar.data != wanted.data) copy_maps<Sum<T>>(planar, wanted);
+  if (planar.data != wanted.data) transpose_maps(planar, wanted);
 }
 
 }  // namespace
 
 template <>
 void PsForward::run<kTarget>(Context& context) const {
-  with_type(Floats{}, input.dtype, [&]<class T>(T) { pool<T>(*this, context); });
+  with_bins(input, rois, output,
+            [&]<class T>(T, const auto& bins) { pool<T>(input, bins, context); });
 }
 
 template <>
 void PsBackward::run<kTarget>(Context& context) const {
-  with_type(Floats{}, grad_input.dtype, [&]<class T>(T) { spread<T>(*this, context); });
+  with_bins(grad_input, rois, grad_output,
+            [&]<class T>(T, const auto& bins) { spread<T>(bins, grad_input, context); });
 }
 
 }  // namespace detops

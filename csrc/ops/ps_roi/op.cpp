@@ -54,8 +54,9 @@ at::Tensor ps_roi_backward(const at::Tensor& grad, const at::Tensor& rois,
                         pooled_channels(check, input_size[1], grad.size(2), grad.size(3)));
   const PsRois boxes = describe(check, rows, spatial_scale, sampling_ratio);
   const at::Tensor grad_input = allocate(input_size, grad.options(), format_if(channels_last));
-  if (grad_input.numel() > 0)
+  if (grad_input.numel() > 0) {
     run(check.device(), PsBackward{maps_of(grad), boxes, maps_of(grad_input)});
+  }
   return grad_input;
 }
 

@@ -76,8 +76,7 @@ struct PsBoxes : PsRois {
 
   template <class Placed>
   static DETOPS_INLINE Rectangle pixels(const Placed& region, int64_t slice, const Maps& pooled) {
-    const int i = static_cast<int>(slice / pooled.width),
-              j = static_cast<int>(slice % pooled.width);
+    const int j = take_digit(slice, pooled.width), i = static_cast<int>(slice);
     return {region.y.reach({i, i + 1}), region.x.reach({j, j + 1})};
   }
 
@@ -89,8 +88,7 @@ struct PsBoxes : PsRois {
   template <class Placed, class Visit>
   static DETOPS_INLINE void for_each_bin(const Placed& region, int64_t slice, int y, int x,
                                          const Maps& pooled, Visit visit) {
-    const int i = static_cast<int>(slice / pooled.width),
-              j = static_cast<int>(slice % pooled.width);
+    const int j = take_digit(slice, pooled.width), i = static_cast<int>(slice);
     for_each_tap_in({{y, y + 1}, {x, x + 1}}, region, i, j,
                     [&](int, int, auto weight) { visit(i, j, weight); });
   }

@@ -21,14 +21,18 @@ struct SampleMaximum {
     return 8 * along(region.y, task.bins.height) * along(region.x, task.bins.width);
   }
 
+  static DETOPS_INLINE Cut cut(const BinAxis<Real>& axis, int bin) {
+    return {bin, axis.samples_near(bin, {0, axis.size})};
+  }
+
   template <class Pack, int kPlanes, class Read>
-  DETOPS_INLINE Maximum<Pack, kPlanes> maximum(const Region<BinAxis<Real>>& region, int i, int j,
-                                               Read read) const {
+  DETOPS_INLINE Maximum<Pack, kPlanes> maximum(const Region<BinAxis<Real>>& region, Cut down,
+                                               Cut across, Read read) const {
     using Best = Maximum<Pack, kPlanes>;
     using L = typename Best::Lane;
     if (!region.pooled()) return Best::of_nothing(region.blank());
-    const Span ys = region.y.samples_near(i, {0, region.y.size});
-    const Span xs = region.x.samples_near(j, {0, region.x.size});
+    const auto [i, ys] = down;
+    const auto [j, xs] = across;
     if (ys.empty() || xs.empty()) return Best::of_nothing(0);
 
     // Samples off the map come in the order of the grid too: before, between or after the rows.
@@ -69,11 +73,11 @@ struct SampleMaximum {
 template <class Pool>
 void with_max_rule(const RoiAlignMaximum& task, Pool pool) {
   with_type(Reals{}, task.boxes.rois.dtype, [&]<class Real>(Real) {
-    with_type(Reals{}, task.input.level[0].dtype, [&]<class L>(L lane) {
+    with_type(Reals{}, summed_in(task.input.level[0].dtype), [&]<class L>(L lane) {
       const SampleMaximum<Real> rule{task};
       task.locate ? pool(lane, Types<L>{},
                          std::integral_constant<int, RoiAlignMaximum::kWinnerPlanes>{}, rule)
-                  : pool(lane, Types<L>{}, std::integral_constant<int, 0>{}, rule);
+                  : pool(lane, FloatsSummedIn<L>{}, std::integral_constant<int, 0>{}, rule);
     });
   });
 }

@@ -71,15 +71,15 @@ class Pooler {
                      bool locate) const {
     check_.floating("input", input);
     check_.output_size(height, width);
-    const at::Tensor wide = input.to(sum_type(input));
+    const at::Tensor source = locate ? input.to(sum_type(input)) : input;
     const int64_t planes = locate ? RoiAlignMaximum::kWinnerPlanes : 1;
     const at::Tensor output = allocate({rois_.size(0), input.size(1), planes * height, width},
-                                       wide.options(), format_of(input));
+                                       source.options(), format_of(input));
     if (output.numel() > 0) {
-      run(check_.device(), RoiAlignMaximum{pyramid_of(wide), boxes_, reduction, locate,
+      run(check_.device(), RoiAlignMaximum{pyramid_of(source), boxes_, reduction, locate,
                                            maps_of(output.narrow(2, 0, height)), maps_of(output)});
     }
-    return locate ? output : output.to(input.scalar_type());
+    return output;
   }
 
   // `sizes` has four numbers per level.
@@ -163,9 +163,10 @@ at::Tensor quantized_roi_align(const at::Tensor& input, const at::Tensor& rois,
                    (type == at::kQUInt8 || type == at::kQInt8 || type == at::kQInt32),
                "input of quint8, qint8 or qint32 with one scale, where any argument is quantized");
   check.expect(mode == "avg", "the mode 'avg' for quantized input, got '", mode, "'");
+  const at::Tensor boxes = rois.is_quantized() ? rois.dequantize() : rois;
   const auto pool = [&](const at::Tensor& maps) {
-    return roi_align<false>(maps, rois.is_quantized() ? rois.dequantize() : rois, spatial_scale,
-                            height, width, sampling_ratio, aligned, mode);
+    return roi_align<false>(maps, boxes, spatial_scale, height, width, sampling_ratio, aligned,
+                            mode);
   };
   const at::Tensor codes =
       at::from_blob(input.data_ptr(), input.sizes(), input.strides(), c10::toUnderlying(type));

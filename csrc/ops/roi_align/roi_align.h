@@ -81,7 +81,7 @@ enum class Reduction : uint8_t {
 struct RoiAlignMaximum {
   static constexpr int kWinnerPlanes = 3;
 
-  Pyramid input;  // one level, in float32 or float64
+  Pyramid input;  // one level; with `locate`, in float32 or float64
   RoiAlignBoxes boxes;
   Reduction reduction;
   bool locate;  // whether `output` takes the winners; see Note [Winners]

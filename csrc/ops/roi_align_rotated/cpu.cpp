@@ -72,14 +72,13 @@ void pool(const RotatedForward& task) {
 template <class L, class Real>
 void spread(const RotatedBackward& task) {
   const Placement<Real> placement(task.grad_input, task.boxes, task.grad_output);
-  const auto spread_box = [&]<class Image>(int64_t box, const L* tile, const Image image, Span rows,
-                                           L*) {
-    using Pack = typename Image::Pack;
+  const auto spread_box = [&](int64_t box, const auto gradients, const auto image, Span rows, L*) {
     placement.for_each_bin(box, [&](int64_t bin, auto for_each_tap) {
-      const Pack gradient = load<Pack>(tile + bin * kLanes<Pack>);
+      const auto gradient = gradients.read(bin);
       for_each_tap([&](int y, int x, Real weight) {
-        if (rows.contains(y))
+        if (rows.contains(y)) {
           add_scaled(image.at(image.row(y), x), static_cast<L>(weight), gradient);
+        }
       });
     });
   };
@@ -92,14 +91,14 @@ void spread(const RotatedBackward& task) {
 template <>
 void RotatedForward::run<kTarget>(Context&) const {
   with_type(Reals{}, boxes.rois.dtype, [&]<class Real>(Real) {
-    output.dtype == kDType<double> ? pool<double, Real>(*this) : pool<float, Real>(*this);
+    with_type(Reals{}, summed_in(output.dtype), [&]<class L>(L) { pool<L, Real>(*this); });
   });
 }
 
 template <>
 void RotatedBackward::run<kTarget>(Context&) const {
   with_type(Reals{}, boxes.rois.dtype, [&]<class Real>(Real) {
-    grad_input.dtype == kDType<double> ? spread<double, Real>(*this) : spread<float, Real>(*this);
+    with_type(Reals{}, summed_in(grad_input.dtype), [&]<class L>(L) { spread<L, Real>(*this); });
   });
 }
 

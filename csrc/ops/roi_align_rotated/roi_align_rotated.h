@@ -79,8 +79,8 @@ struct RotatedRegion : Region<BinAxis<Real>> {
   template <class Visit>
   DETOPS_INLINE void for_each_corner(Real at_y, Real at_x, Visit visit) const {
     const Sample<Real> y = this->y.locate(at_y), x = this->x.locate(at_x);
-    const int below = lesser(y.low + 1, this->y.size - 1),
-              right = lesser(x.low + 1, this->x.size - 1);
+    const int below = lesser(y.low + 1, this->y.size - 1);
+    const int right = lesser(x.low + 1, this->x.size - 1);
     const Real lower = y.fraction * share, upper = share - lower;
     visit(y.low, x.low, upper * (1 - x.fraction));
     visit(y.low, right, upper * x.fraction);
@@ -123,8 +123,8 @@ struct RotatedRois {
     const auto axis = [&](Real length, int bins, int size) {
       return BinAxis<Real>::over(-length / 2, length, bins, sampling_ratio, size);
     };
-    const BinAxis<Real> down = axis(height, pooled.height, maps.height),
-                        across = axis(width, pooled.width, maps.width);
+    const BinAxis<Real> down = axis(height, pooled.height, maps.height);
+    const BinAxis<Real> across = axis(width, pooled.width, maps.width);
     if (maps.area() == 0) return {{Fate::kPadding}};
     const Turn<double> turn = turn_by(roi[5]);
     const Real samples = static_cast<Real>(down.samples) * static_cast<Real>(across.samples);
@@ -156,8 +156,8 @@ struct RotatedRois {
   static DETOPS_INLINE void for_each_bin(const RotatedRegion<Real>& region, int64_t, int y, int x,
                                          const Maps& pooled, Visit visit) {
     const auto view = region.view_of({{y, y + 1}, {x, x + 1}});
-    const Span is = region.y.bins_between(pooled.height, view.v),
-               js = region.x.bins_between(pooled.width, view.u);
+    const Span is = region.y.bins_between(pooled.height, view.v);
+    const Span js = region.x.bins_between(pooled.width, view.u);
     for (int i = is.begin; i < is.end; ++i) {
       for (int j = js.begin; j < js.end; ++j) {
         Real sum = 0;

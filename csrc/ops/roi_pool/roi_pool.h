@@ -85,16 +85,20 @@ struct PixelMaximum {
            (region.x.reach({0, width}).size() + width);
   }
 
+  static DETOPS_INLINE Cut cut(const PixelAxis<Real>& axis, int bin) {
+    return {bin, axis.reach({bin, bin + 1})};
+  }
+
   template <class Pack, int kPlanes, class Read>
-  DETOPS_INLINE Maximum<Pack, kPlanes> maximum(const Region<PixelAxis<Real>>& region, int i, int j,
-                                               Read read) const {
+  DETOPS_INLINE Maximum<Pack, kPlanes> maximum(const Region<PixelAxis<Real>>& region, Cut row,
+                                               Cut column, Read read) const {
     using Best = Maximum<Pack, kPlanes>;
     using L = typename Best::Lane;
     if (!region.pooled()) {
       const bool integers = task.input.dtype.integral();
       return Best::of_nothing(integers ? L(0) : static_cast<L>(region.blank()));
     }
-    const Span ys = region.y.reach({i, i + 1}), xs = region.x.reach({j, j + 1});
+    const Span ys = row.members, xs = column.members;
     if (ys.empty() || xs.empty()) return Best::of_nothing(static_cast<L>(task.empty_value));
     Best best(Pack(kLowest<L>), {static_cast<L>(ys.begin), static_cast<L>(xs.begin), 1});
     for (int y = ys.begin; y < ys.end; ++y) {
@@ -113,8 +117,9 @@ void with_max_rule(const RoiPool& task, Pool pool) {
   using Winners = std::integral_constant<int, RoiPool::kWinnerPlanes>;
   with_type(Reals{}, task.rois.dtype, [&]<class Real>(Real) {
     const PixelMaximum<Real> rule{task};
-    if (task.input.dtype == kDType<int64_t>)
+    if (task.input.dtype == kDType<int64_t>) {
       return pool(int64_t{}, Types<int64_t>{}, Values{}, rule);
+    }
     if (task.input.dtype == kDType<double>) {
       return task.locate ? pool(double{}, Types<double>{}, Winners{}, rule)
                          : pool(double{}, Types<double>{}, Values{}, rule);

@@ -54,8 +54,9 @@ class Spreader {
     }
     S* sums = sums_.data();
     for (int64_t bin = 0; bin < count; bin += lanes) {
-      for (int lane = 0; lane < lanes; ++lane)
+      for (int lane = 0; lane < lanes; ++lane) {
         sums[places[bin + lane] + lane] += gradients[bin + lane];
+      }
     }
   }
 

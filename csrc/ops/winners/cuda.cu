@@ -28,8 +28,9 @@ __global__ void __launch_bounds__(kWarp)
     int64_t image = job;
     const int64_t channel = take_digit(image, task.sums.channels);
     S* plane = task.sums.at<S>(image, channel);
-    for (int64_t pixel = lane(); pixel < task.sums.area(); pixel += kWarp)
+    for (int64_t pixel = lane(); pixel < task.sums.area(); pixel += kWarp) {
       plane[pixel * task.sums.dense_pixel_stride()] = 0;
+    }
     __syncwarp();
     for (int64_t box = 0; box < task.grad.batch; ++box) {
       if (task.images[box] != image) continue;
