@@ -63,4 +63,27 @@ struct Order<Block<T>> {
   }
 };
 
+inline namespace DETOPS_ISA {
+
+// One pass in the order of memory, which also lets the hardware fetch ahead.
+template <class L>
+bool has_nan(const L* values, int64_t count) {
+  if constexpr (std::is_integral_v<L>) {
+    return false;
+  } else {
+    // Only NaN makes a sum of magnitudes NaN.
+    Block<L> sums(0);
+    int64_t i = 0;
+    for (; i + kLanes<Block<L>> <= count; i += kLanes<Block<L>>) {
+      const auto next = load<Block<L>>(values + i);
+      sums = Block<L>::generate([&](int k) { return sums.part[k] + next.part[k].abs(); });
+    }
+    bool found = false;
+    for (const Vec<L>& sum : sums.part) found |= true_lanes(sum != sum) != 0;
+    for (; i < count; ++i) found |= values[i] != values[i];
+    return found;
+  }
+}
+
+}  // namespace DETOPS_ISA
 }  // namespace detops

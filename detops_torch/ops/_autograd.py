@@ -45,6 +45,7 @@ def backward_of(
             arguments[key] = _Layout(value) if isinstance(value, Tensor) else [*map(_Layout, value)]
         if keeps_indices:
             arguments["indices"] = output[1]
+            ctx.set_materialize_grads(False)  # or backward would fill zeros for the indices
         ctx.saved_names = [key for key, value in arguments.items() if isinstance(value, Tensor)]
         ctx.save_for_backward(*(arguments.pop(key) for key in ctx.saved_names))
         ctx.arguments = arguments
@@ -55,7 +56,8 @@ def backward_of(
             saved = dict(zip(ctx.saved_names, ctx.saved_tensors))
             call = Call(**ctx.arguments, **saved, needs=needs)
             # Boxes alone may need a gradient, beside integer features that have none to give.
-            gradients = function(call, *grads) if needs != {"rois"} else {}
+            idle = needs == {"rois"} or grads[0] is None
+            gradients = {} if idle else function(call, *grads)
             return tuple(gradients.get(key) for key in names[: len(needed)])
 
         torch.library.register_autograd(

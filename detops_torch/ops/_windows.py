@@ -39,11 +39,9 @@ def window_axes(
     rank = len(kernel_shape)
     if len(sizes) != rank:
         raise RuntimeError(f"detops::max_pool: expected {rank} spatial axes, got {len(sizes)}")
-    strides, dilations, pads = (
-        strides or [1] * rank,
-        dilations or [1] * rank,
-        pads or [0] * 2 * rank,
-    )
+    strides = strides or [1] * rank
+    dilations = dilations or [1] * rank
+    pads = pads or [0] * 2 * rank
     quotient, most, least = arithmetic.quotient, arithmetic.most, arithmetic.least
     axes = []
     for i, size in enumerate(sizes):

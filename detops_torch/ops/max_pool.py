@@ -201,7 +201,7 @@ def _(call: Call, grad: Tensor) -> dict[str, Tensor]:
     layout_only=lambda call: [] if call.storage_order else ["input"],
     keeps_indices=True,
 )
-def _(call: Call, grad: Tensor, _: Tensor) -> dict[str, Tensor]:
+def _(call: Call, grad: Tensor, _: None) -> dict[str, Tensor]:
     if call.storage_order:
         return {"input": _input_gradient(call.input, grad, *_attributes(call))}
     layout = call.input.shape, call.input.channels_last

@@ -1,5 +1,5 @@
 // A job owns a band of rows of the gradient. It sums in cache, from the windows that overlap the
-// band and in their order, and writes each element once.
+// band and in their order.
 #include <algorithm>
 
 #include "cpu/interleave.h"
@@ -17,9 +17,10 @@ void sum_band(const MaxPoolBackward& task, const Voxel corner, int64_t rows,
   const Volume input = task.grad_input, output = task.grad_output;
   const int64_t lanes = input.pixel_stride, plane = input.pixels(), width = output.size[2];
   const auto pixels = static_cast<uint64_t>(rows * input.size[2]);
-  // One more pixel takes what lands outside the band, which spares a branch.
-  Sum<T>* __restrict sums = buffer.reserve((pixels + 1) * lanes);
-  std::fill_n(sums, (pixels + 1) * lanes, 0);
+  const Strip band = Strip::flat(input.from(corner), static_cast<int64_t>(pixels) * lanes);
+  constexpr bool kInPlace = std::is_same_v<T, Sum<T>>;
+  Sum<T>* sums = kInPlace ? band.first.as<Sum<T>>() : buffer.reserve(band.pixels);
+  std::fill_n(sums, band.pixels, 0);
 
   const uint64_t first =
       Indexing{}.index(input, corner.image, corner.channel, input.pixel(corner.z, corner.y, 0));
@@ -27,37 +28,34 @@ void sum_band(const MaxPoolBackward& task, const Voxel corner, int64_t rows,
   const Taps ys = task.window.axis[1].windows_over(corner.y, corner.y + rows, output.size[1]);
   for (int64_t z = zs.begin; z < zs.end && ys.begin < ys.end; ++z) {
     const int64_t offset = output.offset({corner.image, corner.channel, z, ys.begin, 0});
+    const int64_t count = (ys.end - ys.begin) * width;
     const int64_t* indices = task.indices + offset;
     const T* grad = output.array.as<T>() + offset;
-    const auto add_windows = [&](auto lanes) {
-      for (int64_t window = 0; window < (ys.end - ys.begin) * width; ++window) {
-        for (int64_t lane = 0; lane < lanes; ++lane) {
-          const uint64_t pixel = lesser(*indices++ - first - lane * plane, pixels);
-          sums[pixel * lanes + lane] += static_cast<Sum<T>>(*grad++);
+    auto add_windows = [=](auto lanes) mutable {
+      for (int64_t window = 0; window < count; ++window) {
+        for (int64_t lane = 0; lane < lanes; ++lane, ++indices, ++grad) {
+          const uint64_t pixel = *indices - first - lane * plane;
+          // What lies outside the band adds zero to its last pixel, which spares a branch.
+          const Sum<T> term[] = {0, static_cast<Sum<T>>(*grad)};
+          sums[lesser(pixel, pixels - 1) * lanes + lane] += term[pixel < pixels];
         }
       }
     };
     lanes == 1 ? add_windows(std::integral_constant<int, 1>{}) : add_windows(lanes);
   }
-  const Strip band{{input.array.as<T>() + input.offset(corner), kDType<T>},
-                   static_cast<int64_t>(pixels) * lanes,
-                   1,
-                   1,
-                   1,
-                   0};
-  deinterleave(sums, 1, band);
+  if (!kInPlace) deinterleave(sums, 1, band);
 }
 
 }  // namespace
 
 template <>
 void MaxPoolBackward::run<kTarget>(Context&) const {
-  const int64_t row_length = grad_input.size[2] * grad_input.pixel_stride,
-                height = grad_input.size[1];
+  const int64_t row_length = grad_input.size[2] * grad_input.pixel_stride;
+  const int64_t height = grad_input.size[1];
   const int64_t rows =
       lesser(greater(kBandElements / row_length, 2 * window.axis[1].extent()), height);
-  const int64_t bands = ceil_div(height, rows),
-                groups = grad_input.channels / grad_input.pixel_stride;
+  const int64_t bands = ceil_div(height, rows);
+  const int64_t groups = grad_input.channels / grad_input.pixel_stride;
   const int64_t jobs = grad_input.batch * groups * grad_input.size[0] * bands;
   with_type(Floats{}, grad_input.array.dtype, [&]<class T>(T) {
     parallel_for<Buffer<Sum<T>>>(jobs, 2.0 * rows * row_length, [&](int64_t job, auto& buffer) {

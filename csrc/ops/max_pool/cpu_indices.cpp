@@ -1,8 +1,8 @@
 // Max pooling with indices, one row of the output at a time.
 //
-// The input rows under it are copied into padded lines, split by their pixels' remainder of the
-// stride. A tap is then one offset for the whole row, and a vector of windows meets all its taps in
-// registers. A pixel is all the channels that are adjacent in memory.
+// Where a pixel's channels fill a Block, windows are read in place. Otherwise the input rows are
+// copied into padded lines, split by their pixels' remainder of the stride. A tap is then one
+// offset for the whole row, and a vector of windows meets all its taps in registers.
 #include <algorithm>
 #include <vector>
 
@@ -21,23 +21,24 @@ class RowLocator {
   // winner cannot be told from padding.
   bool pool(const MaxPoolWithIndices& task, const Voxel& corner) {
     const int64_t length = task.output.size[2] * task.input.pixel_stride;
-    read_lines(task, corner);
+    const Volume& input = task.input;
+    const auto& [deep, down, across] = task.window.axis;
+    zs_ = deep.taps(corner.z, input.size[0]);
+    ys_ = down.taps(corner.y, input.size[1]);
+    first_pixel_ = input.pixel(zs_.begin, ys_.begin, -across.pad);
     L* maxima = maxima_.reserve(length + kLanes<V>);
     L* winners = winners_.reserve(length + kLanes<V>);
-    for (int64_t i = 0; i < length; i += kLanes<V>) {
-      auto best = Maximum<V, 1>::of_nothing(kLowest<L>);
-      for (const Tap& tap : taps_) best.offer(load<V>(lines_.data() + tap.offset + i), {tap.pixel});
-      store(maxima + i, best.value);
-      store(winners + i, best.source[0]);
+    if (input.pixel_stride >= kLanes<Block<L>> && !input.array.dtype.integral()) {
+      with_type(FloatsSummedIn<L>{}, input.array.dtype,
+                [&]<class T>(T) { search_in_place<T>(task, corner.image); });
+    } else {
+      read_lines(task, corner);
+      search_lines(length);
     }
     if (std::count(winners, winners + length, L(kNowhere)) > 0) return false;
 
-    const Array values = task.output.array;
-    const int64_t offset = task.output.offset(corner);
-    deinterleave(
-        maxima, 1,
-        {{values.as<char>() + offset * values.dtype.bytes, values.dtype}, length, 1, 1, 1, 0});
-    write_indices(task, corner, task.indices + offset);
+    deinterleave(maxima, 1, Strip::flat(task.output.from(corner), length));
+    write_indices(task, corner, task.indices + task.output.offset(corner));
     return true;
   }
 
@@ -45,16 +46,60 @@ class RowLocator {
   using V = Vec<L>;
 
   struct Tap {
-    int64_t offset;  // in the lines
+    int64_t offset;  // in the lines, or in the image
     L pixel;         // of the input, counted from the window's first row
   };
+
+  template <class Pack, class T>
+  DETOPS_INLINE void search(const T* from, int64_t to) const {
+    auto best = Maximum<Pack, 1>::of_nothing(kLowest<L>);
+    for (const Tap& tap : taps_) best.offer(load<Pack>(from + tap.offset), {tap.pixel});
+    store(maxima_.data() + to, best.value);
+    store(winners_.data() + to, best.source[0]);
+  }
+
+  template <class T>
+  void search_in_place(const MaxPoolWithIndices& task, int64_t image) {
+    const Volume& input = task.input;
+    const WindowAxis& across = task.window.axis[2];
+    const T* data = input.array.as<T>() + image * input.image_stride;
+    const int64_t lanes = input.pixel_stride;
+    Taps listed{0, -1, 1};  // windows clear of the padding share one list
+    for (int64_t window = 0; window < task.output.size[2]; ++window) {
+      const int64_t shift = window * across.stride;
+      Taps xs = across.taps(window, input.size[2]);
+      xs.begin -= shift, xs.end -= shift;
+      if (window == 0 || xs.begin != listed.begin || xs.end != listed.end) {
+        list_taps(input, listed = xs);
+      }
+      for (int64_t next = 0; next < lanes; next += kLanes<Block<L>>) {
+        const int64_t lane = lesser(next, lanes - kLanes<Block<L>>);  // the last block overlaps
+        search<Block<L>>(data + (shift * lanes + lane), window * lanes + lane);
+      }
+    }
+  }
+
+  void list_taps(const Volume& input, Taps xs) {
+    taps_.clear();
+    for (int64_t z = zs_.begin; z < zs_.end; z += zs_.step) {
+      for (int64_t y = ys_.begin; y < ys_.end; y += ys_.step) {
+        for (int64_t x = xs.begin; x < xs.end; x += xs.step) {
+          const int64_t pixel = input.pixel(z, y, x);
+          taps_.push_back({pixel * input.pixel_stride, static_cast<L>(pixel - first_pixel_)});
+        }
+      }
+    }
+  }
+
+  void search_lines(int64_t length) const {
+    for (int64_t i = 0; i < length; i += kLanes<V>) search<V>(lines_.data() + i, i);
+  }
 
   void read_lines(const MaxPoolWithIndices& task, const Voxel& corner) {
     const Volume& input = task.input;
     const auto& [deep, down, across] = task.window.axis;
     const int64_t lanes = input.pixel_stride, phases = lesser(across.stride, across.extent());
     const int64_t slots = ceil_div(across.span(task.output.size[2]), across.stride);
-    const Taps zs = deep.taps(corner.z, input.size[0]), ys = down.taps(corner.y, input.size[1]);
     const int64_t rows = lesser(deep.kernel, input.size[0]) * lesser(down.kernel, input.size[1]);
     if (!lines_.data()) {
       const int64_t size = rows * phases * slots * lanes + kLanes<V>;
@@ -62,10 +107,9 @@ class RowLocator {
     }
 
     taps_.clear();
-    first_pixel_ = input.pixel(zs.begin, ys.begin, -across.pad);
     int64_t line = 0;
-    for (int64_t z = zs.begin; z < zs.end; z += zs.step) {
-      for (int64_t y = ys.begin; y < ys.end; y += ys.step, line += phases * slots) {
+    for (int64_t z = zs_.begin; z < zs_.end; z += zs_.step) {
+      for (int64_t y = ys_.begin; y < ys_.end; y += ys_.step, line += phases * slots) {
         for (int64_t phase = 0; phase < phases; ++phase) {
           const int64_t first =
               quotient(greater<int64_t>(across.pad - phase, 0) + across.stride - 1, across.stride);
@@ -74,17 +118,10 @@ class RowLocator {
               slots - first,
               quotient(greater<int64_t>(input.size[2] - x, 0) + across.stride - 1, across.stride));
           if (pixels <= 0) continue;
-          char* data =
-              input.array.as<char>() +
-              input.offset({corner.image, corner.channel, z, y, x}) * input.array.dtype.bytes;
-          interleave({{data, input.array.dtype},
-                      pixels,
-                      across.stride * lanes,
-                      static_cast<int>(lanes),
-                      1,
-                      down.stride * input.size[2] * lanes},
-                     lines_.data() + (line + phase * slots + first) * lanes,
-                     static_cast<int>(lanes));
+          interleave(
+              {input.from({corner.image, corner.channel, z, y, x}), pixels, across.stride * lanes,
+               static_cast<int>(lanes), 1, down.stride * input.size[2] * lanes},
+              lines_.data() + (line + phase * slots + first) * lanes, static_cast<int>(lanes));
         }
         for (int64_t x = 0; x < across.extent(); x += across.dilation) {
           int64_t slot = x;
@@ -104,12 +141,14 @@ class RowLocator {
     const int64_t first = Indexing{}.index(input, corner.image, corner.channel, 0) + first_pixel_;
     const auto write_run = [&](int64_t begin, int64_t count, int64_t base, int64_t step) {
       const L* winners = winners_.data();
-      for (int64_t i = begin; i < begin + count; ++i, base += step)
+      for (int64_t i = begin; i < begin + count; ++i, base += step) {
         indices[i] = base + static_cast<int32_t>(winners[i]);
+      }
     };
     if (lanes == 1) write_run(0, width, first, stride);
-    for (int64_t x = 0; x < width && lanes > 1; ++x)
+    for (int64_t x = 0; x < width && lanes > 1; ++x) {
       write_run(x * lanes, lanes, first + x * stride, plane);
+    }
     for (int64_t i = 0; i < width * lanes && task.indexing.column_major; ++i) {
       indices[i] = task.indexing.index(input, 0, indices[i] / plane, indices[i] % plane);
     }
@@ -117,6 +156,7 @@ class RowLocator {
 
   Buffer<L> lines_, maxima_, winners_;
   std::vector<Tap> taps_;
+  Taps zs_{}, ys_{};
   int64_t first_pixel_ = 0;
 };
 
@@ -136,15 +176,14 @@ template <class L>
 void pool_rows(const MaxPoolWithIndices& task) {
   const int64_t length = task.output.size[2] * task.input.pixel_stride;
   const bool vectors = suits_vectors(task);
-  parallel_for<RowLocator<L>>(task.output.numel() / length, 10.0 * length,
-                              [&](int64_t row, RowLocator<L>& locator) {
-                                if (vectors && locator.pool(task, task.output.voxel(row * length)))
-                                  return;
-                                with_type(Numbers{}, task.input.array.dtype, [&]<class T>(T) {
-                                  for (int64_t i = row * length; i < (row + 1) * length; ++i)
-                                    task.pool_one<T>(task.output.voxel(i));
-                                });
-                              });
+  const auto pool_row = [&](int64_t row, RowLocator<L>& locator) {
+    const int64_t first = row * length;
+    if (vectors && locator.pool(task, task.output.voxel(first))) return;
+    with_type(Numbers{}, task.input.array.dtype, [&]<class T>(T) {
+      for (int64_t i = first; i < first + length; ++i) task.pool_one<T>(task.output.voxel(i));
+    });
+  };
+  parallel_for<RowLocator<L>>(task.output.numel() / length, 10.0 * length, pool_row);
 }
 
 }  // namespace

@@ -34,6 +34,8 @@ struct Volume {
     return offset(v.image, v.channel, pixel(v.z, v.y, v.x));
   }
 
+  DETOPS_INLINE Array from(const Voxel& v) const { return array.from(offset(v)); }
+
   // Counts in the order of memory.
   DETOPS_INLINE Voxel voxel(int64_t index) const {
     Voxel v{};
@@ -77,6 +79,11 @@ struct WindowAxis {
 
 struct Window {
   WindowAxis axis[3];
+
+  // Whether each slice of the output comes from the same slice of the input.
+  bool is_planar() const {
+    return axis[0].extent() == 1 && axis[0].stride == 1 && axis[0].pad == 0;
+  }
 };
 
 // The fast CPU kernels do work for the padding too, so it must not dwarf the input.
@@ -143,8 +150,9 @@ struct MaxPoolWithIndices {
       }
     }
     output.array.as<T>()[output.offset(out)] = static_cast<T>(best);
-    if (indices)
+    if (indices) {
       indices[output.offset(out)] = indexing.index(input, out.image, out.channel, winner);
+    }
   }
 
   template <Target>

@@ -17,7 +17,7 @@ struct Attributes {
   bool ceil_mode;
 };
 
-// The window and the output's shape. _output_size in Python mirrors it.
+// The window and the output's shape. window_axes in Python mirrors it.
 struct Geometry {
   Window window;
   c10::SmallVector<int64_t, 5> output_size;
@@ -48,8 +48,8 @@ struct Geometry {
               read("strides", given.strides, axes, i, 1),
               read("dilations", given.dilations, axes, i, 1),
               read("pads", given.pads, 2 * axes, i, 0)};
-      const int64_t size = input_size[2 + i],
-                    pad_end = read("pads", given.pads, 2 * axes, axes + i, 0);
+      const int64_t size = input_size[2 + i];
+      const int64_t pad_end = read("pads", given.pads, 2 * axes, axes + i, 0);
       check.expect(padding == AutoPad::kExplicit || axis.pad + pad_end == 0,
                    "either pads or auto_pad, got both");
       const int64_t windows = count_windows(axis, size, pad_end, padding, given.ceil_mode);

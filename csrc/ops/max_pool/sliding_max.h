@@ -1,4 +1,4 @@
-// The maximum of shifted copies of an array: the one loop behind every separable pass.
+// The maximum of shifted copies of an array, which serves a pass along any axis in any layout.
 #pragma once
 
 #include <array>
@@ -14,26 +14,6 @@ struct Runs {
   int64_t count, length, from_pitch, to_pitch;
 };
 
-// One pass in the order of memory, which also lets the hardware fetch ahead.
-template <class L>
-bool has_nan(const L* values, int64_t count) {
-  if constexpr (std::is_integral_v<L>) {
-    return false;
-  } else {
-    // Only NaN makes a sum of magnitudes NaN.
-    Block<L> sums(0);
-    int64_t i = 0;
-    for (; i + kLanes<Block<L>> <= count; i += kLanes<Block<L>>) {
-      const auto next = load<Block<L>>(values + i);
-      sums = Block<L>::generate([&](int k) { return sums.part[k] + next.part[k].abs(); });
-    }
-    bool found = false;
-    for (const Vec<L>& sum : sums.part) found |= true_lanes(sum != sum) != 0;
-    for (; i < count; ++i) found |= values[i] != values[i];
-    return found;
-  }
-}
-
 template <class L>
 class SlidingMax {
  public:
@@ -43,10 +23,6 @@ class SlidingMax {
   // to[i] = the largest of from[i + k * step] for k in [0, kernel).
   // A wide kernel is built from maxima of 4, 16, ... so its cost grows with the logarithm.
   void apply(const L* from, int64_t step, int64_t kernel, Runs runs, L* to) {
-    if (step == runs.from_pitch && kernel > 3 && kernel <= kLongestBlock &&
-        runs.length >= kLanes<Vec<L>> && !meets_nan) {
-      return slide_down(from, kernel, runs, to);
-    }
     int64_t covered = 1;
     for (int pass = 0; ceil_div(kernel, covered) > kMostTaps; ++pass, covered *= kGrowth) {
       const int64_t length =
@@ -61,31 +37,7 @@ class SlidingMax {
   }
 
  private:
-  static constexpr int kMostTaps = 5, kGrowth = 4, kLongestBlock = 32;
-
-  // For taps that are whole runs apart (van Herk, Gil and Werman). Runs are cut into blocks of
-  // `kernel`, so a window is the end of one block and the start of the next: three maxima in all.
-  static void slide_down(const L* from, int64_t kernel, const Runs runs, L* to) {
-    using V = Vec<L>;
-    V ends[kLongestBlock];
-    for (int64_t first = 0; first < runs.count; first += kernel) {
-      const int64_t count = lesser(kernel, runs.count - first);
-      for (int64_t next = 0; next < runs.length; next += kLanes<V>) {
-        const int64_t i = lesser(next, runs.length - kLanes<V>);
-        const L* column = from + first * runs.from_pitch + i;
-        L* out = to + first * runs.to_pitch + i;
-        V best(kLowest<L>);
-        for (int64_t k = kernel - 1; k >= 0; --k)
-          ends[k] = best = larger(best, load<V>(column + k * runs.from_pitch));
-        store(out, best);
-        best = V(kLowest<L>);
-        for (int64_t k = 1; k < count; ++k) {
-          best = larger(best, load<V>(column + (kernel - 1 + k) * runs.from_pitch));
-          store(out + k * runs.to_pitch, larger(ends[k], best));
-        }
-      }
-    }
-  }
+  static constexpr int kMostTaps = 5, kGrowth = 4;
 
   // Of values that are not NaN.
   template <class Pack>
@@ -102,9 +54,10 @@ class SlidingMax {
   void combine(const L* from, int64_t step, int64_t covered, int64_t kernel, Runs runs,
                L* to) const {
     if constexpr (std::is_floating_point_v<L>) {
-      if (!meets_nan)
+      if (!meets_nan) {
         return combine<kTaps>(from, step, covered, kernel, runs, to,
                               [](auto a, auto b) { return larger(a, b); });
+      }
     }
     combine<kTaps>(from, step, covered, kernel, runs, to,
                    []<class Pack>(Pack a, Pack b) { return Order<Pack>::max(a, b); });
