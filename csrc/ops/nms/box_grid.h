@@ -24,6 +24,7 @@
 #include <span>
 #include <vector>
 
+#include "core/region.h"
 #include "cpu/box_chunk.h"
 #include "cpu/runtime.h"
 
@@ -85,10 +86,12 @@ class BoxGrid {
     const int level = level_of(size_of(box));
     occupied_ |= 1u << level;
     if (++levels_[level].boxes <= kFewBoxes) append(roll_of(level), shape);
-    const Cells cells = cells_of(box, kept_inset_, level);
-    if (cells.count() > kMostCells) return append(unfiled(), shape);
-    for (int y = cells.y.begin; y < cells.y.end; ++y) {
-      for (int x = cells.x.begin; x < cells.x.end; ++x) append(bucket_of(level, x, y), shape);
+    const Rectangle cells = cells_of(box, kept_inset_, level);
+    if (cells.area() > kMostCells) return append(unfiled(), shape);
+    for (int y = cells.rows.begin; y < cells.rows.end; ++y) {
+      for (int x = cells.columns.begin; x < cells.columns.end; ++x) {
+        append(bucket_of(level, x, y), shape);
+      }
     }
   }
 
@@ -100,15 +103,15 @@ class BoxGrid {
     const unsigned through = ~(~1u << level_of(lesser(kInfinity<Real>, size * most_ratio_)));
     for (unsigned rest = occupied_ & from & through; rest != 0; rest &= rest - 1) {
       const int level = std::countr_zero(rest);
-      const Cells cells = cells_of(box, probe_inset_, level);
+      const Rectangle cells = cells_of(box, probe_inset_, level);
       const int boxes = levels_[level].boxes;
-      if (boxes <= kFewBoxes && boxes / Chunk<Shape>::kCapacity < cells.count()) {
+      if (boxes <= kFewBoxes && boxes / Chunk<Shape>::kCapacity < cells.area()) {
         if (holds_suppressor(roll_of(level), probe)) return true;
         continue;
       }
-      if (cells.count() > std::ssize(older_)) return any_suppresses(probe);
-      for (int y = cells.y.begin; y < cells.y.end; ++y) {
-        for (int x = cells.x.begin; x < cells.x.end; ++x) {
+      if (cells.area() > std::ssize(older_)) return any_suppresses(probe);
+      for (int y = cells.rows.begin; y < cells.rows.end; ++y) {
+        for (int x = cells.columns.begin; x < cells.columns.end; ++x) {
           if (holds_suppressor(bucket_of(level, x, y), probe)) return true;
         }
       }
@@ -119,8 +122,8 @@ class BoxGrid {
   // Starts to fetch the bucket that `box` will most likely meet, and returns it for prefetch_chunk.
   DETOPS_INLINE int prefetch_bucket(const Box<Real>& box) const {
     const int level = level_of(size_of(box));
-    const Cells cells = cells_of(box, Real(0.5), level);
-    const int bucket = bucket_of(level, cells.x.begin, cells.y.begin);
+    const Rectangle cells = cells_of(box, Real(0.5), level);
+    const int bucket = bucket_of(level, cells.columns.begin, cells.rows.begin);
     __builtin_prefetch(&buckets_[bucket]);
     return bucket;
   }
@@ -147,12 +150,6 @@ class BoxGrid {
     int newest = 0;
     int16_t vacant_lanes = 0;
     bool has_older = false;  // spares most searches a look at `older_`
-  };
-
-  struct Cells {
-    Span x, y;
-
-    int64_t count() const { return int64_t{x.size()} * y.size(); }
   };
 
   // The bounds of Note [Box grid] assume areas that do not underflow, and tight bounds.
@@ -195,9 +192,9 @@ class BoxGrid {
     return {lesser(first, last), greater(first, last) + 1};
   }
 
-  DETOPS_INLINE Cells cells_of(const Box<Real>& box, Real inset, int level) const {
-    return {cell_span(box.x1, box.x2, inset, levels_[level].cells_per_x),
-            cell_span(box.y1, box.y2, inset, levels_[level].cells_per_y)};
+  DETOPS_INLINE Rectangle cells_of(const Box<Real>& box, Real inset, int level) const {
+    return {cell_span(box.y1, box.y2, inset, levels_[level].cells_per_y),
+            cell_span(box.x1, box.x2, inset, levels_[level].cells_per_x)};
   }
 
   // Bucket 0 takes the boxes that are too small or too large for cells. Every candidate meets them.

@@ -1,5 +1,6 @@
 #include "cpu/radix_sort.h"
 #include "ops/nms/greedy.h"
+#include "ops/nms/tiles.h"
 
 namespace detops {
 namespace {
@@ -62,13 +63,41 @@ class GroupSuppressor {
   std::span<const int> select(const Suppress& task, int64_t row, int count, Candidate candidate) {
     const Candidates candidates = task.candidates;
     const int64_t first_box = candidates.first_box(row);
-    Shape* boxes = boxes_.reserve(count);
-    for (int i = 0; i < count; ++i) boxes[i] = candidates.box<Shape>(first_box, candidate(i));
-    return greedy_.select({boxes, static_cast<size_t>(count)},
-                          exact_threshold<typename Shape::Number>(task.iou_threshold), task.limit);
+    const std::span<Shape> boxes(boxes_.reserve(count), count);
+    const auto gather = [&](int64_t i, Stateless = {}) {
+      boxes[i] = candidates.box<Shape>(first_box, candidate(i));
+    };
+    if (count < kManyBoxes) {
+      for (int i = 0; i < count; ++i) gather(i);
+    } else {
+      parallel_for(count, 10, gather);
+    }
+    const auto threshold = exact_threshold<typename Shape::Number>(task.iou_threshold);
+    std::vector<Verdict> verdicts = Tiling<Shape>::decide(boxes, threshold, task.limit);
+    if (verdicts.empty()) return greedy_.select(boxes, threshold, task.limit);
+
+    const std::span<const int> open = list(verdicts, Verdict::kOpen);
+    for (size_t i = 0; i < open.size(); ++i) boxes[i] = boxes[open[i]];
+    for (const int i : greedy_.select(boxes.first(open.size()), threshold, task.limit)) {
+      verdicts[open[i]] = Verdict::kKept;
+    }
+    const std::span<const int> kept = list(verdicts, Verdict::kKept);
+    return kept.first(lesser<size_t>(kept.size(), task.limit));
   }
 
  private:
+  static constexpr int kManyBoxes = 1 << 14;  // below this, threads cost more than they gather
+
+  std::span<const int> list(std::span<const Verdict> verdicts, Verdict wanted) {
+    int* end = listed_.reserve(std::ssize(verdicts));
+    for (int i = 0; i < std::ssize(verdicts); ++i) {
+      *end = i;
+      end += verdicts[i] == wanted;
+    }
+    return {listed_.data(), end};
+  }
+
+  Buffer<int> listed_;
   Buffer<Shape> boxes_;
   Greedy<Shape> greedy_;
 };

@@ -179,14 +179,16 @@ class DecayTree {
     using V = Vec<Real>;
     const Real* scores = leaves_[index].score;
     V most = load<V>(scores);
-    for (int i = kLanes<V>; i < kLeafSize; i += kLanes<V>)
+    for (int i = kLanes<V>; i < kLeafSize; i += kLanes<V>) {
       most = greater(most, load<V>(scores + i));
+    }
     const Real top = at::vec::vec_reduce_all<Real>([](V a, V b) { return greater(a, b); }, most);
     Best& best = levels_[0][index].best = {{top, INT32_MAX}, 0};
     if (top == Decay::kOut) return;
     unsigned tied = 0;
-    for (int i = 0; i < kLeafSize; i += kLanes<V>)
+    for (int i = 0; i < kLeafSize; i += kLanes<V>) {
       tied |= true_lanes(load<V>(scores + i) == V(top)) << i;
+    }
     for (; tied != 0; tied &= tied - 1) {
       const int slot = index * kLeafSize + std::countr_zero(tied);
       if (items_[slot].index < best.index) best = {{top, items_[slot].index}, slot};
