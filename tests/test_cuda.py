@@ -13,14 +13,7 @@ from detops_torch._library import BUILD
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 # Their sizes depend on the data, which must come back to the host.
-SYNCHRONISING = [
-    "nms",
-    "batched_nms",
-    "nms_rotated",
-    "soft_nms",
-    "non_max_suppression",
-    "heatmaps_to_keypoints",
-]
+SYNCHRONISING = ["nms", "batched_nms", "nms_rotated", "soft_nms", "non_max_suppression"]
 STATIC = [name for name in NAMES if name not in SYNCHRONISING]
 
 

@@ -85,14 +85,10 @@ def test_pasting_odd_boxes(device, box, value):
 
 
 def test_keypoints_match_torchvision(device):
-    maps, boxes = (
-        torch.randn(9, 4, 14, 14, device=device),
-        random_boxes(9, 99, (0.5, 90)).to(device),
-    )
-    actual, expected = (
-        heatmaps_to_keypoints(maps, boxes),
-        roi_heads.heatmaps_to_keypoints(maps, boxes),
-    )
+    maps = torch.randn(9, 4, 14, 14, device=device)
+    boxes = random_boxes(9, 99, (0.5, 90)).to(device)
+    actual = heatmaps_to_keypoints(maps, boxes)
+    expected = roi_heads.heatmaps_to_keypoints(maps, boxes)
     assert_near(actual[0], expected[0])
     assert_near(actual[1], expected[1])
 
@@ -104,3 +100,14 @@ def test_keypoints_of_odd_boxes(device):
     keypoints, scores = heatmaps_to_keypoints(maps, boxes)
     assert keypoints[0, 0].tolist() == pytest.approx([5e8, 5e8, 1], rel=1e-3)
     assert keypoints[1].isnan().all() and scores[1].isnan().all()
+
+
+@pytest.mark.parametrize("peak", [1.0, NAN])
+def test_the_first_of_equal_peaks_is_the_keypoint(device, peak):
+    maps = torch.zeros(1, 1, 40, 50)
+    maps[0, 0, [7, 7, 9, 30], [41, 20, 3, 20]] = peak
+    boxes = torch.tensor([[0.0, 0, 50, 40]])
+    keypoints, scores = heatmaps_to_keypoints(maps.to(device), boxes.to(device))
+    # A NaN spreads to every point that taps it, even with a weight of zero.
+    assert keypoints.flatten().tolist() == ([20.5, 7.5, 1] if peak == 1 else [18.5, 5.5, 1])
+    assert_same(scores, torch.tensor([[peak]]))

@@ -9,6 +9,7 @@ import references
 import torch
 import torchvision.ops as tv
 from support import (
+    EMULATED,
     FLOATS,
     INF,
     LAYOUTS,
@@ -147,10 +148,8 @@ def position_sensitive(device):
 
 def crop_and_resize(device):
     image, count = some_maps(device).movedim(1, 3), randint(1, 20)
-    boxes, indices = (
-        torch.rand(count, 4, dtype=torch.float64) * 1.4 - 0.2,
-        torch.randint(len(image), (count,)),
-    )
+    boxes = torch.rand(count, 4, dtype=torch.float64) * 1.4 - 0.2
+    indices = torch.randint(len(image), (count,))
     options = (randint(2, 9), randint(2, 9)), choice(["bilinear", "nearest"]), choice([0.0, -3.0])
     assert_values_and_gradients_near(
         lambda x: ops.crop_and_resize(x, boxes.to(device), indices.to(device), *options),
@@ -160,18 +159,28 @@ def crop_and_resize(device):
 
 
 def max_pool(device):
-    rank, dtype = (
-        randint(1, 3),
-        choice([*FLOATS, torch.uint8, torch.int8, torch.int32, torch.int64]),
-    )
+    rank = randint(1, 3)
     kernel, strides, dilations = (
         [randint(1, most) for _ in range(rank)] for most in (12 // rank, 3, 2)
     )
     pads = [randint(0, 3) for _ in range(2 * rank)]
-    sides = [d * k + randint(0, 40 // rank**2) for k, d in zip(kernel, dilations)]
+    check_max_pool(device, kernel, strides, pads, dilations, 40 // rank**2)
+
+
+def max_pool_in_the_plane(device):
+    """The windows that have kernels of their own on the CPU."""
+    kernel = [choice([1, 2, 3, 5, randint(1, 18)]) for _ in range(2)]
+    strides = choice([[1, 1], [2, 2], [randint(1, 3), randint(1, 2)]])
+    pads = [choice([0, k // 2, randint(0, k + 2)]) for k in kernel * 2]
+    check_max_pool(device, kernel, strides, pads, [1, 1], 8 if EMULATED else 24)
+
+
+def check_max_pool(device, kernel, strides, pads, dilations, most_room):
+    dtype = choice([*FLOATS, torch.uint8, torch.int8, torch.int32, torch.int64])
+    sides = [d * k + randint(0, most_room) for k, d in zip(kernel, dilations)]
     maps = torch.randn(randint(1, 2), choice([1, 3, 18, 35]), *sides).mul(20).round().to(dtype)
     if maps.is_floating_point():
-        maps = maps.where(torch.rand_like(maps) < 0.97, choice([NAN, INF, -INF]))
+        maps = maps.where(torch.rand_like(maps) < choice([0.97, 0.999]), choice([NAN, INF, -INF]))
     window = kernel, strides, pads, dilations
     values, indices = references.max_pool(maps, *window)
     maps = laid_out(maps.to(device), choice(LAYOUTS))
@@ -211,14 +220,10 @@ def overlaps_of(boxes, labels):
 
 
 def nms(device):
-    count, threshold = (
-        choice([randint(0, 40), randint(0, 600)]),
-        choice([0, 0.5, random.uniform(-0.1, 1)]),
-    )
-    (boxes, scores), labels = (
-        candidates(count, choice(FLOATS[:2])),
-        torch.randint(choice([1, 5]), (count,)),
-    )
+    count = choice([randint(0, 40), randint(0, 600)])
+    threshold = choice([0, 0.5, random.uniform(-0.1, 1)])
+    boxes, scores = candidates(count, choice(FLOATS[:2]))
+    labels = torch.randint(choice([1, 5]), (count,))
     expected = references.greedy(overlaps_of(boxes, labels), scores, threshold)
     inputs, limit = [tensor.to(device) for tensor in (boxes, scores, labels)], randint(0, count)
     assert_same(ops.batched_nms(*inputs, threshold), expected)
@@ -265,22 +270,18 @@ def rotated_overlaps(device):
 def overlaps_and_matches(device):
     targets, anchors = (candidates(randint(1, n))[0] for n in (12, 600))
     targets, anchors = targets.nan_to_num(0, 0, 0), anchors.nan_to_num(0, 0, 0)
-    overlaps, options = (
-        tv.box_iou(targets, anchors),
-        (0.5, random.random() / 2, choice([False, True])),
-    )
+    overlaps = tv.box_iou(targets, anchors)
+    options = 0.5, random.random() / 2, choice([False, True])
     inputs = targets.to(device), anchors.to(device)
     assert_same(ops.box_iou(*inputs), overlaps)
     assert_same(ops.match_boxes(*inputs, *options), _utils.Matcher(*options)(overlaps))
 
 
 def paste_masks(device):
-    count, side, size, padding = (
-        randint(1, 4),
-        randint(1, 12),
-        (randint(20, 40), randint(20, 40)),
-        randint(0, 2),
-    )
+    count = randint(1, 4)
+    side = randint(1, 12)
+    size = randint(20, 40), randint(20, 40)
+    padding = randint(0, 2)
     masks = laid_out(torch.rand(count, 1, side, side).to(device, choice(FLOATS)), choice(LAYOUTS))
     boxes = random_boxes(count, 19, (0.2, 60), wide(masks))
     assert_values_and_gradients_near(
@@ -291,11 +292,18 @@ def paste_masks(device):
 
 
 def heatmaps_to_keypoints(device):
-    maps = some_maps(device, randint(1, 3), [torch.float32])
-    boxes = random_boxes(len(maps), 50, (0.2, 40)).to(device)
-    assert_near(
-        ops.heatmaps_to_keypoints(maps, boxes)[1], roi_heads.heatmaps_to_keypoints(maps, boxes)[1]
-    )
+    maps = some_maps(device, randint(1, 3))
+    boxes = random_boxes(len(maps), 50, (0.2, 70), choice(FLOATS[:2]))
+    keypoints, scores = ops.heatmaps_to_keypoints(maps, boxes.to(device))
+    maps = maps.to("cpu", wide(maps))
+    # Rounding decides among near ties, so any keypoint will do where the resized map peaks.
+    for heatmaps, box, points, peaks in zip(maps, boxes, keypoints.cpu(), scores):
+        size = (box[2:] - box[:2]).clamp(min=1)
+        grid = size.ceil().int().tolist()[::-1]
+        resized = torch.nn.functional.interpolate(heatmaps[None], grid, mode="bicubic")[0]
+        x, y = ((points[:, :2] - box[:2]) / size * size.ceil()).long().unbind(1)
+        assert_near(peaks, resized.amax((1, 2)))
+        assert_near(peaks, resized[range(len(resized)), y, x])
 
 
 PROPERTIES = [
@@ -310,6 +318,7 @@ PROPERTIES = [
     position_sensitive,
     crop_and_resize,
     max_pool,
+    max_pool_in_the_plane,
     spatial_pyramid_pool,
     nms,
     nms_by_class,

@@ -1,0 +1,89 @@
+// A heatmap's rows are stretched to the grid's width once. Each row of the grid then blends four of
+// them in vectors, and only its maximum is kept.
+#include "cpu/interleave.h"
+#include "cpu/order.h"
+#include "cpu/runtime.h"
+#include "ops/keypoints/keypoints.h"
+
+namespace detops {
+namespace {
+
+template <class S>
+class PeakFinder {
+ public:
+  Peak<S> find(const Maps& heatmaps, int64_t map, Grid grid) {
+    pitch_ = whole_vectors(grid.x.points);
+    stretch_rows(heatmaps.at<S>(0, 0) + map * heatmaps.area(), grid);
+    const int row = first_highest_row(grid.y);
+    const CubicTaps<S> taps = grid.y.taps<S>(row);
+    Peak<S> peak = Peak<S>::none();
+    for (int x = 0; x < grid.x.points; ++x) {
+      peak.offer({blend_rows<S>(taps, x), row * grid.x.points + x});
+    }
+    return peak;
+  }
+
+ private:
+  using V = Vec<S>;
+
+  static int whole_vectors(int count) { return ceil_div(count, kLanes<V>) * kLanes<V>; }
+
+  // With the map transposed, vectors run down its columns and share their taps. The last point
+  // repeats to fill the pitch.
+  void stretch_rows(S* heatmap, Grid grid) {
+    const int height = grid.y.size, width = grid.x.size, lanes = whole_vectors(height);
+    S* columns = columns_.reserve(int64_t{width} * lanes);
+    S* points = points_.reserve(pitch_ * lanes);
+    interleave({{heatmap, kDType<S>}, width, 1, height, width, 0}, columns, lanes);
+    for (int x = 0; x < pitch_; ++x) {
+      const CubicTaps<S> taps = grid.x.taps<S>(lesser(x, grid.x.points - 1));
+      for (int64_t y = 0; y < lanes; y += kLanes<V>) {
+        const auto read = [&](int64_t column) { return load<V>(columns + column * lanes + y); };
+        store(points + int64_t{x} * lanes + y, taps.template blend<V>(read));
+      }
+    }
+    deinterleave(points, lanes,
+                 {{rows_.reserve(pitch_ * height), kDType<S>}, pitch_, 1, height, pitch_, 0});
+  }
+
+  template <class Pack>
+  DETOPS_INLINE Pack blend_rows(const CubicTaps<S>& taps, int x) const {
+    return taps.template blend<Pack>(
+        [&](int y) { return load<Pack>(rows_.data() + y * pitch_ + x); });
+  }
+
+  int first_highest_row(GridAxis down) const {
+    Maximum<V, 1> by_lane(V(kLowest<S>), {});
+    for (int row = 0; row < down.points; ++row) {
+      const CubicTaps<S> taps = down.taps<S>(row);
+      V highest = blend_rows<V>(taps, 0);
+      for (int x = kLanes<V>; x < pitch_; x += kLanes<V>) {
+        highest = Order<V>::max(highest, blend_rows<V>(taps, x));
+      }
+      by_lane.offer(highest, {static_cast<S>(row)});
+    }
+    S values[kLanes<V>], rows[kLanes<V>];
+    store(values, by_lane.value);
+    store(rows, by_lane.source[0]);
+    Peak<S> peak = Peak<S>::none();
+    for (int i = 0; i < kLanes<V>; ++i) peak.offer({values[i], static_cast<int>(rows[i])});
+    return peak.place;
+  }
+
+  int64_t pitch_ = 0;
+  Buffer<S> columns_, points_, rows_;
+};
+
+}  // namespace
+
+template <>
+void FindKeypoints::run<kTarget>(Context&) const {
+  const int64_t maps = heatmaps.batch * heatmaps.channels;
+  with_type(Reals{}, heatmaps.dtype, [&]<class S>(S) {
+    parallel_jobs<PeakFinder<S>>(maps, 10.0 * heatmaps.numel(), [&](int64_t map, auto& finder) {
+      report(map, finder.find(heatmaps, map, grid(map)));
+    });
+  });
+}
+
+}  // namespace detops
