@@ -48,10 +48,8 @@ def _build(family):
     if family == "faster_rcnn":
         return detection.FasterRCNN(Backbone(), **sizes, **_rcnn_parts())
     if family == "mask_rcnn":
-        head, predictor = (
-            mask_rcnn.MaskRCNNHeads(WIDTH, [8], 1),
-            mask_rcnn.MaskRCNNPredictor(8, 8, 4),
-        )
+        head = mask_rcnn.MaskRCNNHeads(WIDTH, [8], 1)
+        predictor = mask_rcnn.MaskRCNNPredictor(8, 8, 4)
         parts = {"mask_roi_pool": _pooler(4), "mask_head": head, "mask_predictor": predictor}
         return detection.MaskRCNN(Backbone(), **sizes, **_rcnn_parts(), **parts)
     if family == "keypoint_rcnn":

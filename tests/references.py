@@ -99,11 +99,9 @@ def max_pool(input, kernel, strides, pads, dilations):
 def roi_align_rotated(input, rois, size, scale, ratio):
     pooled = []
     for image, cx, cy, width, height, degrees in rois.tolist():
-        maps, cos, sin = (
-            input[int(image)],
-            math.cos(math.radians(degrees)),
-            math.sin(math.radians(degrees)),
-        )
+        maps = input[int(image)]
+        cos = math.cos(math.radians(degrees))
+        sin = math.sin(math.radians(degrees))
         axes = [
             _bins(-side * scale / 2, side * scale, n, ratio)
             for side, n in zip((height, width), size)
@@ -122,10 +120,8 @@ def roi_align_rotated(input, rois, size, scale, ratio):
 def corners(boxes):
     """[N, 4, 2] in float64, clockwise from the top left."""
     cx, cy, width, height, degrees = boxes.double()[:, None].unbind(-1)
-    u, v = (
-        width * torch.tensor([-0.5, 0.5, 0.5, -0.5]),
-        height * torch.tensor([-0.5, -0.5, 0.5, 0.5]),
-    )
+    u = width * torch.tensor([-0.5, 0.5, 0.5, -0.5])
+    v = height * torch.tensor([-0.5, -0.5, 0.5, 0.5])
     cos, sin = degrees.deg2rad().cos(), degrees.deg2rad().sin()
     return torch.stack([cx + u * cos + v * sin, cy - u * sin + v * cos], -1)
 

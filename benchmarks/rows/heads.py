@@ -26,9 +26,8 @@ def _anchors() -> Tensor:
     """The 217,413 of Mask R-CNN."""
     make = anchor_utils.AnchorGenerator([(32 << i,) for i in range(5)], [(0.5, 1, 2)] * 5)
     levels = [torch.empty(1, 0, -(-HEIGHT >> i), -(-WIDTH >> i)) for i in range(2, 7)]
-    return make(image_list.ImageList(torch.empty(1, 0, HEIGHT, WIDTH), [(HEIGHT, WIDTH)]), levels)[
-        0
-    ]
+    images = image_list.ImageList(torch.empty(1, 0, HEIGHT, WIDTH), [(HEIGHT, WIDTH)])
+    return make(images, levels)[0]
 
 
 def _match_boxes(device: str) -> Row:

@@ -71,16 +71,14 @@ class RoIHeads(roi_heads.RoIHeads):
 
         mask_logits = self._predict_masks(features, boxes, shapes)
         if mask_logits is not None:
-            for row, masks in zip(
-                found, _of_own_class(mask_logits, labels).sigmoid().split(counts)
-            ):
-                row["masks"] = masks
+            masks = _of_own_class(mask_logits, labels).sigmoid()
+            for row, image_masks in zip(found, masks.split(counts)):
+                row["masks"] = image_masks
         heatmaps = self._predict_heatmaps(features, boxes, shapes)
         if heatmaps is not None:
             for row, maps in zip(found, heatmaps.split(counts)):
-                row["keypoints"], row["keypoints_scores"] = heatmaps_to_keypoints(
-                    maps, row["boxes"]
-                )
+                keypoints, peaks = heatmaps_to_keypoints(maps, row["boxes"])
+                row["keypoints"], row["keypoints_scores"] = keypoints, peaks
         return found
 
     def _losses(

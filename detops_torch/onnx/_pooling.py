@@ -235,11 +235,9 @@ def crop_and_resize(
     _static(height, width)
     rows = _rois(g.whole(box_indices), g.geometry(boxes), image, strays_are_padding=True)
     y1, x1, y2, x2 = g.columns(rows.boxes)
-    image_height, image_width, nearest = (
-        g.size_of(image, 1),
-        g.size_of(image, 2),
-        method == "nearest",
-    )
+    image_height = g.size_of(image, 1)
+    image_width = g.size_of(image, 2)
+    nearest = method == "nearest"
     down, inside_y = _crop_taps(y1, y2, height, image_height, nearest, [2, 3])
     across, inside_x = _crop_taps(x1, x2, width, image_width, nearest, [1, 3])
     pixels, first_row = op.Flatten(g.geometry(image), axis=3), g.per_box(rows.images * image_height)

@@ -62,10 +62,8 @@ def test_iou_of_odd_boxes(device):
         [0, 0, 4, 2, INF],
         [NAN, 0, 4, 2, 0],
     ]
-    box, others = (
-        torch.tensor([[0.0, 0, 4, 2, 0]], device=device),
-        torch.tensor(others, device=device),
-    )
+    box = torch.tensor([[0.0, 0, 4, 2, 0]], device=device)
+    others = torch.tensor(others, device=device)
     expected = torch.tensor([[1, 1, 0, 0, 0, NAN, NAN]])
     assert_same(box_iou_rotated(box, others), expected)
     assert_same(box_iou_rotated(others, box), expected.T)
@@ -91,11 +89,9 @@ def test_iou_formats_and_batches(device):
 @pytest.mark.parametrize("name", [*SCENES, "sparse"])
 def test_nms_is_greedy_on_the_overlaps(device, name, threshold):
     count = 1100 if name in ("sparse", "random") or not EMULATED else 200
-    boxes, scores, groups = (
-        scene(name, count),
-        torch.rand(count).round(decimals=2),
-        torch.randint(3, (count,)),
-    )
+    boxes = scene(name, count)
+    scores = torch.rand(count).round(decimals=2)
+    groups = torch.randint(3, (count,))
     boxes[5, 0], boxes[6, 2] = NAN, 0
     overlaps = box_iou_rotated(boxes.double(), boxes.double()).T
     inputs = boxes.to(device), scores.to(device), threshold
@@ -121,10 +117,8 @@ def test_roi_align_matches_the_contract(device, dtype, channels, layout, ratio):
 @pytest.mark.parametrize("quarters", range(4))
 @pytest.mark.parametrize("ratio, size", [(0, 1), (0, 5), (3, 5)])
 def test_roi_align_at_right_angles(device, quarters, ratio, size):
-    maps, rois = (
-        torch.randn(2, 5, 40, 50, dtype=torch.float64),
-        random_rois(30, 2, 50, torch.float64),
-    )
+    maps = torch.randn(2, 5, 40, 50, dtype=torch.float64)
+    rois = random_rois(30, 2, 50, torch.float64)
     rotated = turned(rois)
     rotated[:, 3:5], rotated[:, 5] = rotated[:, 3:5].roll(quarters, 1), 90 * quarters
     assert_values_and_gradients_near(

@@ -16,10 +16,8 @@ MANY = 600 if EMULATED else 2500
 @pytest.mark.parametrize("method, dtype", [("gaussian", torch.float64), ("linear", torch.float32)])
 def test_matches_the_contract(device, method, dtype, count, groups):
     boxes = random_boxes(count, 3 * count**0.5, (4, 30), dtype)
-    scores, idxs = (
-        torch.rand(count, dtype=dtype).round(decimals=1),
-        torch.randint(groups, (count,)) * 10**15,
-    )
+    scores = torch.rand(count, dtype=dtype).round(decimals=1)
+    idxs = torch.randint(groups, (count,)) * 10**15
     boxes[3::50, 0], boxes[4::50, 3], boxes[5::50, 2] = NAN, INF, -9
     options = 0.3, 0.4, 0.05, method
     overlaps = tv.box_iou(boxes, boxes).where(idxs[:, None] == idxs, 0)
