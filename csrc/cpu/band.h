@@ -40,12 +40,8 @@ struct Gradients {
 
   // Fetching a bin at a time hides the wait behind the arithmetic.
   DETOPS_INLINE Pack read(int64_t bin) const {
-    const Lane<Pack>* lanes = first + bin * stride;
-    DETOPS_UNROLL
-    for (size_t byte = 0; byte < sizeof(Pack); byte += kCacheLine) {
-      __builtin_prefetch(reinterpret_cast<const char*>(lanes + next) + byte, 0, 2);
-    }
-    return load<Pack>(lanes);
+    prefetch<Pack>(first + bin * stride + next);
+    return load<Pack>(first + bin * stride);
   }
 };
 

@@ -15,6 +15,7 @@ inline namespace DETOPS_ISA {
 
 class LaneMask {
  public:
+  LaneMask() = default;
   explicit LaneMask(Span lanes) : bits_((1u << lanes.end) - (1u << lanes.begin)) {}
 
   DETOPS_INLINE Vec<float> load(const float* from) const {
@@ -48,6 +49,7 @@ DETOPS_INLINE Vec<float> even_lanes(Vec<float> low, Vec<float> high) {
 
 class LaneMask {
  public:
+  LaneMask() = default;
   explicit LaneMask(Span lanes) {
     const auto lane = Vec<float>::arange(0, 1);
     bits_ = (lane >= Vec<float>(lanes.begin)) & (lane < Vec<float>(lanes.end));

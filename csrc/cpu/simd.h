@@ -130,6 +130,14 @@ DETOPS_INLINE void store(Lane<Pack>* to, const Pack& values) {
   }
 }
 
+// Starts to fetch a Pack into the outer caches. `from` need not be valid.
+template <class Pack>
+DETOPS_INLINE void prefetch(const Lane<Pack>* from) {
+  DETOPS_UNROLL
+  for (size_t byte = 0; byte < sizeof(Pack); byte += kCacheLine)
+    __builtin_prefetch(reinterpret_cast<const char*>(from) + byte, 0, 2);
+}
+
 // Rounds to T. With `stream`, which needs `to` on a cache line, it goes past the caches.
 template <class T, class L>
 DETOPS_INLINE void store_as(T* to, const Block<L>& values, [[maybe_unused]] bool stream) {

@@ -11,39 +11,61 @@ namespace {
 
 constexpr int64_t kBandElements = 16 << 10;
 
+template <class S>
+struct BandOfSums {
+  static constexpr int64_t kRun = 256;
+
+  S* sums;
+  uint64_t pixels;
+  int64_t lanes;
+  uint64_t first, plane;  // the index of its first element, and from one lane to the next
+
+  // Adds `count` gradients: the windows of one channel, or else the channels of one window.
+  template <class T>
+  DETOPS_INLINE void add(const int64_t* indices, const T* grad, int64_t count) const {
+    const int64_t lane_step = lanes > 1;
+    for (int64_t start = 0; start < count; start += kRun) {
+      // Places are found in vectors first. What lies outside the band adds zero to its last pixel.
+      uint64_t places[kRun];
+      S terms[kRun];
+      const int64_t length = lesser(kRun, count - start);
+      for (int64_t i = 0; i < length; ++i) {
+        const int64_t lane = (start + i) * lane_step;
+        const uint64_t pixel = indices[start + i] - first - lane * plane;
+        const S term = static_cast<S>(grad[start + i]);
+        places[i] = lesser(pixel, pixels - 1) * lanes + lane;
+        terms[i] = pixel < pixels ? term : 0;
+      }
+      for (int64_t i = 0; i < length; ++i) sums[places[i]] += terms[i];
+    }
+  }
+};
+
 template <class T>
 void sum_band(const MaxPoolBackward& task, const Voxel corner, int64_t rows,
               Buffer<Sum<T>>& buffer) {
-  const Volume input = task.grad_input, output = task.grad_output;
-  const int64_t lanes = input.pixel_stride, plane = input.pixels(), width = output.size[2];
-  const auto pixels = static_cast<uint64_t>(rows * input.size[2]);
-  const Strip band = Strip::flat(input.from(corner), static_cast<int64_t>(pixels) * lanes);
-  constexpr bool kInPlace = std::is_same_v<T, Sum<T>>;
-  Sum<T>* sums = kInPlace ? band.first.as<Sum<T>>() : buffer.reserve(band.pixels);
-  std::fill_n(sums, band.pixels, 0);
-
-  const uint64_t first =
+  using S = Sum<T>;
+  constexpr bool kInPlace = std::is_same_v<T, S>;
+  const Volume &input = task.grad_input, &output = task.grad_output;
+  const int64_t lanes = input.pixel_stride, pixels = rows * input.size[2];
+  const Strip strip = Strip::flat(input.from(corner), pixels * lanes);
+  const int64_t first =
       Indexing{}.index(input, corner.image, corner.channel, input.pixel(corner.z, corner.y, 0));
+  const BandOfSums<S> band{kInPlace ? strip.first.as<S>() : buffer.reserve(strip.pixels),
+                           static_cast<uint64_t>(pixels), lanes, static_cast<uint64_t>(first),
+                           static_cast<uint64_t>(input.pixels())};
+  std::fill_n(band.sums, strip.pixels, 0);
+
   const Taps zs = task.window.axis[0].windows_over(corner.z, corner.z + 1, output.size[0]);
   const Taps ys = task.window.axis[1].windows_over(corner.y, corner.y + rows, output.size[1]);
-  for (int64_t z = zs.begin; z < zs.end && ys.begin < ys.end; ++z) {
+  const int64_t count = (ys.end - ys.begin) * output.size[2] * lanes,
+                step = lanes > 1 ? lanes : count;
+  for (int64_t z = zs.begin; z < zs.end && count > 0; ++z) {
     const int64_t offset = output.offset({corner.image, corner.channel, z, ys.begin, 0});
-    const int64_t count = (ys.end - ys.begin) * width;
-    const int64_t* indices = task.indices + offset;
-    const T* grad = output.array.as<T>() + offset;
-    auto add_windows = [=](auto lanes) mutable {
-      for (int64_t window = 0; window < count; ++window) {
-        for (int64_t lane = 0; lane < lanes; ++lane, ++indices, ++grad) {
-          const uint64_t pixel = *indices - first - lane * plane;
-          // What lies outside the band adds zero to its last pixel, which spares a branch.
-          const Sum<T> term[] = {0, static_cast<Sum<T>>(*grad)};
-          sums[lesser(pixel, pixels - 1) * lanes + lane] += term[pixel < pixels];
-        }
-      }
-    };
-    lanes == 1 ? add_windows(std::integral_constant<int, 1>{}) : add_windows(lanes);
+    for (int64_t i = offset; i < offset + count; i += step)
+      band.add(task.indices + i, output.array.as<T>() + i, step);
   }
-  if (!kInPlace) deinterleave(sums, 1, band);
+  if (!kInPlace) deinterleave(band.sums, 1, strip);
 }
 
 }  // namespace

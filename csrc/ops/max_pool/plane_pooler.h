@@ -32,6 +32,7 @@ class PlanePooler {
 
  private:
   using V = Vec<float>;
+  using Pack = Block<float>;
 
   static constexpr int kWidth = kLanes<V>, kMostSteps = 4;
 
@@ -43,6 +44,22 @@ class PlanePooler {
     float padding;
   };
 
+  // Which lanes of a Pack of a line are pixels, and not padding.
+  struct Mask {
+    LaneMask part[Pack::kVectors];
+
+    // Leaves any value in the lanes of padding.
+    DETOPS_INLINE Pack take(const Pack& best, const float* from) const {
+      return Pack::generate(
+          [&](int i) { return greater(best.part[i], part[i].load(from + i * kWidth)); });
+    }
+
+    DETOPS_INLINE Pack finish(const Pack& a, const Pack& b, float padding) const {
+      return Pack::generate(
+          [&](int i) { return part[i].keep(greater(a.part[i], b.part[i]), padding); });
+    }
+  };
+
   static bool suits(const Window& window) {
     const auto& [deep, down, across] = window.axis;
     return window.is_planar() && down.dilation == 1 && across.dilation == 1 && across.stride <= 2 &&
@@ -51,78 +68,84 @@ class PlanePooler {
 
   void pool(const Rows& rows, const Window& window, int64_t height, int64_t width, float* out) {
     const auto& [deep, down, across] = window.axis;
-    const int64_t vectors =
-        ceil_div(greater(across.pad + rows.width, width * across.stride), kWidth * across.stride) *
-        across.stride;
-    mask_padding(across.pad, rows.width, vectors);
-    V* lines = lines_.reserve(height * vectors);
+    const int64_t length = greater(across.pad + rows.width, width * across.stride);
+    mask_padding(across.pad, rows.width, ceil_div(length, kLanes<Pack>));
+    Pack* lines = lines_.reserve(height * std::ssize(masks_));
     if (down.stride == 1 && down.kernel > 3) {
       slide_down(rows, across.pad, down.kernel, height, lines);
     } else {
       pool_down(rows, across.pad, down, height, lines);
     }
-    with_constant<kMostSteps>(
-        std::bit_width(static_cast<unsigned>(across.kernel - 1)), [&](auto steps) {
-          with_constant<2>(across.stride, [&](auto stride) {
-            slide_along<steps(), stride()>(lines, across.kernel, height, width, out);
-          });
-        });
+    const int steps = std::bit_width(static_cast<unsigned>(across.kernel - 1));
+    with_constant<kMostSteps>(steps, [&](auto steps) {
+      with_constant<2>(across.stride, [&](auto stride) {
+        slide_along<steps(), stride()>(lines, length, across.kernel, height, width, out);
+      });
+    });
   }
 
-  void mask_padding(int64_t pad, int64_t width, int64_t vectors) {
-    if (pad == masked_pad_ && vectors == std::ssize(masks_)) return;
+  void mask_padding(int64_t pad, int64_t width, int64_t blocks) {
+    if (pad == masked_pad_ && blocks == std::ssize(masks_)) return;
     masked_pad_ = pad;
-    masks_.clear();
-    for (int64_t x = -pad; std::ssize(masks_) < vectors; x += kWidth) {
-      masks_.emplace_back(Span{static_cast<int>(clamp<int64_t>(-x, 0, kWidth)),
-                               static_cast<int>(clamp<int64_t>(width - x, 0, kWidth))});
+    masks_.resize(blocks);
+    const auto lane = [](int64_t x) { return static_cast<int>(clamp<int64_t>(x, 0, kWidth)); };
+    int64_t x = -pad;
+    for (Mask& mask : masks_) {
+      for (LaneMask& part : mask.part)
+        part = LaneMask(Span{lane(-x), lane(width - x)}), x += kWidth;
     }
   }
 
   void pool_down(const Rows rows, int64_t pad, const WindowAxis down, int64_t height,
-                 V* lines) const {
+                 Pack* lines) const {
     const int64_t ahead = height * down.stride * rows.width;
     for (int64_t top = rows.top; height-- > 0; top += down.stride) {
-      const int64_t begin = clamp<int64_t>(top, 0, rows.count),
-                    count = lesser(top + down.kernel, rows.count) - begin;
+      const int64_t begin = clamp<int64_t>(top, 0, rows.count);
+      const int64_t count = lesser(top + down.kernel, rows.count) - begin;
       const float* column = rows.first + begin * rows.width - pad;
-      for (const LaneMask mask : masks_) {
-        V best(rows.padding);
+      for (const Mask& mask : masks_) {
+        Pack best(rows.padding);
         for (int64_t k = 0; k < count; ++k) {
-          __builtin_prefetch(column + k * rows.width + ahead, 0, 2);
-          best = greater(best, mask.load(column + k * rows.width));
+          prefetch<Pack>(column + k * rows.width + ahead);
+          best = mask.take(best, column + k * rows.width);
         }
-        *lines++ = mask.keep(best, rows.padding);
-        column += kWidth;
+        *lines++ = mask.finish(best, best, rows.padding);
+        column += kLanes<Pack>;
       }
     }
   }
 
-  void slide_down(const Rows rows, int64_t pad, int64_t kernel, int64_t height, V* lines) const {
-    const int64_t vectors = std::ssize(masks_);
-    const V padding(rows.padding);
+  void slide_down(const Rows rows, int64_t pad, int64_t kernel, int64_t height, Pack* lines) const {
+    const int64_t blocks = std::ssize(masks_);
     const float* column = rows.first - pad;
-    for (const LaneMask mask : masks_) {
-      const auto line = [=](int64_t y) -> V& { return lines[y * vectors]; };
+    for (const Mask& mask : masks_) {
+      const auto line = [=](int64_t y) -> Pack& { return lines[y * blocks]; };
       slide_window(
-          kernel, rows.top, height, rows.count, padding,
-          [=](V best, int64_t y) { return greater(best, mask.load(column + y * rows.width)); },
-          line, [=](int64_t y, V a, V b) { line(y) = mask.keep(greater(a, b), padding); });
-      ++lines, column += kWidth;
+          kernel, rows.top, height, rows.count, Pack(rows.padding),
+          [=](const Pack& best, int64_t y) { return mask.take(best, column + y * rows.width); },
+          line,
+          [=](int64_t y, const Pack& a, const Pack& b) {
+            line(y) = mask.finish(a, b, rows.padding);
+          });
+      ++lines, column += kLanes<Pack>;
     }
   }
 
   // Each step doubles the pixels that a lane covers, and the last makes up the kernel. A line is
   // taken from right to left, since a lane needs those after it.
   template <int kSteps, int kStride>
-  void slide_along(const V* line, int64_t kernel, int64_t height, int64_t width, float* out) const {
+  void slide_along(const Pack* lines, int64_t length, int64_t kernel, int64_t height, int64_t width,
+                   float* out) const {
     LaneShift shifts[kSteps];
     for (int i = 0; i < kSteps; ++i) shifts[i] = LaneShift(lesser<int>(1 << i, kernel - (1 << i)));
-    const int64_t vectors = std::ssize(masks_);
-    for (int64_t room = height * width; room > 0; room -= width, out += width, line += vectors) {
+    const int64_t vectors = ceil_div(length, kWidth * kStride) * kStride,
+                  blocks = std::ssize(masks_);
+    for (int64_t room = height * width; room > 0; room -= width, out += width, lines += blocks) {
+      const float* line = reinterpret_cast<const float*>(lines);
       V after[kSteps];
       std::fill_n(after, kSteps, V(kLowest<float>));
-      const auto slide = [&](V values) {
+      const auto slide = [&](int64_t vector) {
+        V values = load<V>(line + vector * kWidth);
         DETOPS_UNROLL
         for (int i = 0; i < kSteps; ++i) {
           const V shifted = shifts[i](values, after[i]);
@@ -132,8 +155,8 @@ class PlanePooler {
         return values;
       };
       for (int64_t i = vectors - kStride; i >= 0; i -= kStride) {
-        V maxima = slide(line[i + kStride - 1]);
-        if constexpr (kStride == 2) maxima = even_lanes(slide(line[i]), maxima);
+        V maxima = slide(i + kStride - 1);
+        if constexpr (kStride == 2) maxima = even_lanes(slide(i), maxima);
         // Lanes past the row fall on later rows, which overwrite them.
         const int64_t x = i / kStride * kWidth;
         if (x >= width) continue;
@@ -142,10 +165,10 @@ class PlanePooler {
     }
   }
 
-  std::vector<LaneMask> masks_;  // by vector of a line
+  std::vector<Mask> masks_;
   int64_t masked_pad_ = 0;
   Buffer<float> widened_;
-  Buffer<V> lines_;
+  Buffer<Pack> lines_;
 };
 
 }  // namespace DETOPS_ISA
