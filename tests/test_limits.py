@@ -82,6 +82,8 @@ def test_scratch_is_bounded():
     assert 0 < peak_scratch(lambda: ops.roi_align(maps, rois, 7)) < maps.nbytes
     boxes, scores = random_boxes(400_000, 20_000), torch.rand(400_000)
     assert 0 < peak_scratch(lambda: ops.nms(boxes, scores, 0.5)) < 400 * len(boxes)
+    tall, wide = torch.zeros(1, 1, 65_536, 1), torch.tensor([[0, 0, 2048.0, 1]])
+    assert 0 < peak_scratch(lambda: ops.heatmaps_to_keypoints(tall, wide)[0]) < 1 << 20
 
 
 def test_limits_are_refused_and_failed_allocations_raise():

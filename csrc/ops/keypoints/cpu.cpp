@@ -1,5 +1,7 @@
 // A heatmap's rows are stretched to the grid's width once. Each row of the grid then blends four of
 // them in vectors, and only its maximum is kept.
+#include <vector>
+
 #include "cpu/interleave.h"
 #include "cpu/order.h"
 #include "cpu/runtime.h"
@@ -13,9 +15,10 @@ class PeakFinder {
  public:
   Peak<S> find(const Maps& heatmaps, int64_t map, Grid grid) {
     pitch_ = whole_vectors(grid.x.points);
-    stretch_rows(heatmaps.at<S>(0, 0) + map * heatmaps.area(), grid);
-    const int row = first_highest_row(grid.y);
-    const CubicTaps<S> taps = grid.y.taps<S>(row);
+    gather_rows(heatmaps.at<S>(0, 0) + map * heatmaps.area(), grid);
+    stretch_rows(grid.x);
+    const int row = first_highest_row();
+    const CubicTaps<S> taps = row_taps_[row];
     Peak<S> peak = Peak<S>::none();
     for (int x = 0; x < grid.x.points; ++x) {
       peak.offer({blend_rows<S>(taps, x), row * grid.x.points + x});
@@ -28,15 +31,32 @@ class PeakFinder {
 
   static int whole_vectors(int count) { return ceil_div(count, kLanes<V>) * kLanes<V>; }
 
-  // With the map transposed, vectors run down its columns and share their taps. The last point
+  // Keeps only the rows that the grid taps, and renumbers the taps to match.
+  void gather_rows(const S* heatmap, Grid grid) {
+    const int64_t width = grid.x.size;
+    S* rows = tapped_.reserve(lesser(grid.y.size, 4 * grid.y.points) * width);
+    row_taps_.clear();
+    height_ = 0;
+    for (int point = 0, last = -1; point < grid.y.points; ++point) {
+      for (int& y : row_taps_.emplace_back(grid.y.taps<S>(point)).pixel) {
+        if (y > last) {
+          std::copy_n(heatmap + y * width, width, rows + height_++ * width);
+          last = y;
+        }
+        y += height_ - 1 - last;
+      }
+    }
+  }
+
+  // With the rows transposed, vectors run down their columns and share their taps. The last point
   // repeats to fill the pitch.
-  void stretch_rows(S* heatmap, Grid grid) {
-    const int height = grid.y.size, width = grid.x.size, lanes = whole_vectors(height);
+  void stretch_rows(GridAxis across) {
+    const int height = height_, width = across.size, lanes = whole_vectors(height);
     S* columns = columns_.reserve(int64_t{width} * lanes);
     S* points = points_.reserve(pitch_ * lanes);
-    interleave({{heatmap, kDType<S>}, width, 1, height, width, 0}, columns, lanes);
+    interleave({{tapped_.data(), kDType<S>}, width, 1, height, width, 0}, columns, lanes);
     for (int x = 0; x < pitch_; ++x) {
-      const CubicTaps<S> taps = grid.x.taps<S>(lesser(x, grid.x.points - 1));
+      const CubicTaps<S> taps = across.taps<S>(lesser(x, across.points - 1));
       for (int64_t y = 0; y < lanes; y += kLanes<V>) {
         const auto read = [&](int64_t column) { return load<V>(columns + column * lanes + y); };
         store(points + int64_t{x} * lanes + y, taps.template blend<V>(read));
@@ -52,10 +72,10 @@ class PeakFinder {
         [&](int y) { return load<Pack>(rows_.data() + y * pitch_ + x); });
   }
 
-  int first_highest_row(GridAxis down) const {
+  int first_highest_row() const {
     Maximum<V, 1> by_lane(V(kLowest<S>), {});
-    for (int row = 0; row < down.points; ++row) {
-      const CubicTaps<S> taps = down.taps<S>(row);
+    for (int row = 0; row < std::ssize(row_taps_); ++row) {
+      const CubicTaps<S> taps = row_taps_[row];
       V highest = blend_rows<V>(taps, 0);
       for (int x = kLanes<V>; x < pitch_; x += kLanes<V>) {
         highest = Order<V>::max(highest, blend_rows<V>(taps, x));
@@ -71,7 +91,9 @@ class PeakFinder {
   }
 
   int64_t pitch_ = 0;
-  Buffer<S> columns_, points_, rows_;
+  int height_ = 0;  // of the tapped rows
+  std::vector<CubicTaps<S>> row_taps_;
+  Buffer<S> tapped_, columns_, points_, rows_;
 };
 
 }  // namespace
@@ -79,8 +101,12 @@ class PeakFinder {
 template <>
 void FindKeypoints::run<kTarget>(Context&) const {
   const int64_t maps = heatmaps.batch * heatmaps.channels;
+  double cycles = 2.0 * heatmaps.numel();
+  for (int64_t map = 0; map < maps; map += heatmaps.channels) {
+    cycles += 1.0 * heatmaps.channels * grid(map).y.points * grid(map).x.points;
+  }
   with_type(Reals{}, heatmaps.dtype, [&]<class S>(S) {
-    parallel_jobs<PeakFinder<S>>(maps, 10.0 * heatmaps.numel(), [&](int64_t map, auto& finder) {
+    parallel_jobs<PeakFinder<S>>(maps, cycles, [&](int64_t map, auto& finder) {
       report(map, finder.find(heatmaps, map, grid(map)));
     });
   });
