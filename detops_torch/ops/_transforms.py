@@ -1,4 +1,4 @@
-"""torch.func's grad and vmap, for any operator.
+"""torch.func's grad, vmap and functionalize, for any operator.
 
 register_autograd alone does not work under a transform. So while one is active, a call is rerouted
 through an autograd.Function with the same backward. It has no jvp, so forward mode raises.
@@ -9,6 +9,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._functorch.pyfunctorch import (
+    FunctionalizeInterpreter,
+    retrieve_current_functorch_interpreter,
+)
+from torch._subclasses.functional_tensor import FunctorchFunctionalizeAPI
 from torch.utils import _pytree as pytree
 
 _LIBRARY = torch.library.Library("detops", "FRAGMENT")
@@ -24,6 +29,14 @@ def _one_at_a_time(call: Callable[..., Any], count: int, dims: Any, args: Sequen
         results.append(call(*pytree.tree_unflatten(taken, structure)))
     stacked = pytree.tree_map(lambda *parts: torch.stack(parts), *results)
     return stacked, pytree.tree_map(lambda _: 0, stacked)
+
+
+def _functionalized(operator: Callable[..., Any], interpreter: Any, args: Any) -> Any:
+    """A Function has no rule for functionalize. Ours is simple, since no operator mutates."""
+    transform = FunctorchFunctionalizeAPI(interpreter)
+    unwrapped = transform.unwrap_tensors(args)
+    with transform.redispatch_to_next():
+        return transform.wrap_tensors(operator(*unwrapped))
 
 
 def support_vmap(name: str) -> None:
@@ -68,6 +81,9 @@ def support_transforms(
             return _one_at_a_time(Rerouted.apply, info.batch_size, dims, flat)
 
     def reroute(*args: Any) -> Any:
+        interpreter = retrieve_current_functorch_interpreter()
+        if isinstance(interpreter, FunctionalizeInterpreter):
+            return _functionalized(operator, interpreter, args)
         first, *rest = *args, *defaults[len(args) :]
         return Rerouted.apply(*first, *rest) if takes_list else Rerouted.apply(first, *rest)
 

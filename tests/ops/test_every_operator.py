@@ -94,6 +94,20 @@ def test_python_autograd_runs_only_with_something_to_record(name):
         assert not enters_python_autograd(*tensors)
 
 
+@not_emulated
+@every_sample
+def test_functionalize_sees_changes_in_place(device, name):
+    sample = all_samples(device)[name]
+
+    def change_and_call(*tensors):
+        copies = tree_map(torch.clone, tensors)
+        leaves(copies)[0][0].mul_(0.5)
+        return sample.call(*copies)
+
+    actual = torch.func.functionalize(change_and_call)(*sample.tensors)
+    assert_identical(actual, change_and_call(*sample.tensors))
+
+
 @every_sample
 def test_no_boxes(device, name):
     sample = all_samples(device, count=0)[name]
