@@ -20,7 +20,7 @@ void enter_autograd(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                     torch::jit::Stack* stack) {
   const auto arguments = torch::jit::last(stack, op.schema().arguments().size());
   if (c10::GradMode::is_enabled() && std::ranges::any_of(arguments, requires_grad)) {
-    // A C++ program has no Python kernel, and gets torch's fallback.
+    // A C++ program has no Python kernel. It gets torch's fallback, by a key that we leave free.
     const bool has_backward = op.hasKernelForDispatchKey(c10::DispatchKey::Autograd);
     return op.callBoxedForDispatchKey(
         has_backward ? c10::DispatchKey::Autograd : c10::DispatchKey::AutogradOther, *stack);
@@ -30,7 +30,7 @@ void enter_autograd(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
 }
 
 // Returns the operator's name.
-std::string define_kernel(torch::Library& library, const char* schema, Function function) {
+std::string define_kernel(torch::Library& library, const char* schema, Implementation function) {
   library.def(
       schema,
       torch::dispatch(c10::DispatchKey::CompositeExplicitAutograd, std::move(function.erased)),
@@ -40,14 +40,14 @@ std::string define_kernel(torch::Library& library, const char* schema, Function 
 
 }  // namespace
 
-void define(torch::Library& library, const char* schema, Function function) {
+void define(torch::Library& library, const char* schema, Implementation function) {
   const std::string name = define_kernel(library, schema, std::move(function));
   for (const auto key : {c10::DispatchKey::AutogradCPU, c10::DispatchKey::AutogradCUDA}) {
     library.impl(name.c_str(), key, torch::CppFunction::makeFromBoxedFunction<enter_autograd>());
   }
 }
 
-void define_without_gradient(torch::Library& library, const char* schema, Function function) {
+void define_without_gradient(torch::Library& library, const char* schema, Implementation function) {
   const std::string name = define_kernel(library, schema, std::move(function));
   library.impl(name.c_str(), c10::DispatchKey::Autograd, torch::CppFunction::makeFallthrough());
 }

@@ -7,17 +7,17 @@
 namespace detops {
 
 // What TORCH_FN gives, with its type erased.
-struct Function {
+struct Implementation {
   template <class Pointer>
-  Function(Pointer pointer) : erased(pointer) {}
+  Implementation(Pointer pointer) : erased(pointer) {}
 
   torch::CppFunction erased;
 };
 
 // Python registers the backward function.
-void define(torch::Library& library, const char* schema, Function function);
+void define(torch::Library& library, const char* schema, Implementation function);
 
 // For operators whose results have no gradient: autograd has nothing to record.
-void define_without_gradient(torch::Library& library, const char* schema, Function function);
+void define_without_gradient(torch::Library& library, const char* schema, Implementation function);
 
 }  // namespace detops

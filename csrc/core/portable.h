@@ -96,6 +96,12 @@ struct Span {
   }
 };
 
+struct Rectangle {
+  Span rows, columns;
+
+  DETOPS_INLINE int64_t area() const { return int64_t{rows.size()} * columns.size(); }
+};
+
 // The `index`-th run of `length` in [0, size).
 DETOPS_INLINE Span nth_span(int index, int length, int size) {
   return {index * length, lesser(size, (index + 1) * length)};

@@ -22,12 +22,6 @@ DETOPS_INLINE Fate fate_of_index(Real index, int64_t batch, StrayIndex stray) {
   return index == -1 || stray == StrayIndex::kPadding ? Fate::kPadding : Fate::kBadIndex;
 }
 
-struct Rectangle {
-  Span rows, columns;
-
-  DETOPS_INLINE int64_t area() const { return int64_t{rows.size()} * columns.size(); }
-};
-
 // A row or a column of bins, and the pixels or samples that it holds.
 struct Cut {
   int index = 0;

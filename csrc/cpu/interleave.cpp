@@ -203,9 +203,9 @@ void transpose_maps(const Maps& from, const Maps& to) {
              strip.pixel_stride >= strip.channels && strip.pixel_stride <= INT32_MAX;
     };
     parallel_for<Buffer<L>>(
-        jobs, 1.0 * from.width * from.channels / runs, [&](int64_t image, Buffer<L>& buffer) {
-          const int y = take_digit(image, from.height);
-          const int64_t channel = kRun * take_digit(image, runs);
+        jobs, 1.0 * from.width * from.channels / runs, [&](int64_t job, Buffer<L>& buffer) {
+          const int y = take_digit(job, from.height);
+          const int64_t channel = kRun * take_digit(job, runs), image = job;
           const int channels = static_cast<int>(lesser<int64_t>(kRun, from.channels - channel));
           const Strip source = Strip::of_row(from, image, channel, channels, y, {0, from.width});
           const Strip target = Strip::of_row(to, image, channel, channels, y, {0, to.width});

@@ -69,9 +69,10 @@ std::vector<int> balanced_rows(std::span<const int64_t> boxes,
     total += footprint.cycles;
   }
   std::vector<int> borders{0};
-  double done = 0;
+  double done = 0, of_row = cycles_per_row;
   for (int row = 0; row + 1 < height; ++row) {
-    done += cycles_per_row += change[row];
+    of_row += change[row];
+    done += of_row;
     if (done * parts >= total * borders.size()) borders.push_back(row + 1);
   }
   borders.push_back(height);

@@ -134,8 +134,9 @@ DETOPS_INLINE void store(Lane<Pack>* to, const Pack& values) {
 template <class Pack>
 DETOPS_INLINE void prefetch(const Lane<Pack>* from) {
   DETOPS_UNROLL
-  for (size_t byte = 0; byte < sizeof(Pack); byte += kCacheLine)
+  for (size_t byte = 0; byte < sizeof(Pack); byte += kCacheLine) {
     __builtin_prefetch(reinterpret_cast<const char*>(from) + byte, 0, 2);
+  }
 }
 
 // Rounds to T. With `stream`, which needs `to` on a cache line, it goes past the caches.

@@ -56,7 +56,8 @@ def backward_of(
             saved = dict(zip(ctx.saved_names, ctx.saved_tensors))
             call = Call(**ctx.arguments, **saved, needs=needs)
             # Boxes alone may need a gradient, beside integer features that have none to give.
-            idle = needs == {"rois"} or grads[0] is None
+            idle = needs == {"rois"}
+            idle |= grads[0] is None  # only with `keeps_indices`, where none is materialised
             gradients = {} if idle else function(call, *grads)
             return tuple(gradients.get(key) for key in names[: len(needed)])
 

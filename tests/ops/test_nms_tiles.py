@@ -68,3 +68,9 @@ def test_tiled_properties():
 def test_many_tiles(name):
     random.seed(1)
     check_against_one_thread(name, 100_000)
+
+
+def test_one_thread_tiles_a_larger_scene():
+    boxes, scores = random_boxes(140_000, 9000, (8, 40)), torch.rand(140_000)
+    with threads(1):  # a limit under a quarter of the boxes keeps tiles away
+        assert_same(nms(boxes, scores, 0.3)[:34_000], nms(boxes, scores, 0.3, 34_000))

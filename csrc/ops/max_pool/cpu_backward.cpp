@@ -62,8 +62,9 @@ void sum_band(const MaxPoolBackward& task, const Voxel corner, int64_t rows,
                 step = lanes > 1 ? lanes : count;
   for (int64_t z = zs.begin; z < zs.end && count > 0; ++z) {
     const int64_t offset = output.offset({corner.image, corner.channel, z, ys.begin, 0});
-    for (int64_t i = offset; i < offset + count; i += step)
+    for (int64_t i = offset; i < offset + count; i += step) {
       band.add(task.indices + i, output.array.as<T>() + i, step);
+    }
   }
   if (!kInPlace) deinterleave(band.sums, 1, strip);
 }

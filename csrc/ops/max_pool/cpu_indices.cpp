@@ -1,8 +1,8 @@
 // Max pooling with indices, one row of the output at a time.
 //
-// Where a pixel's channels fill a Block, windows are read in place. Otherwise the input rows are
-// copied into padded lines, split by their pixels' remainder of the stride. A tap is then one
-// offset for the whole row, and a vector of windows meets all its taps in registers.
+// Where a pixel's floating-point channels fill a Block, windows are read in place. Otherwise the
+// input rows are copied into padded lines, split by their pixels' remainder of the stride. A tap is
+// then one offset for the whole row, and a vector of windows meets all its taps in registers.
 #include <algorithm>
 #include <vector>
 
@@ -64,7 +64,7 @@ class RowLocator {
     const WindowAxis& across = task.window.axis[2];
     const T* data = input.array.as<T>() + image * input.image_stride;
     const int64_t lanes = input.pixel_stride;
-    Taps listed{0, -1, 1};  // windows clear of the padding share one list
+    Taps listed{};  // windows clear of the padding share one list
     for (int64_t window = 0; window < task.output.size[2]; ++window) {
       const int64_t shift = window * across.stride;
       Taps xs = across.taps(window, input.size[2]);

@@ -1,9 +1,11 @@
-// The usual windows on one float32 plane without NaN, in x86 vectors.
+// The usual windows on one plane without NaN, in x86 vectors of float32.
 //
 // Shifted loads straddle cache lines, and cost more than the maxima do. Here rows are pooled into
 // aligned lines, and a line slides along itself in registers. Masks stand in for padding.
 #pragma once
 
+#include <array>
+#include <utility>
 #include <vector>
 
 #include "cpu/lanes.h"
@@ -85,14 +87,16 @@ class PlanePooler {
   }
 
   void mask_padding(int64_t pad, int64_t width, int64_t blocks) {
-    if (pad == masked_pad_ && blocks == std::ssize(masks_)) return;
-    masked_pad_ = pad;
+    const std::array shape{pad, width, blocks};
+    if (shape == std::exchange(masked_shape_, shape)) return;
     masks_.resize(blocks);
     const auto lane = [](int64_t x) { return static_cast<int>(clamp<int64_t>(x, 0, kWidth)); };
     int64_t x = -pad;
     for (Mask& mask : masks_) {
-      for (LaneMask& part : mask.part)
-        part = LaneMask(Span{lane(-x), lane(width - x)}), x += kWidth;
+      for (LaneMask& part : mask.part) {
+        part = LaneMask(Span{lane(-x), lane(width - x)});
+        x += kWidth;
+      }
     }
   }
 
@@ -166,7 +170,7 @@ class PlanePooler {
   }
 
   std::vector<Mask> masks_;
-  int64_t masked_pad_ = 0;
+  std::array<int64_t, 3> masked_shape_{};
   Buffer<float> widened_;
   Buffer<Pack> lines_;
 };

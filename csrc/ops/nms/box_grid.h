@@ -24,7 +24,6 @@
 #include <span>
 #include <vector>
 
-#include "core/region.h"
 #include "cpu/box_chunk.h"
 #include "cpu/runtime.h"
 

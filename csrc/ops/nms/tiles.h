@@ -5,7 +5,7 @@
 // it, but not all that can suppress one across its border. So it has three verdicts:
 //
 //   dropped    a kept box suppresses it
-//   open       it crosses the border, or an open box would suppress it
+//   open       it crosses the border, or an open box would suppress it, or too many are open
 //   kept       otherwise
 //
 // The first and last are final. An open box then depends only on other open boxes, so the plain
@@ -16,14 +16,13 @@
 #include <span>
 #include <vector>
 
-#include "core/region.h"
 #include "ops/nms/box_grid.h"
 #include "ops/nms/nms.h"
 
 namespace detops {
 inline namespace DETOPS_ISA {
 
-enum class Verdict : uint8_t { kKept, kOpen, kDropped };  // between tiles, the later one counts
+enum class Verdict : uint8_t { kKept, kOpen, kDropped };  // where tiles differ, the greater counts
 
 // Cuts an axis into strips that hold about equal numbers of boxes.
 template <class Real>
@@ -63,6 +62,7 @@ class Tiling {
   static std::vector<Verdict> decide(std::span<const Shape> boxes, Real iou_threshold, int limit) {
     const int count = static_cast<int>(boxes.size());
     const int least = host::thread_count() > 1 ? kLeastForThreads : kLeastForCache;
+    // A low limit stops the plain selection early, which tiles cannot do.
     if (count < least || limit < count / 4 || iou_threshold < 0) return {};
     std::vector<Shape> sample;
     for (int64_t i = 0; i < kSampleSize; ++i) {
@@ -102,9 +102,9 @@ class Tiling {
   static std::vector<Real> centres(std::span<const Shape> boxes, Real Box<Real>::* low,
                                    Real Box<Real>::* high) {
     std::vector<Real> values;
-    constexpr Real kMost = std::numeric_limits<Real>::max();
+    constexpr Real kLargest = std::numeric_limits<Real>::max();
     for (const Shape& box : boxes) {
-      values.push_back(clamp((box.bounds().*low + box.bounds().*high) / 2, -kMost, kMost));
+      values.push_back(clamp((box.bounds().*low + box.bounds().*high) / 2, -kLargest, kLargest));
     }
     return values;
   }
@@ -114,6 +114,7 @@ class Tiling {
     return {down_.touching(box.y1, box.y2), across_.touching(box.x1, box.x2)};
   }
 
+  // Open boxes are searched twice, the second time on one thread.
   bool few_cross(std::span<const Shape> sample) const {
     const auto crosses = [&](const Shape& box) { return tiles_of(box).area() > 1; };
     return 5 * std::ranges::count_if(sample, crosses) <= std::ssize(sample);

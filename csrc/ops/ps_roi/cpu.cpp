@@ -199,8 +199,9 @@ void spread(const Bins<Taps>& bins, const Maps& wanted, Context& context) {
   const Maps planar = wanted.channels_innermost() ? planar_scratch(wanted, context) : wanted;
   const int64_t jobs = wanted.batch * bins.shares();
   parallel_for<Buffer<Sum<T>>>(
-      jobs, (bins.cycles + wanted.numel()) / jobs, [&](int64_t image, auto& buffer) {
-        const Share share = bins.share(take_digit(image, bins.shares()));
+      jobs, (bins.cycles + wanted.numel()) / jobs, [&](int64_t job, auto& buffer) {
+        const Share share = bins.share(job % bins.shares());
+        const int64_t image = job / bins.shares();
         share.channels == 1 ? spread_share<T, 1>(bins, share, image, planar, buffer)
                             : spread_share<T, kGroup>(bins, share, image, planar, buffer);
       });
