@@ -74,3 +74,13 @@ def test_one_thread_tiles_a_larger_scene():
     boxes, scores = random_boxes(140_000, 9000, (8, 40)), torch.rand(140_000)
     with threads(1):  # a limit under a quarter of the boxes keeps tiles away
         assert_same(nms(boxes, scores, 0.3)[:34_000], nms(boxes, scores, 0.3, 34_000))
+
+
+@pytest.mark.parametrize("threshold", [0.5, -0.1])
+def test_scenes_that_tiles_must_decline(threshold):
+    boxes, scores = random_boxes(120_000, 20_000, (8, 40)), torch.rand(120_000)
+    boxes[1000:] = boxes[torch.randint(1000, (119_000,))]
+    if threshold > 0:
+        boxes[::7] = torch.tensor([-1e6, -1e6, 1e6, 1e6])  # in every tile
+    with threads(2):
+        assert_same(nms(boxes, scores, threshold), tv.nms(boxes, scores, threshold))
