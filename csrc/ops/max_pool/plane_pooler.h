@@ -1,7 +1,7 @@
 // The usual windows on one plane without NaN, in x86 vectors of float32.
 //
-// Shifted loads straddle cache lines, and cost more than the maxima do. Here rows are pooled into
-// aligned lines, and a line slides along itself in registers. Masks stand in for padding.
+// Rows are pooled into aligned lines, and a line then slides along itself in registers. Masks stand
+// in for padding, so nothing is copied.
 #pragma once
 
 #include <array>
@@ -36,7 +36,9 @@ class PlanePooler {
   using V = Vec<float>;
   using Pack = Block<float>;
 
-  static constexpr int kWidth = kLanes<V>, kMostSteps = 4;
+  static constexpr int kWidth = kLanes<V>, kWidestKernel = 16;
+  // A shifted load beats a shift in registers, unless every one straddles two cache lines.
+  static constexpr int kMostLoads = sizeof(V) < kCacheLine ? 5 : 1;
 
   // The rows of the input under a patch.
   struct Rows {
@@ -65,23 +67,21 @@ class PlanePooler {
   static bool suits(const Window& window) {
     const auto& [deep, down, across] = window.axis;
     return window.is_planar() && down.dilation == 1 && across.dilation == 1 && across.stride <= 2 &&
-           across.kernel > 1 && across.kernel <= 1 << kMostSteps;
+           across.kernel <= kWidestKernel;
   }
 
   void pool(const Rows& rows, const Window& window, int64_t height, int64_t width, float* out) {
     const auto& [deep, down, across] = window.axis;
-    const int64_t length = greater(across.pad + rows.width, width * across.stride);
-    mask_padding(across.pad, rows.width, ceil_div(length, kLanes<Pack>));
-    Pack* lines = lines_.reserve(height * std::ssize(masks_));
+    mask_padding(across.pad, rows.width, ceil_div(across.span(width), kLanes<Pack>));
+    Pack* lines = lines_.reserve(height * std::ssize(masks_) + 1);  // loads run past a line's end
     if (down.stride == 1 && down.kernel > 3) {
       slide_down(rows, across.pad, down.kernel, height, lines);
     } else {
       pool_down(rows, across.pad, down, height, lines);
     }
-    const int steps = std::bit_width(static_cast<unsigned>(across.kernel - 1));
-    with_constant<kMostSteps>(steps, [&](auto steps) {
+    with_constant<kWidestKernel>(across.kernel, [&](auto kernel) {
       with_constant<2>(across.stride, [&](auto stride) {
-        slide_along<steps(), stride()>(lines, length, across.kernel, height, width, out);
+        slide_along<kernel(), stride()>(lines, height, width, out);
       });
     });
   }
@@ -135,21 +135,27 @@ class PlanePooler {
     }
   }
 
-  // Each step doubles the pixels that a lane covers, and the last makes up the kernel. A line is
-  // taken from right to left, since a lane needs those after it.
-  template <int kSteps, int kStride>
-  void slide_along(const Pack* lines, int64_t length, int64_t kernel, int64_t height, int64_t width,
-                   float* out) const {
-    LaneShift shifts[kSteps];
-    for (int i = 0; i < kSteps; ++i) shifts[i] = LaneShift(lesser<int>(1 << i, kernel - (1 << i)));
-    const int64_t vectors = ceil_div(length, kWidth * kStride) * kStride,
-                  blocks = std::ssize(masks_);
+  // A lane first covers kLoads pixels. Each step doubles that, and the last makes up the kernel. A
+  // line is taken from right to left, since a lane needs those after it.
+  template <int kKernel, int kStride>
+  void slide_along(const Pack* lines, int64_t height, int64_t width, float* out) const {
+    constexpr int kLoads = lesser(kKernel, kMostLoads),
+                  kSteps = std::bit_width((kKernel - 1u) / kLoads);
+    std::array<LaneShift, kSteps> shifts;
+    for (int i = 0; i < kSteps; ++i)
+      shifts[i] = LaneShift(lesser(kLoads << i, kKernel - (kLoads << i)));
+    const int64_t length = (width - 1) * kStride + kKernel - kLoads + 1;
+    const int64_t vectors = ceil_div(length, kWidth * kStride) * kStride;
+    const int64_t blocks = std::ssize(masks_);
     for (int64_t room = height * width; room > 0; room -= width, out += width, lines += blocks) {
       const float* line = reinterpret_cast<const float*>(lines);
-      V after[kSteps];
-      std::fill_n(after, kSteps, V(kLowest<float>));
+      std::array<V, kSteps> after;
+      after.fill(V(0));  // reaches no window
       const auto slide = [&](int64_t vector) {
         V values = load<V>(line + vector * kWidth);
+        DETOPS_UNROLL
+        for (int i = 1; i < kLoads; ++i)
+          values = greater(values, load<V>(line + vector * kWidth + i));
         DETOPS_UNROLL
         for (int i = 0; i < kSteps; ++i) {
           const V shifted = shifts[i](values, after[i]);
