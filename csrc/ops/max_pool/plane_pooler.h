@@ -142,8 +142,9 @@ class PlanePooler {
     constexpr int kLoads = lesser(kKernel, kMostLoads),
                   kSteps = std::bit_width((kKernel - 1u) / kLoads);
     std::array<LaneShift, kSteps> shifts;
-    for (int i = 0; i < kSteps; ++i)
+    for (int i = 0; i < kSteps; ++i) {
       shifts[i] = LaneShift(lesser(kLoads << i, kKernel - (kLoads << i)));
+    }
     const int64_t length = (width - 1) * kStride + kKernel - kLoads + 1;
     const int64_t vectors = ceil_div(length, kWidth * kStride) * kStride;
     const int64_t blocks = std::ssize(masks_);
@@ -154,8 +155,9 @@ class PlanePooler {
       const auto slide = [&](int64_t vector) {
         V values = load<V>(line + vector * kWidth);
         DETOPS_UNROLL
-        for (int i = 1; i < kLoads; ++i)
+        for (int i = 1; i < kLoads; ++i) {
           values = greater(values, load<V>(line + vector * kWidth + i));
+        }
         DETOPS_UNROLL
         for (int i = 0; i < kSteps; ++i) {
           const V shifted = shifts[i](values, after[i]);

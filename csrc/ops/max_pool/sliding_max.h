@@ -39,16 +39,6 @@ class SlidingMax {
  private:
   static constexpr int kMostTaps = 5, kGrowth = 4;
 
-  // Of values that are not NaN.
-  template <class Pack>
-  static DETOPS_INLINE Pack larger(Pack a, Pack b) {
-    if constexpr (std::is_integral_v<L>) {
-      return Order<Pack>::max(a, b);
-    } else {
-      return greater(a, b);
-    }
-  }
-
   // Each element of `from` already covers `covered` taps, and each of `to` will cover `kernel`.
   template <int kTaps>
   void combine(const L* from, int64_t step, int64_t covered, int64_t kernel, Runs runs,
@@ -56,7 +46,7 @@ class SlidingMax {
     if constexpr (std::is_floating_point_v<L>) {
       if (!meets_nan) {
         return combine<kTaps>(from, step, covered, kernel, runs, to,
-                              [](auto a, auto b) { return larger(a, b); });
+                              [](auto a, auto b) { return greater(a, b); });
       }
     }
     combine<kTaps>(from, step, covered, kernel, runs, to,
