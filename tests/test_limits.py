@@ -81,7 +81,7 @@ def test_scratch_is_bounded():
     maps, rois = torch.randn(1, 256, 100, 136), random_rois(300, 1, 136)
     assert 0 < peak_scratch(lambda: ops.roi_align(maps, rois, 7)) < maps.nbytes
     boxes, scores = random_boxes(400_000, 20_000), torch.rand(400_000)
-    assert 0 < peak_scratch(lambda: ops.nms(boxes, scores, 0.5)) < 400 * len(boxes)
+    assert 0 < peak_scratch(lambda: ops.nms(boxes, scores, 0.5)) < 100 * len(boxes)
     tall, wide = torch.zeros(1, 1, 65_536, 1), torch.tensor([[0, 0, 2048.0, 1]])
     assert 0 < peak_scratch(lambda: ops.heatmaps_to_keypoints(tall, wide)[0]) < 1 << 20
 

@@ -296,6 +296,7 @@ def heatmaps_to_keypoints(device):
     boxes = random_boxes(len(maps), 50, (0.2, 70), choice(FLOATS[:2]))
     keypoints, scores = ops.heatmaps_to_keypoints(maps, boxes.to(device))
     maps = maps.to("cpu", wide(maps))
+    assert_near(scores, roi_heads.heatmaps_to_keypoints(maps, boxes)[1])
     # Rounding decides among near ties, so any keypoint will do where the resized map peaks.
     for heatmaps, box, points, peaks in zip(maps, boxes, keypoints.cpu(), scores):
         size = (box[2:] - box[:2]).clamp(min=1)
