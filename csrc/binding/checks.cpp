@@ -9,7 +9,13 @@
 namespace detops {
 
 Checks::Checks(const char* op, const at::Tensor& first) : op_(op), device_(first.device()) {
-  expect(device_.is_cpu() || device_.is_cuda(), "CPU or CUDA tensors, got one on ", device_);
+  const char* rebuilding =
+      " detops was built without CUDA. For an NVIDIA GPU, install the CUDA toolkit that matches "
+      "torch.version.cuda, then rebuild from detops' source with: DETOPS_CUDA=1 pip install "
+      "--force-reinstall --no-deps --no-cache-dir .";
+  expect(has_kernels(device_), "tensors on a device that it has kernels for, got one on ", device_,
+         ". Move them with .cpu(), or call torchvision.ops on this device.",
+         device_.is_cuda() ? rebuilding : "");
 }
 
 void Checks::fail(const std::string& expectation) const {
@@ -32,6 +38,11 @@ void Checks::shape(const char* name, const at::Tensor& given,
   tensor(name, given);
   const auto fits = [](const Dim& dim, int64_t size) { return dim.name || dim.size == size; };
   if (std::ranges::equal(shape, given.sizes(), fits)) return;
+  // torch.tensor([]) is how a list of no boxes arrives.
+  if (shape.size() == 2 && given.dim() == 1 && given.numel() == 0 && !shape.end()[-1].name &&
+      fits(*shape.begin(), 0)) {
+    return;
+  }
   std::string expected;
   for (const Dim& dim : shape) {
     expected += (expected.empty() ? "" : ", ") + (dim.name ? dim.name : std::to_string(dim.size));

@@ -6,6 +6,7 @@
 
 #include <string>
 
+#include "binding/host_allocator.h"
 #include "detops/detops.h"
 
 namespace detops {
@@ -29,6 +30,13 @@ Target cpu_target() {
   return target;
 }
 
+bool has_kernels(at::Device device) {
+#ifdef DETOPS_WITH_CUDA
+  if (device.is_cuda()) return true;
+#endif
+  return device.is_cpu();
+}
+
 const char* instruction_set() {
   constexpr const char* kNames[] = {"baseline", "AVX2", "AVX-512"};
   return kNames[static_cast<int>(cpu_target())];
@@ -49,6 +57,8 @@ const int64_t* DeviceContext::argsort_rows(Array keys, int64_t rows, int64_t len
 
 TORCH_LIBRARY(detops, m) {
   m.def("_instruction_set() -> str", [] { return std::string(instruction_set()); });
+  m.def("_has_kernels(Device device) -> bool", has_kernels);
+  m.def("_release_idle_blocks() -> int", release_idle_blocks);
 }
 
 }  // namespace detops

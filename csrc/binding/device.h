@@ -13,6 +13,9 @@ namespace detops {
 // The CPU kernels that this process uses.
 Target cpu_target();
 
+// Whether this build has kernels for the device.
+bool has_kernels(at::Device device);
+
 // These three are all that a build without CUDA, or with the tests' emulator, does differently.
 // See cuda_device.cpp.
 bool uses_cuda_kernels(at::Device device);

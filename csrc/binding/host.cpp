@@ -1,7 +1,10 @@
 // torch's threads and CPU memory, for the kernels.
 #include <ATen/Parallel.h>
+#include <ATen/record_function.h>
+#include <pthread.h>
 #include <torch/csrc/stable/c/shim.h>
 
+#include <cstdio>
 #include <exception>
 #include <mutex>
 
@@ -9,9 +12,28 @@
 #include "cpu/runtime.h"
 
 namespace detops {
+namespace {
+
+// Linux flags a process that has forked and not yet called exec.
+bool forked_before_loading() {
+  constexpr unsigned kForkNoExec = 0x40;
+  unsigned flags = 0;
+  if (FILE* stat = std::fopen("/proc/self/stat", "r")) {
+    if (std::fscanf(stat, "%*[^)]) %*c %*d %*d %*d %*d %*d %u", &flags) != 1) flags = 0;
+    std::fclose(stat);
+  }
+  return flags & kForkNoExec;
+}
+
+// A forked child inherits OpenMP's record of its parent's threads but not the threads, and would
+// wait for them for ever.
+bool forked = forked_before_loading();
+[[maybe_unused]] const int watching_forks = pthread_atfork(nullptr, nullptr, [] { forked = true; });
+
+}  // namespace
 
 int host::thread_count() {
-  return at::in_parallel_region() ? 1 : at::get_num_threads();
+  return forked || at::in_parallel_region() ? 1 : at::get_num_threads();
 }
 
 // at::parallel_for is a template that runs serially unless its caller is built with OpenMP.
@@ -39,6 +61,10 @@ host::Memory host::allocate(int64_t bytes) {
   c10::DataPtr memory = host_allocator()->allocate(bytes);
   TORCH_CHECK(memory.get() == memory.get_context(), "detops: the CPU allocator is not a plain one");
   return memory.move_context();
+}
+
+void host::mark(const char* name) {
+  RECORD_USER_SCOPE(name);
 }
 
 }  // namespace detops

@@ -10,11 +10,16 @@
 
 // ASan could not see into our blocks.
 #if defined(__linux__) && !defined(__SANITIZE_ADDRESS__)
+#include <pthread.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
+#include <charconv>
 #include <cstdlib>
 #include <mutex>
+#include <optional>
+#include <string_view>
 #include <vector>
 
 #include "cpu/runtime.h"
@@ -31,11 +36,11 @@ struct Mapping {
   static size_t header() { return static_cast<size_t>(getpagesize()); }
   size_t& bytes() const { return *reinterpret_cast<size_t*>(data - header()); }
 
+  // Its data is null if the system refuses.
   static Mapping create(size_t bytes) {
     void* memory = mmap(nullptr, bytes + kHugePage, PROT_READ | PROT_WRITE,
                         MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    TORCH_CHECK_WITH(OutOfMemoryError, memory != MAP_FAILED,
-                     "detops: can't allocate memory: ", bytes, " bytes");
+    if (memory == MAP_FAILED) return {nullptr};
     char* start = static_cast<char*>(memory);
     const size_t lead = kHugePage - reinterpret_cast<uintptr_t>(start) % kHugePage;
     munmap(start, lead - header());
@@ -52,7 +57,30 @@ struct Mapping {
   void destroy() const { munmap(data - header(), header() + bytes()); }
 };
 
-// It never waits for its lock, which a forked child might inherit locked.
+std::optional<size_t> capacity_from_environment() {
+  const char* setting = std::getenv("DETOPS_RECYCLE_MB");
+  const std::string_view text = setting ? setting : "";
+  if (text.empty()) return std::nullopt;
+  size_t megabytes = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), megabytes);
+  if (error == std::errc() && end == text.data() + text.size()) {
+    return lesser(megabytes, SIZE_MAX >> 20) << 20;
+  }
+  TORCH_WARN("detops ignores DETOPS_RECYCLE_MB=", text,
+             ": expected a whole number of megabytes, such as 1024, or 0 to keep nothing");
+  return std::nullopt;
+}
+
+// Idle blocks count against `ulimit -v` and `-d`, and other allocators cannot ask for them back.
+size_t default_capacity() {
+  size_t capacity = 512 << 20;
+  for (const auto resource : {RLIMIT_AS, RLIMIT_DATA}) {
+    rlimit limit;
+    if (getrlimit(resource, &limit) == 0) capacity = lesser<size_t>(capacity, limit.rlim_cur / 64);
+  }
+  return capacity;
+}
+
 class Recycler final : public c10::Allocator {
  public:
   // Never destroyed, since tensors may outlive statics.
@@ -62,10 +90,12 @@ class Recycler final : public c10::Allocator {
   }
 
   c10::DataPtr allocate(size_t bytes) override {
-    if (bytes < kLeastBytes) return c10::GetCPUAllocator()->allocate(bytes);
+    if (bytes < kLeastBytes) return allocate_small(bytes);
     const size_t rounded = ceil_div(bytes, kHugePage) * kHugePage;
     char* data = take(rounded);
     if (!data) data = Mapping::create(rounded).data;
+    if (!data && release_idle() > 0) data = Mapping::create(rounded).data;
+    TORCH_CHECK_WITH(OutOfMemoryError, data, "detops: can't allocate memory: ", bytes, " bytes");
     c10::profiledCPUMemoryReporter().New(data, bytes);
     return {data, data, release, at::kCPU};
   }
@@ -74,10 +104,25 @@ class Recycler final : public c10::Allocator {
     default_copy_data(to, from, bytes);
   }
 
+  size_t release_idle() {
+    const std::lock_guard lock(mutex_);
+    return trim_to(0);
+  }
+
  private:
-  static size_t capacity_from_environment() {
-    const char* megabytes = std::getenv("DETOPS_RECYCLE_MB");
-    return (megabytes ? std::strtoull(megabytes, nullptr, 10) : 512) << 20;
+  // A forked child must not inherit the lock from a thread that it lacks.
+  Recycler() {
+    const auto unlock = [] { instance().mutex_.unlock(); };
+    pthread_atfork([] { instance().mutex_.lock(); }, unlock, unlock);
+  }
+
+  c10::DataPtr allocate_small(size_t bytes) {
+    try {
+      return c10::GetCPUAllocator()->allocate(bytes);
+    } catch (const c10::Error&) {
+      if (release_idle() == 0) throw;
+    }
+    return c10::GetCPUAllocator()->allocate(bytes);
   }
 
   static void release(void* data) {
@@ -88,8 +133,8 @@ class Recycler final : public c10::Allocator {
 
   // The most recent block that fits with little waste.
   char* take(size_t bytes) {
-    const std::unique_lock lock(mutex_, std::try_to_lock);
-    for (size_t i = lock ? idle_.size() : 0; i-- > 0;) {
+    const std::lock_guard lock(mutex_);
+    for (size_t i = idle_.size(); i-- > 0;) {
       const Mapping mapping = idle_[i];
       if (mapping.bytes() < bytes || mapping.bytes() > bytes + bytes / 4) continue;
       idle_.erase(idle_.begin() + i);
@@ -100,20 +145,28 @@ class Recycler final : public c10::Allocator {
   }
 
   bool keep(Mapping mapping) {
-    const std::unique_lock lock(mutex_, std::try_to_lock);
-    if (!lock || mapping.bytes() > capacity_ ||
-        madvise(mapping.data, mapping.bytes(), MADV_FREE) != 0) {
+    const size_t capacity = chosen_capacity_ ? *chosen_capacity_ : default_capacity();
+    if (mapping.bytes() > capacity || madvise(mapping.data, mapping.bytes(), MADV_FREE) != 0) {
       return false;
     }
+    const std::lock_guard lock(mutex_);
     idle_.push_back(mapping);
-    for (idle_bytes_ += mapping.bytes(); idle_bytes_ > capacity_; idle_.erase(idle_.begin())) {
-      idle_bytes_ -= idle_.front().bytes();
-      idle_.front().destroy();
-    }
+    idle_bytes_ += mapping.bytes();
+    trim_to(capacity);
     return true;
   }
 
-  const size_t capacity_ = capacity_from_environment();
+  // Returns the bytes that it released. The caller holds the lock.
+  size_t trim_to(size_t capacity) {
+    const size_t before = idle_bytes_;
+    for (; idle_bytes_ > capacity; idle_.erase(idle_.begin())) {
+      idle_bytes_ -= idle_.front().bytes();
+      idle_.front().destroy();
+    }
+    return before - idle_bytes_;
+  }
+
+  const std::optional<size_t> chosen_capacity_ = capacity_from_environment();
   std::mutex mutex_;
   std::vector<Mapping> idle_;  // the oldest first
   size_t idle_bytes_ = 0;
@@ -125,12 +178,20 @@ c10::Allocator* host_allocator() {
   return &Recycler::instance();
 }
 
+int64_t release_idle_blocks() {
+  return static_cast<int64_t>(Recycler::instance().release_idle());
+}
+
 }  // namespace detops
 
 #else
 
 c10::Allocator* detops::host_allocator() {
   return c10::GetCPUAllocator();
+}
+
+int64_t detops::release_idle_blocks() {
+  return 0;
 }
 
 #endif

@@ -7,4 +7,7 @@ namespace detops {
 // torch's CPU allocator, but large blocks use huge pages and are recycled.
 c10::Allocator* host_allocator();
 
+// Hands the blocks that wait for reuse back to the system, and returns their bytes.
+int64_t release_idle_blocks();
+
 }  // namespace detops

@@ -5,6 +5,11 @@
 
 namespace detops {
 
+// Note [Long sums]
+// A float32 sum loses a little with each term, and stops growing after 2^24 equal ones. A bin with
+// more terms in a row than this is summed in float64, by a slower loop.
+inline constexpr int kLongSum = 4096;
+
 enum class Fate : uint8_t {
   kPooled,
   kPadding,    // zeros, no gradient

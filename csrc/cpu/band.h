@@ -31,6 +31,20 @@ struct Pixels {
   DETOPS_INLINE Pack read(int64_t row, int x) const { return load<Pack>(at(row, x)); }
 };
 
+// Stores the sum of weight * image(y, x) over for_each_tap(visit(y, x, weight)).
+// See Note [Long sums].
+template <class Image, class L, class ForEachTap>
+DETOPS_OUTLINE void store_long_sum(L* to, const Image& image, ForEachTap for_each_tap) {
+  constexpr int kWidth = kLanes<typename Image::Pack>;
+  double sums[kWidth] = {};
+  for_each_tap([&](int y, int x, double weight) {
+    L values[kWidth];
+    store(values, image.read(image.row(y), x));
+    for (int i = 0; i < kWidth; ++i) sums[i] += weight * values[i];
+  });
+  for (int i = 0; i < kWidth; ++i) to[i] = static_cast<L>(sums[i]);
+}
+
 // The gradients of one box's bins in row-major order, a Pack each.
 template <class Pack>
 struct Gradients {

@@ -16,6 +16,11 @@ struct RegionScratch {
   Buffer<L> band, tile, work;
 };
 
+template <class L>
+PackSizes pack_sizes(const Maps& pooled, int64_t workspace) {
+  return {kLanes<Block<L>>, kLanes<Vec<L>>, sizeof(L), pooled.area() + workspace};
+}
+
 // Whether `lanes` elements from any pixel of `footprint` lie within the tensor's memory.
 inline bool has_room(const Maps& maps, const Footprint& footprint, int lanes) {
   return maps.offset(footprint.image, lanes - 1, footprint.rows.end - 1,
@@ -29,7 +34,7 @@ template <class L, class Stored, Routes kRoutes = Routes{}, class Pool>
 void pool_regions(const Pyramid& input, std::span<const Footprint> footprints, const Maps& output,
                   int64_t workspace, Pool pool) {
   const Schedule schedule =
-      Schedule::for_pooling(input, footprints, kRoutes, kLanes<Block<L>>, kLanes<Vec<L>>);
+      Schedule::for_pooling(input, footprints, kRoutes, pack_sizes<L>(output, workspace));
 
   const auto run_job = [&](int64_t index, RegionScratch<L>& scratch) {
     const Job& job = schedule.jobs[index];
@@ -96,7 +101,8 @@ Gradients<Pack> gradients_of(const Strip& strip, Buffer<Lane<Pack>>& tile) {
 template <class L, class Spread>
 void spread_regions(const Maps& pooled, std::span<const Footprint> footprints,
                     const Pyramid& output, int64_t workspace, Spread spread) {
-  const Schedule schedule = Schedule::for_spreading(output, footprints, kLanes<Block<L>>);
+  const Schedule schedule =
+      Schedule::for_spreading(output, footprints, pack_sizes<L>(pooled, workspace));
 
   const auto run_job = [&]<class Pack>(Pack, const Job& job, RegionScratch<L>& scratch) {
     L* work = scratch.work.reserve(workspace * kLanes<Pack>);

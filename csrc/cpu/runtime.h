@@ -23,9 +23,16 @@ using Memory = std::unique_ptr<void, void (*)(void*)>;
 // Aligned to a cache line.
 Memory allocate(int64_t bytes);
 
+// Leaves an event in torch's profiler, to show which way a call went.
+void mark(const char* name);
+
 }  // namespace host
 
 inline namespace DETOPS_ISA {
+
+// The most that a thread's copy of a map's pixels may take, and the most for its copy of one box's
+// bins. Work that would need more is cut up, or done in place.
+inline constexpr int64_t kMostPixelBytes = 32 << 20, kMostBinBytes = 16 << 20;
 
 // Uninitialised storage for trivial types.
 template <class T>

@@ -1,10 +1,9 @@
 #include "cpu/schedule.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <tuple>
-
-#include "cpu/runtime.h"
 
 namespace detops {
 inline namespace DETOPS_ISA {
@@ -20,7 +19,19 @@ struct Extent {
   int band_height = 0;
   int covered_rows = 0;
   double cycles = 0;
+
+  // A band is a ring of this many rows, or holds all the rows if they are fewer.
+  int64_t ring() const { return std::bit_ceil(static_cast<unsigned>(band_height)); }
+  bool fits_band(int64_t most_rows) const {
+    return ring() <= most_rows || rows.size() <= most_rows;
+  }
 };
+
+void mark(Route route) {
+  constexpr const char* kNames[] = {"detops route: in place", "detops route: narrow",
+                                    "detops route: band", "detops route: plane"};
+  host::mark(kNames[static_cast<int>(route)]);
+}
 
 Extent measure(std::span<const int64_t> boxes, std::span<const Footprint> footprints) {
   Extent extent;
@@ -38,12 +49,12 @@ Extent measure(std::span<const int64_t> boxes, std::span<const Footprint> footpr
 }
 
 // Removes from the front of `boxes` those that lie on the given map.
-std::span<const int64_t> take_map(std::span<const int64_t>& boxes,
-                                  std::span<const Footprint> footprints, int level, int64_t image) {
+std::span<int64_t> take_map(std::span<int64_t>& boxes, std::span<const Footprint> footprints,
+                            int level, int64_t image) {
   const auto end = std::find_if(boxes.begin(), boxes.end(), [&](int64_t box) {
     return footprints[box].level != level || footprints[box].image != image;
   });
-  const std::span<const int64_t> taken(boxes.begin(), end);
+  const std::span<int64_t> taken(boxes.begin(), end);
   boxes = {end, boxes.end()};
   return taken;
 }
@@ -102,8 +113,9 @@ std::vector<int64_t> spatial_order(std::span<const Footprint> footprints) {
 }
 
 Schedule Schedule::for_pooling(const Pyramid& input, std::span<const Footprint> footprints,
-                               Routes routes, int lanes, int vector_lanes) {
+                               Routes routes, PackSizes sizes) {
   Schedule schedule(footprints);
+  const int lanes = sizes.lanes;
   const int64_t channels = input.level[0].channels;
   const int64_t blocks = ceil_div(channels, lanes);
 
@@ -113,27 +125,47 @@ Schedule Schedule::for_pooling(const Pyramid& input, std::span<const Footprint> 
     double cycles;
   };
   std::vector<MapWork> maps;
-  for (std::span<const int64_t> rest = schedule.order_; !rest.empty();) {
-    const Footprint& first = footprints[rest.front()];
-    const auto boxes = take_map(rest, footprints, first.level, first.image);
-    const Extent extent = measure(boxes, footprints);
+  const auto choose_route = [&](std::span<const int64_t> boxes, const Extent& extent) {
     const double transposing =
         kCyclesToTransposePixel * extent.covered_rows * extent.columns.size();
     MapWork best{Route::kPlane, boxes, channels * extent.cycles * routes.price_of_plane};
     const auto consider = [&](Route route, double cycles_per_block) {
-      if (blocks * cycles_per_block < best.cycles) best = {route, boxes, blocks * cycles_per_block};
+      if (sizes.bins_fit_blocks() && blocks * cycles_per_block < best.cycles) {
+        best = {route, boxes, blocks * cycles_per_block};
+      }
     };
-    consider(Route::kBand, extent.cycles * kPriceOfBlock + transposing);
-    if (input.level[first.level].channel_stride == 1) {
+    if (extent.fits_band(sizes.band_rows(extent.columns.size(), lanes))) {
+      consider(Route::kBand, extent.cycles * kPriceOfBlock + transposing);
+    }
+    if (input.level[footprints[boxes.front()].level].channel_stride == 1) {
       if (routes.direct == Route::kInPlace && channels >= lanes) {
         consider(routes.direct, extent.cycles * kPriceOfBlockInPlace);
       }
-      if (routes.direct == Route::kNarrow && channels <= vector_lanes) {
+      if (routes.direct == Route::kNarrow && channels <= sizes.vector_lanes) {
         consider(routes.direct, extent.cycles * kPriceOfVector);
       }
     }
+    mark(best.route);
     maps.push_back(best);
-    schedule.cycles += maps.back().cycles;
+    schedule.cycles += best.cycles;
+  };
+  for (std::span<int64_t> rest = schedule.order_; !rest.empty();) {
+    const Footprint& first = footprints[rest.front()];
+    const auto boxes = take_map(rest, footprints, first.level, first.image);
+    const Extent extent = measure(boxes, footprints);
+    const int64_t most_rows = sizes.band_rows(extent.columns.size(), lanes);
+    if (extent.fits_band(most_rows)) {
+      choose_route(boxes, extent);
+      continue;
+    }
+    // A few tall boxes must not cost the others their band.
+    const auto tallest = static_cast<int>(std::bit_floor(static_cast<uint64_t>(most_rows)));
+    const auto tall = std::stable_partition(boxes.begin(), boxes.end(), [&](int64_t box) {
+      return footprints[box].rows.end - footprints[box].shelf() <= tallest;
+    });
+    for (const auto some : {std::span(boxes.begin(), tall), std::span(tall, boxes.end())}) {
+      if (!some.empty()) choose_route(some, measure(some, footprints));
+    }
   }
 
   const double thread_share = schedule.cycles / threads_for(schedule.cycles);
@@ -166,11 +198,16 @@ Schedule Schedule::for_pooling(const Pyramid& input, std::span<const Footprint> 
 }
 
 Schedule Schedule::for_spreading(const Pyramid& output, std::span<const Footprint> footprints,
-                                 int lanes) {
+                                 PackSizes sizes) {
   Schedule schedule(footprints);
   const int64_t channels = output.level[0].channels;
-  const Route route = channels <= kPriceOfBlock ? Route::kPlane : Route::kBand;
-  const int channel_step = route == Route::kPlane ? 1 : lanes;
+  const bool blocks_fit = sizes.bins_fit_blocks() &&
+                          std::all_of(output.level, output.level + output.levels, [&](auto& maps) {
+                            return sizes.band_rows(maps.width, sizes.lanes) > 0;
+                          });
+  const Route route = channels > kPriceOfBlock && blocks_fit ? Route::kBand : Route::kPlane;
+  mark(route);
+  const int channel_step = route == Route::kPlane ? 1 : sizes.lanes;
   const double price = route == Route::kPlane ? 1 : kPriceOfBlock;
   const auto cycles_of_job = [&](double pooling, int64_t pixels) {
     return price * pooling + static_cast<double>(pixels) * channel_step;
@@ -182,7 +219,7 @@ Schedule Schedule::for_spreading(const Pyramid& output, std::span<const Footprin
       cycles_of_job(total_cycles(footprints), pixels) * ceil_div(channels, channel_step);
   const double thread_share = schedule.cycles / threads_for(schedule.cycles);
 
-  std::span<const int64_t> rest = schedule.order_;
+  std::span<int64_t> rest = schedule.order_;
   for (int level = 0; level < output.levels; ++level) {
     const Maps& maps = output.level[level];
     for (int64_t image = 0; image < maps.batch; ++image) {
@@ -193,8 +230,11 @@ Schedule Schedule::for_spreading(const Pyramid& output, std::span<const Footprin
           parts_within(cycles_of_job(extent.cycles, maps.area()), thread_share, maps.height);
       const std::vector<int> borders = balanced_rows(boxes, footprints, maps.height,
                                                      cycles_of_job(0, maps.width) / price, parts);
-      for (size_t part = 1; part < borders.size(); ++part) {
-        const Span rows{borders[part - 1], borders[part]};
+      // Where the tallest box would overflow the band, a job takes no more rows than fit.
+      const int64_t most_rows = greater<int64_t>(sizes.band_rows(maps.width, channel_step), 1);
+      const int step = extent.ring() <= most_rows ? maps.height : static_cast<int>(most_rows);
+      for (Span rows; rows.end < maps.height;) {
+        rows = {rows.end, lesser(rows.end + step, *std::ranges::upper_bound(borders, rows.end))};
         for (int64_t channel = 0; channel < channels; channel += channel_step) {
           schedule.jobs.push_back({route, level, image, boxes, channel,
                                    lesser<int64_t>(channel_step, channels - channel), rows,

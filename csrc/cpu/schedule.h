@@ -10,14 +10,15 @@
 //              spare lanes read the next pixels and are dropped.
 //   band       other maps are transposed, one Block of channels at a time, into a ring of rows
 //              that slides down the map and stays in cache. Boxes are visited top to bottom.
-//   plane      one channel at a time, where channels or boxes are too few to repay a transpose.
+//   plane      one channel at a time, where channels or boxes are too few to repay a transpose,
+//              or a box is too large for a band.
 #pragma once
 
 #include <span>
 #include <vector>
 
 #include "core/maps.h"
-#include "cpu/isa.h"
+#include "cpu/runtime.h"
 
 namespace detops {
 inline namespace DETOPS_ISA {
@@ -51,6 +52,20 @@ struct Routes {
   int price_of_plane = 3;          // 1 if it vectorises along rows
 };
 
+// What decides how much scratch a route needs.
+struct PackSizes {
+  int lanes, vector_lanes;  // of a Block, and of one vector
+  int lane_bytes;
+  int64_t packs_per_box;  // its bins, and the kernel's workspace
+
+  bool bins_fit_blocks() const { return packs_per_box <= kMostBinBytes / (lanes * lane_bytes); }
+
+  // The most rows that a band of `channels` may hold.
+  int64_t band_rows(int width, int channels) const {
+    return kMostPixelBytes / (int64_t{greater(width, 1)} * channels * lane_bytes);
+  }
+};
+
 struct Job {
   Route route;
   int level;
@@ -65,12 +80,12 @@ class Schedule {
  public:
   // Every (box, channel) is in one job.
   static Schedule for_pooling(const Pyramid& input, std::span<const Footprint> footprints,
-                              Routes routes, int lanes, int vector_lanes);
+                              Routes routes, PackSizes sizes);
 
   // Every element of the maps is in one job, with all the boxes that may touch it. Their order
   // does not depend on the number of threads, so neither do the sums.
   static Schedule for_spreading(const Pyramid& output, std::span<const Footprint> footprints,
-                                int lanes);
+                                PackSizes sizes);
 
   std::vector<Job> jobs;
   double cycles = 0;

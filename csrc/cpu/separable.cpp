@@ -84,8 +84,28 @@ void blend_slots(const TapPlan<L>& plan, const L* line, int bins, L* out) {
 }
 
 template <class L, class Image>
+DETOPS_OUTLINE void pool_long_bins(const TapPlan<L>& plan, const Image& image, const Maps& output,
+                                   L* tile) {
+  using Pack = typename Image::Pack;
+  for (int i = 0; i < output.height; ++i) {
+    for (int j = 0; j < output.width; ++j, tile += kLanes<Pack>) {
+      // Bins that miss the map are 0 here: only crops have another fill, and they have two taps.
+      store_long_sum(tile, image, [&](auto visit) {
+        for (const Tap<L>& row : plan.taps_of_row(i)) {
+          plan.for_each_column_tap(
+              j, [&](int x, double weight) { visit(row.index, x, row.weight * weight); });
+        }
+      });
+    }
+  }
+}
+
+template <class L, class Image>
 void pool_box(const TapPlan<L>& plan, const Image& image, const Maps& output, L* tile, L* line) {
   using Pack = typename Image::Pack;
+  if (plan.long_sums) [[unlikely]] {
+    return pool_long_bins(plan, image, output, tile);
+  }
   store(line + plan.kZeroSlot * kLanes<Pack>, Pack(0));
   store(line + plan.kFillSlot * kLanes<Pack>, Pack(plan.fill));
   const int64_t row_length = int64_t{output.width} * kLanes<Pack>;
@@ -151,7 +171,7 @@ void spread_box(const TapPlan<L>& plan, const Gradients<Pack>& gradients, const 
 template <class L>
 void pool_planned(const Pyramid& input, const TapPlans<L>& plans, const Maps& output) {
   const auto adjacent = [](const Maps& maps) { return maps.channel_stride == 1; };
-  if (output.channels >= kLanes<Block<L>> && adjacent(output) &&
+  if (output.channels >= kLanes<Block<L>> && !plans.long_sums && adjacent(output) &&
       std::all_of(input.level, input.level + input.levels, adjacent)) {
     return pool_channels_last(input, plans, output);
   }

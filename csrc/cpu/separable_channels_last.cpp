@@ -72,6 +72,7 @@ class RowPooler {
 
 template <class L>
 void pool_channels_last(const Pyramid& input, const TapPlans<L>& plans, const Maps& output) {
+  host::mark("detops route: in place");
   const std::vector<int64_t> order = spatial_order(plans.footprints);
   const double cycles = total_cycles(plans.footprints);
   const bool stream = worth_streaming(output) && output.channels % kLanes<Block<L>> == 0;

@@ -31,6 +31,7 @@ struct TapPlan {
   std::span<const Tap<L>> slot_taps;  // index: a slot; `depth` of them per bin
   int depth = 0;
   bool columns_adjoin = true;
+  bool long_sums = false;  // see Note [Long sums]
   L fill = 0;
 
   int slots() const { return kFirstColumnSlot + static_cast<int>(columns.size()); }
@@ -87,10 +88,12 @@ class TapPlanner {
     if (rows.empty()) return;
     plan.row_starts = arena.keep(starts_);
     plan.row_taps = arena.keep(taps_);
+    const int row_depth = most_taps();
 
     const Span columns = collect(region.x, pooled.width, maps.width);
     if (columns.empty()) return;
     assign_slots(plan);
+    plan.long_sums = greater(row_depth, plan.depth) > kLongSum;
     plan.columns = arena.keep(columns_);
     plan.slot_taps = arena.keep(slot_taps_);
     footprint = {
@@ -115,11 +118,16 @@ class TapPlanner {
     return tapped;
   }
 
+  // Of any bin that was just collected.
+  int most_taps() const {
+    int most = 0;
+    for (size_t i = 1; i < starts_.size(); ++i) most = greater(most, starts_[i] - starts_[i - 1]);
+    return most;
+  }
+
   void assign_slots(TapPlan<L>& plan) {
     const int bins = static_cast<int>(starts_.size()) - 1;
-    for (int bin = 0; bin < bins; ++bin) {
-      plan.depth = greater(plan.depth, starts_[bin + 1] - starts_[bin]);
-    }
+    plan.depth = most_taps();
     slot_taps_.assign(int64_t{bins} * plan.depth, {plan.kZeroSlot, 0});
     columns_.clear();
     for (int bin = 0; bin < bins; ++bin) {
@@ -151,6 +159,7 @@ struct TapPlans {
   std::vector<TapPlan<L>> plans;
   std::vector<Footprint> footprints;
   int most_slots = 0;
+  bool long_sums = false;  // in any plan
 
   // place(box) gives the box's Region. Bins that miss the map get `outside`.
   template <class Place>
@@ -169,7 +178,10 @@ struct TapPlans {
       }
       arenas_[run] = std::move(arena);
     });
-    for (const TapPlan<L>& plan : plans) most_slots = greater(most_slots, plan.slots());
+    for (const TapPlan<L>& plan : plans) {
+      most_slots = greater(most_slots, plan.slots());
+      long_sums |= plan.long_sums;
+    }
   }
 
  private:

@@ -87,6 +87,19 @@ __device__ __forceinline__ Quad<Sum<T>> sum_taps(const Maps& maps, const T* firs
   return sum;
 }
 
+// The same in float64, one channel at a time to spare registers. See Note [Long sums].
+template <class T, class Axis>
+__device__ __forceinline__ Sum<T> long_sum(const Maps& maps, const T* plane,
+                                           const Region<Axis>& region, int i, int j) {
+  double sum = 0;
+  region.y.for_each_tap(i, {0, maps.height}, [&](int y, double down) {
+    region.x.for_each_tap(j, {0, maps.width}, [&](int x, double across) {
+      sum += down * across * static_cast<Sum<T>>(plane[maps.offset(0, 0, y, x)]);
+    });
+  });
+  return static_cast<Sum<T>>(sum);
+}
+
 template <bool kPacked, class Out, class S>
 __device__ __forceinline__ void store_quad(Out* first, int64_t stride, int channels,
                                            const Quad<S>& sums) {
@@ -157,6 +170,13 @@ __global__ void __launch_bounds__(kThreads, kLeastBlocks<Sum<T>, Real>)
           sum = sum_taps<kPacked>(
               maps, first, left, [&](auto visit) { row_taps.for_each_tap(i, visit); },
               [&](auto visit) { column_taps.for_each_tap(j, visit); });
+        } else if (greater(row_taps.count[i], column_taps.count[j]) > kLongSum) {
+          Out* out = output.at<Out>(box, channel, ys.begin + i, xs.begin + j);
+          for (int c = 0; c < lesser(left, kQuad); ++c) {
+            out[c * output.channel_stride] = static_cast<Out>(long_sum(
+                maps, first + c * maps.channel_stride, region, ys.begin + i, xs.begin + j));
+          }
+          continue;
         } else {
           sum = sum_taps<kPacked>(
               maps, first, left,

@@ -5,6 +5,7 @@
 //   slices(pooled)                   how many runs of channels the maps have per pooled channel
 //   slice_of(i, j, pooled)           the one that a bin reads
 //   pixels(region, slice, pooled)    the rows and columns that the box touches in a slice
+//   is_long_sum(region, i, j)        see Note [Long sums]
 //   for_each_tap(region, i, j, visit(y, x, weight))
 //   for_each_bin(region, slice, y, x, pooled, visit(i, j, weight))
 #pragma once
@@ -47,9 +48,18 @@ struct PoolTaps {
   Maps groups;  // the pooled shape, with a channel per thread
 
   __device__ void operator()(int64_t index) const {
-    using S = Sum<T>;
     const Element bin = element_at(groups, index);
     const auto region = call.regions[bin.image];
+    if (region.pooled() && call.boxes.is_long_sum(region, bin.y, bin.x)) {
+      pool<double>(bin, region);
+    } else {
+      pool<Sum<T>>(bin, region);
+    }
+  }
+
+  template <class S>
+  __device__ __forceinline__ void pool(const Element& bin,
+                                       const typename Placed::Placed& region) const {
     const int channels =
         static_cast<int>(ceil_div(call.pooled.channels - bin.channel, groups.channels));
     S sums[kChannelsPerThread] = {};
@@ -63,7 +73,8 @@ struct PoolTaps {
         DETOPS_UNROLL
         for (int c = 0; c < kChannelsPerThread; ++c) {
           if (c < channels) {
-            sums[c] = std::fma(static_cast<S>(weight), static_cast<S>(pixel[c * step]), sums[c]);
+            const S value = static_cast<Sum<T>>(pixel[c * step]);
+            sums[c] = std::fma(static_cast<S>(weight), value, sums[c]);
           }
         }
       });
@@ -72,7 +83,7 @@ struct PoolTaps {
     for (int c = 0; c < kChannelsPerThread; ++c) {
       if (c >= channels) break;
       *call.pooled.template at<T>(bin.image, bin.channel + c * groups.channels, bin.y, bin.x) =
-          static_cast<T>(region.pooled() ? sums[c] : region.blank());
+          static_cast<T>(region.pooled() ? static_cast<Sum<T>>(sums[c]) : region.blank());
     }
   }
 };

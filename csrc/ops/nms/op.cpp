@@ -26,6 +26,12 @@ double rounded_like(const at::Tensor& tensor, double value) {
   return value;
 }
 
+// A copy, because a view would keep the unwritten rest alive, and torch.save would store it.
+at::Tensor leading(const at::Tensor& buffer, int64_t count) {
+  if (count == buffer.size(0)) return buffer;
+  return allocate({count}, buffer.options()).copy_(buffer.narrow(0, 0, count));
+}
+
 // The validated inputs of one call. The caller describes their layout in `candidates`.
 class Suppression {
  public:
@@ -103,7 +109,7 @@ at::Tensor suppress_one_image(const char* op, BoxFormat format, const at::Tensor
                           iou_threshold, idxs);
   suppression.candidates.format = format;
   const at::Tensor kept = suppression.new_indices({limit});
-  return kept.resize_({suppression.select_into(kept).item<int64_t>()});
+  return leading(kept, suppression.select_into(kept).item<int64_t>());
 }
 
 // Neither overlaps nor order depend on the scale or the zero point.
@@ -120,6 +126,11 @@ at::Tensor nms(const at::Tensor& boxes, const at::Tensor& scores, double iou_thr
 
 at::Tensor batched_nms(const at::Tensor& boxes, const at::Tensor& scores, const at::Tensor& idxs,
                        double iou_threshold, std::optional<int64_t> max_output) {
+  // torchvision takes empty input of any shape.
+  if (boxes.numel() == 0 && scores.numel() == 0 && idxs.numel() == 0) {
+    return suppress_one_image("batched_nms", BoxFormat::kCorners, boxes.flatten(), scores.flatten(),
+                              idxs.flatten(), iou_threshold, max_output);
+  }
   return suppress_one_image("batched_nms", BoxFormat::kCorners, boxes, scores, idxs, iou_threshold,
                             max_output);
 }
@@ -154,7 +165,7 @@ std::tuple<at::Tensor, at::Tensor> soft_nms(const at::Tensor& boxes, const at::T
                                      array_of(decayed), count.data_ptr<int64_t>()});
   }
   const int64_t selected = limit > 0 ? count.item<int64_t>() : 0;
-  return {kept.resize_({selected}), decayed.resize_({selected}).to(scores.scalar_type())};
+  return {leading(kept, selected), leading(decayed, selected).to(scores.scalar_type())};
 }
 
 std::tuple<at::Tensor, at::Tensor> nms_padded(const at::Tensor& boxes, const at::Tensor& scores,

@@ -132,6 +132,7 @@ class Tiling {
       if (!file(some, std::span(lists).subspan(run * tiles, tiles))) overflows = true;
     });
     if (overflows) return {};
+    host::mark("detops route: tiles");
 
     parallel_jobs<Scratch>(tiles, 100.0 * count, [&](int64_t tile, Scratch& scratch) {
       std::vector<Member> members = std::move(lists[tile]);

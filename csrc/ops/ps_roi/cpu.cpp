@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "cpu/band.h"
 #include "cpu/interleave.h"
 #include "cpu/simd.h"
 #include "cpu/tap_plan.h"
@@ -97,8 +98,11 @@ struct Bins {
   Taps taps;
   std::vector<int64_t> boxes = spatial_order(taps.footprints());
   double cycles = 2 * total_cycles(taps.footprints()) * pooled.channels;
+  double long_sum_cycles = 1.0 * kLongSum * pooled.area();
 
   int64_t image(int64_t box) const { return taps.footprints()[box].image; }
+  // A footprint's cycles count its taps. See Note [Long sums].
+  bool has_long_sums(int64_t box) const { return taps.footprints()[box].cycles > long_sum_cycles; }
   int64_t shares() const { return pooled.area() * ceil_div(pooled.channels, kGroup); }
 
   Share share(int64_t index) const {
@@ -106,6 +110,10 @@ struct Bins {
     const int64_t channel = index * kGroup;
     return {i, j, channel, static_cast<int>(lesser<int64_t>(kGroup, pooled.channels - channel)),
             (channel * pooled.height + i) * pooled.width + j};
+  }
+
+  Share one_channel(const Share& share, int c) const {
+    return {share.i, share.j, share.channel + c, 1, share.slice + c * pooled.area()};
   }
 };
 
@@ -128,12 +136,28 @@ Maps planar_scratch(const Maps& maps, Context& context) {
   return maps.planar_at(context.scratch<char>(maps.numel() * maps.dtype.bytes));
 }
 
+template <class T, class Taps>
+DETOPS_OUTLINE void pool_long_bin(const Maps& input, const Bins<Taps>& bins, const Share& share,
+                                  int64_t box) {
+  for (int c = 0; c < share.channels; ++c) {
+    const int64_t slice = bins.one_channel(share, c).slice;
+    Sum<T> sum;
+    store_long_sum(&sum, Pixels<T, Sum<T>>::of(input, bins.image(box), slice),
+                   [&](auto visit) { bins.taps.for_each(box, share.i, share.j, visit); });
+    *bins.pooled.template at<T>(box, share.channel + c, share.i, share.j) = static_cast<T>(sum);
+  }
+}
+
 template <class T, int kChannels, class Taps>
 void pool_share(const Maps input, const Bins<Taps>& bins, const Share share) {
   using L = Sum<T>;
   const Maps output = bins.pooled;
   const int64_t step = output.area() * input.channel_stride;
   for (const int64_t box : bins.boxes) {
+    if (bins.has_long_sums(box)) [[unlikely]] {
+      pool_long_bin<T>(input, bins, share, box);
+      continue;
+    }
     L sums[kChannels] = {};
     const T* plane = input.at<T>(bins.image(box), share.slice);
     bins.taps.for_each(box, share.i, share.j, [&](int y, int x, L weight) {
@@ -176,7 +200,8 @@ void spread_share(const Bins<Taps>& bins, const Share share, int64_t image, cons
   Strip strip = Strip::of_image(output, image, share.slice, share.channels, image);
   strip.channel_stride *= pooled.area();
   if (boxes.empty()) return fill_with_zeros(strip);
-  L* sums = buffer.reserve(output.area() * kWidth);
+  constexpr bool kInPlace = kWidth == 1 && std::is_same_v<T, L>;
+  L* sums = kInPlace ? strip.first.as<L>() : buffer.reserve(output.area() * kWidth);
   std::fill_n(sums, output.area() * kWidth, L(0));
   for (const int64_t box : boxes) {
     L gradients[kWidth] = {};
@@ -191,19 +216,24 @@ void spread_share(const Bins<Taps>& bins, const Share share, int64_t image, cons
                          }
                        });
   }
-  deinterleave(sums, kWidth, strip);
+  if (!kInPlace) deinterleave(sums, kWidth, strip);
 }
 
 template <class T, class Taps>
 void spread(const Bins<Taps>& bins, const Maps& wanted, Context& context) {
   const Maps planar = wanted.channels_innermost() ? planar_scratch(wanted, context) : wanted;
   const int64_t jobs = wanted.batch * bins.shares();
+  const bool group_fits = wanted.area() * kGroup * int64_t{sizeof(Sum<T>)} <= kMostPixelBytes;
   parallel_for<Buffer<Sum<T>>>(
       jobs, (bins.cycles + wanted.numel()) / jobs, [&](int64_t job, auto& buffer) {
         const Share share = bins.share(job % bins.shares());
         const int64_t image = job / bins.shares();
-        share.channels == 1 ? spread_share<T, 1>(bins, share, image, planar, buffer)
-                            : spread_share<T, kGroup>(bins, share, image, planar, buffer);
+        if (share.channels > 1 && group_fits) {
+          return spread_share<T, kGroup>(bins, share, image, planar, buffer);
+        }
+        for (int c = 0; c < share.channels; ++c) {
+          spread_share<T, 1>(bins, bins.one_channel(share, c), image, planar, buffer);
+        }
       });
   if (planar.data != wanted.data) transpose_maps(planar, wanted);
 }

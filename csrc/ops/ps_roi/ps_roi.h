@@ -68,6 +68,11 @@ struct PsBoxes : PsRois {
             Axis<Real>::over(box.x1, box.x2, pooled.width, sampling_ratio, maps.width)};
   }
 
+  template <class Placed>
+  static DETOPS_INLINE bool is_long_sum(const Placed& region, int i, int j) {
+    return Rectangle{region.y.reach({i, i + 1}), region.x.reach({j, j + 1})}.area() > kLongSum;
+  }
+
   static DETOPS_INLINE int64_t slices(const Maps& pooled) { return pooled.area(); }
 
   static DETOPS_INLINE int64_t slice_of(int i, int j, const Maps& pooled) {

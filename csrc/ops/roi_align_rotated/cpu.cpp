@@ -24,11 +24,12 @@ class Placement {
     }
   }
 
-  // Calls body(bin, for_each_tap) for each bin in row-major order.
+  // Calls body(bin, for_each_tap) for each bin in row-major order. Samples that cannot touch `rows`
+  // are left out.
   template <class Body>
-  DETOPS_INLINE void for_each_bin(int64_t box, Body body) const {
+  DETOPS_INLINE void for_each_bin(int64_t box, Span rows, Body body) const {
     const RotatedRegion<Real> region = regions_[box];
-    const auto view = region.view_of(region.whole_map());
+    const auto view = region.view_of({rows, region.whole_map().columns});
     for (int i = 0; i < height_; ++i) {
       for (int j = 0; j < width_; ++j) {
         body(int64_t{i} * width_ + j, [&](auto visit) {
@@ -39,7 +40,7 @@ class Placement {
     }
   }
 
-  float blank(int64_t box) const { return regions_[box].blank(); }
+  const RotatedRegion<Real>& region(int64_t box) const { return regions_[box]; }
 
   std::vector<Footprint> footprints;
 
@@ -54,10 +55,14 @@ void pool(const RotatedForward& task) {
   const auto pool_box = [&]<class Image>(int64_t box, const Image image, L* tile, L*) {
     using Pack = typename Image::Pack;
     if (placement.footprints[box].empty()) {
-      std::fill_n(tile, task.output.area() * kLanes<Pack>, placement.blank(box));
+      std::fill_n(tile, task.output.area() * kLanes<Pack>, placement.region(box).blank());
       return;
     }
-    placement.for_each_bin(box, [&](int64_t bin, auto for_each_tap) {
+    const bool long_sums = placement.region(box).has_long_sums();
+    placement.for_each_bin(box, {0, task.input.height}, [&](int64_t bin, auto for_each_tap) {
+      if (long_sums) [[unlikely]] {
+        return store_long_sum(tile + bin * kLanes<Pack>, image, for_each_tap);
+      }
       Pack sum(0);
       for_each_tap([&](int y, int x, Real weight) {
         sum = multiply_add(static_cast<L>(weight), image.read(image.row(y), x), sum);
@@ -73,7 +78,7 @@ template <class L, class Real>
 void spread(const RotatedBackward& task) {
   const Placement<Real> placement(task.grad_input, task.boxes, task.grad_output);
   const auto spread_box = [&](int64_t box, const auto gradients, const auto image, Span rows, L*) {
-    placement.for_each_bin(box, [&](int64_t bin, auto for_each_tap) {
+    placement.for_each_bin(box, rows, [&](int64_t bin, auto for_each_tap) {
       const auto gradient = gradients.read(bin);
       for_each_tap([&](int y, int x, Real weight) {
         if (rows.contains(y)) {

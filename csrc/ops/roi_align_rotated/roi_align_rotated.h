@@ -24,6 +24,9 @@ struct RotatedRegion : Region<BinAxis<Real>> {
 
   DETOPS_INLINE Rectangle whole_map() const { return {{0, this->y.size}, {0, this->x.size}}; }
 
+  // Each sample has four taps. See Note [Long sums].
+  DETOPS_INLINE bool has_long_sums() const { return share * kLongSum < 4; }
+
   // Holds every tap of the box.
   DETOPS_INLINE Rectangle reach(int height, int width) const {
     if (this->y.samples == 0 || this->x.samples == 0) return {};
@@ -134,6 +137,11 @@ struct RotatedRois {
             static_cast<Real>(turn.cos),
             static_cast<Real>(turn.sin),
             1 / greater(samples, Real(1))};
+  }
+
+  template <class Real>
+  static DETOPS_INLINE bool is_long_sum(const RotatedRegion<Real>& region, int, int) {
+    return region.has_long_sums();
   }
 
   static DETOPS_INLINE int64_t slices(const Maps&) { return 1; }

@@ -1,5 +1,6 @@
 // A job owns a few channels of one image, so sums need no atomics and keep one order. It sums in
-// scratch with those channels innermost, where a pixel is one cache line.
+// scratch with those channels innermost, where a pixel is one cache line, or in place if even one
+// channel would overflow the scratch.
 #include <algorithm>
 
 #include "cpu/interleave.h"
@@ -17,27 +18,39 @@ class Spreader {
   void spread(const SpreadToWinners& task, int64_t image, int64_t channel, int64_t most_lanes) {
     const int lanes = static_cast<int>(lesser(most_lanes, task.sums.channels - channel));
     const int64_t count = task.grad.area() * lanes, size = task.sums.area() * lanes;
-    std::fill_n(sums_.reserve(size + kChannels), size + kChannels, S(0));
+    const Strip out = Strip::of_image(task.sums, image, channel, lanes, image);
+    const bool in_place = size > kMostPixelBytes / int64_t{sizeof(S)};
+    if (in_place) {
+      fill_with_zeros(out);
+    } else {
+      std::fill_n(sums_.reserve(size + kChannels), size + kChannels, S(0));
+    }
     S* gradients = gradients_.reserve(count);
     S* winners = winners_.reserve(task.winners.area() * lanes);
     for (int64_t box = 0; box < task.grad.batch; ++box) {
       if (task.images[box] != image) continue;
       interleave(Strip::of_image(task.grad, box, channel, lanes, box + 1), gradients, lanes);
       interleave(Strip::of_image(task.winners, box, channel, lanes, box + 1), winners, lanes);
-      task.samples() || size > INT32_MAX - kChannels ? add_one_by_one(task, count, lanes)
-                                                     : add_pixels(task.sums, count, lanes);
+      if (in_place) {
+        add_one_by_one(task, count, lanes, out.first.as<S>(), out.pixel_stride);
+      } else if (task.samples()) {
+        add_one_by_one(task, count, lanes, sums_.data(), lanes);
+      } else {
+        add_pixels(task.sums, count, lanes);
+      }
     }
-    deinterleave(sums_.data(), lanes, Strip::of_image(task.sums, image, channel, lanes, image));
+    if (!in_place) deinterleave(sums_.data(), lanes, out);
   }
 
  private:
-  void add_one_by_one(const SpreadToWinners& task, int64_t count, int lanes) {
+  void add_one_by_one(const SpreadToWinners& task, int64_t count, int lanes, S* sums,
+                      int64_t stride) {
     for (int64_t bin = 0; bin < count; bin += lanes) {
       for (int lane = 0; lane < lanes; ++lane) {
         const Destination<S> to =
             task.destination(&winners_[bin + lane], count, gradients_[bin + lane]);
         for (int corner = 0; corner < 4; ++corner) {
-          if (to.has(corner)) sums_[to.pixel(task.sums, corner) * lanes + lane] += to.share(corner);
+          if (to.has(corner)) sums[to.pixel(task.sums, corner) * stride + lane] += to.share(corner);
         }
       }
     }
@@ -68,8 +81,11 @@ class Spreader {
 
 template <>
 void SpreadToWinners::run<kTarget>(Context&) const {
-  const int64_t lanes =
-      clamp<int64_t>(sums.batch * sums.channels / host::thread_count(), 1, kChannels);
+  const int64_t fitting =
+      lesser(kMostPixelBytes / sums.area(), kMostBinBytes / (winners.area() + 2 * grad.area())) /
+      sums.dtype.bytes;
+  const int64_t per_thread = sums.batch * sums.channels / host::thread_count();
+  const int64_t lanes = clamp<int64_t>(lesser(fitting, per_thread), 1, kChannels);
   const int64_t groups = ceil_div(sums.channels, lanes);
   with_type(Reals{}, sums.dtype, [&]<class S>(S) {
     parallel_jobs<Spreader<S>>(sums.batch * groups, 8.0 * grad.numel() + sums.numel(),
