@@ -1,10 +1,12 @@
 """Fast object-detection operators for PyTorch."""
 
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
-from torch import nn
+import torch
 
-from . import _library, _onnx_hook
+from . import _library, _onnx_hook, jit
+from ._switch.convert import convert, explain, revert
+from .ops import _resize  # noqa: F401 (defines an operator for ONNX)
 from .ops.box_iou import box_iou, box_iou_rotated, match_boxes
 from .ops.crop_and_resize import CropAndResize, crop_and_resize
 from .ops.keypoints import heatmaps_to_keypoints
@@ -45,8 +47,6 @@ __version__: str = _library.BUILD["detops"]
 # For CMAKE_PREFIX_PATH, so that a C++ program can find_package(detops).
 cmake_prefix_path = str(_library.PACKAGE / "share" / "cmake")
 
-_onnx_hook.install()
-
 __all__ = [
     "CropAndResize",
     "MaxPool",
@@ -66,7 +66,10 @@ __all__ = [
     "box_iou_rotated",
     "convert",
     "crop_and_resize",
+    "empty_cache",
+    "explain",
     "heatmaps_to_keypoints",
+    "jit",
     "match_boxes",
     "max_pool",
     "max_pool_with_indices",
@@ -79,6 +82,7 @@ __all__ = [
     "paste_masks",
     "ps_roi_align",
     "ps_roi_pool",
+    "revert",
     "roi_align",
     "roi_align_normalized",
     "roi_align_rotated",
@@ -89,19 +93,12 @@ __all__ = [
     "spatial_pyramid_pool",
 ]
 
-_Model = TypeVar("_Model", bound=nn.Module)
+_onnx_hook.install(__all__)
 
 
-def convert(model: _Model) -> _Model:
-    """Switches a torchvision detector to detops' operators, in place, and returns it.
-
-    Weights, `state_dict` keys and hooks stay as they are, and no other model is affected. A warning
-    names each module that was left alone because it is of a subclass of your own.
-    """
-    from .models._convert import convert_in_place
-
-    convert_in_place(model)
-    return model
+def empty_cache() -> None:
+    """Hands back to the system the freed CPU blocks that detops keeps for reuse."""
+    torch.ops.detops._release_idle_blocks()
 
 
 if TYPE_CHECKING:

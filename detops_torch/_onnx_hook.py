@@ -1,45 +1,100 @@
-"""Hands our translations to torch's ONNX exporter when, and only if, that is imported.
+"""Hands our translations to torch's two ONNX exporters when, and only if, they are imported.
 
-The exporter has no public registry, and importing it early would cost every user a second or two.
+Importing them early would slow every user's start. Only stubs are registered, which load our code
+when they meet a detops operator, so no fault of ours can reach another model's export.
 """
 
+import contextlib
+import importlib.abc
 import importlib.machinery
+import importlib.util
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any
 
-_REGISTRATION = "torch.onnx._internal.exporter._registration"
+import torch
+
+_TORCHLIB = "torch.onnx._internal.exporter._torchlib"
 
 
-def _register(registration: ModuleType) -> None:
-    from .onnx import TRANSLATIONS
+def _stub(operator: Any) -> Callable[..., Any]:
+    def translate(*args: Any, **kwargs: Any) -> Any:
+        from .onnx import TRANSLATIONS
 
-    for operator, translation in TRANSLATIONS.items():
-        registration._torchlib_registry.onnx_impl(operator, no_compile=True)(translation)
+        return TRANSLATIONS[operator](*args, **kwargs)
+
+    return translate
 
 
-class _RegistryFinder:
+def _legacy_stub(operator: Any) -> Callable[..., Any]:
+    def symbolic(graph: Any, *inputs: Any) -> Any:
+        from .onnx import TRANSLATIONS, _legacy
+
+        return _legacy.translate(graph, operator, TRANSLATIONS[operator], inputs)
+
+    return symbolic
+
+
+def _register_with_default_exporter(operator: Any) -> None:
+    """It has no public registry. Without this, users pass `custom_translation_table`."""
+    registry = importlib.import_module(f"{_TORCHLIB}._torchlib_registry")
+    registry.onnx_impl(operator, no_compile=True)(_stub(operator))
+
+
+def _register_with_legacy_exporter(operator: Any) -> None:
+    sys.modules["torch.onnx"].register_custom_op_symbolic(
+        operator.name(), _legacy_stub(operator), 9
+    )
+
+
+class _AfterImport(importlib.abc.MetaPathFinder, importlib.abc.Loader):
+    """Runs `action` once the module `name` has loaded, and then leaves no trace."""
+
+    def __init__(self, name: str, action: Callable[[], None]) -> None:
+        self.name, self.action, self.searching = name, action, False
+
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> importlib.machinery.ModuleSpec | None:
-        if name != _REGISTRATION:
+        if name != self.name or self.searching:
             return None
-        spec = importlib.machinery.PathFinder.find_spec(name, path)
+        self.searching = True
+        try:
+            spec = importlib.util.find_spec(name)
+        finally:
+            self.searching = False
         if spec is not None:
-            loader: Any = spec.loader
-            execute = loader.exec_module
-
-            def execute_and_register(module: ModuleType) -> None:
-                execute(module)
-                _register(module)
-
-            loader.exec_module = execute_and_register
+            self.loader: Any = spec.loader
+            spec.loader = self
         return spec
 
+    def exec_module(self, module: Any) -> None:
+        module.__loader__ = module.__spec__.loader = self.loader
+        self.loader.exec_module(module)
+        # A new list, since another thread may be walking the old one.
+        sys.meta_path = [finder for finder in sys.meta_path if finder is not self]
+        self.action()
 
-def install() -> None:
-    if _REGISTRATION in sys.modules:
-        _register(sys.modules[_REGISTRATION])
-    else:
-        sys.meta_path.insert(0, _RegistryFinder())
+
+def install(names: Sequence[str]) -> None:
+    """`names` must include those of all public operators."""
+    operators = [
+        getattr(torch.ops.detops, n).default for n in names if hasattr(torch.ops.detops, n)
+    ]
+    operators.append(torch.ops.detops_onnx.resized_side.default)
+    for module, register in (
+        (f"{_TORCHLIB}.ops", _register_with_default_exporter),
+        ("torch.onnx", _register_with_legacy_exporter),
+    ):
+
+        def register_all(register: Callable[[Any], None] = register) -> None:
+            # If torch has changed, an export of our operators says that they have no translation.
+            with contextlib.suppress(Exception):
+                for operator in operators:
+                    register(operator)
+
+        if module in sys.modules:
+            register_all()
+        else:
+            sys.meta_path.insert(0, _AfterImport(module, register_all))

@@ -107,9 +107,9 @@ def report(stock: nn.Module, photograph: Tensor, names: list[str] | None, folder
     converted = detops_torch.convert(copy.deepcopy(stock.eval()))
     archive, picture = folder / "mask_rcnn.pt", folder / "mask_rcnn.png"
     folder.mkdir(parents=True, exist_ok=True)
-    torch.jit.script(converted).save(archive)
+    detops_torch.jit.script(converted).save(archive)
     torch.save(photograph / 255, folder / "photograph.pt")  # for examples/cpp
-    found = detect(torch.jit.load(archive), photograph)
+    found = detect(detops_torch.jit.load(archive), photograph)
     draw(photograph, found, names).save(picture)
 
     print(f"Found {len(found['boxes'])} objects with the scripted model {archive}; see {picture}")

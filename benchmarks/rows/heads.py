@@ -53,11 +53,11 @@ def _box_iou_rotated(device: str) -> Row:
 
 
 def _keypoints(device: str) -> Row:
-    inputs = [torch.randn(20, 17, 56, 56, generator=generator()).to(device), _boxes(20, device)]
+    inputs = torch.randn(20, 17, 56, 56, generator=generator()).to(device), _boxes(20, device)
     return Row(
         lambda: detops_torch.heatmaps_to_keypoints(*inputs)[1],
         {"torchvision": lambda: roi_heads.heatmaps_to_keypoints(*inputs)[1]},
-        inputs,
+        [*inputs],
         None,
     )
 

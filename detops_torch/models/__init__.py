@@ -1,6 +1,24 @@
-"""The subclasses that convert() gives to a model's modules.
+"""The subclasses that convert() gives to torchvision's modules. Derive your own heads from these.
 
-Pickled models name these classes, so none may move or change its name. Their __init__ never runs
-on a converted module; `_added_state` lists any attribute that convert() must add. TorchScript
-cannot compile super(), so a class that needs a stock method binds it under another name.
+Pickled models name these classes, so none may move or change its name.
 """
+
+from .anchors import AnchorGenerator, DefaultBoxGenerator
+from .dense import FCOS, RetinaNet
+from .pooler import MultiScaleRoIAlign
+from .roi_heads import RoIHeads
+from .rpn import RegionProposalNetwork
+from .ssd import SSD
+from .transform import GeneralizedRCNNTransform
+
+__all__ = [
+    "FCOS",
+    "SSD",
+    "AnchorGenerator",
+    "DefaultBoxGenerator",
+    "GeneralizedRCNNTransform",
+    "MultiScaleRoIAlign",
+    "RegionProposalNetwork",
+    "RetinaNet",
+    "RoIHeads",
+]

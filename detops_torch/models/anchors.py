@@ -4,7 +4,9 @@ from torch import Tensor
 from torchvision.models.detection import anchor_utils
 from torchvision.models.detection.image_list import ImageList
 
-from ._steps import stock_method, widened
+from .._switch.rule import Converted
+from ._steps import widened
+from ._stock import step
 
 
 def _wide_stand_ins(feature_maps: list[Tensor]) -> list[Tensor]:
@@ -12,15 +14,13 @@ def _wide_stand_ins(feature_maps: list[Tensor]) -> list[Tensor]:
     return [widened(maps[:, :0]) for maps in feature_maps]
 
 
-class AnchorGenerator(anchor_utils.AnchorGenerator):
-    _stock_forward = stock_method(anchor_utils.AnchorGenerator.forward)
-
+class AnchorGenerator(anchor_utils.AnchorGenerator, Converted):
+    @step()
     def forward(self, image_list: ImageList, feature_maps: list[Tensor]) -> list[Tensor]:
         return self._stock_forward(image_list, _wide_stand_ins(feature_maps))
 
 
-class DefaultBoxGenerator(anchor_utils.DefaultBoxGenerator):
-    _stock_forward = stock_method(anchor_utils.DefaultBoxGenerator.forward)
-
+class DefaultBoxGenerator(anchor_utils.DefaultBoxGenerator, Converted):
+    @step()
     def forward(self, image_list: ImageList, feature_maps: list[Tensor]) -> list[Tensor]:
         return self._stock_forward(image_list, _wide_stand_ins(feature_maps))

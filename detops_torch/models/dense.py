@@ -4,7 +4,9 @@ import torch
 from torch import Tensor
 from torchvision.models import detection
 
-from . import _steps
+from .._switch.rule import Converted
+from . import _steps, _stock
+from ._stock import step
 
 
 def _candidates(
@@ -30,7 +32,8 @@ def _probabilities(levels: list[Tensor], image: int) -> list[Tensor]:
     return [_steps.widened(level[image]).sigmoid() for level in levels]
 
 
-class RetinaNet(detection.RetinaNet):
+class RetinaNet(detection.RetinaNet, Converted):
+    @step(_stock.BOX_IOU, _stock.IOU_INTERNALS, *_stock.MATCHER)
     def compute_loss(
         self,
         targets: list[dict[str, Tensor]],
@@ -43,6 +46,7 @@ class RetinaNet(detection.RetinaNet):
         ]
         return self.head.compute_loss(targets, _steps.all_widened(head_outputs), anchors, matches)
 
+    @step(_stock.BOX_CODER, _stock.NMS, _stock.DETECTION_LIMIT)
     def postprocess_detections(
         self,
         head_outputs: dict[str, list[Tensor]],
@@ -64,9 +68,8 @@ class RetinaNet(detection.RetinaNet):
         return found
 
 
-class FCOS(detection.FCOS):
-    _stock_compute_loss = _steps.stock_method(detection.FCOS.compute_loss)
-
+class FCOS(detection.FCOS, Converted):
+    @step()
     def compute_loss(
         self,
         targets: list[dict[str, Tensor]],
@@ -77,6 +80,9 @@ class FCOS(detection.FCOS):
         outputs = _steps.all_widened(head_outputs)
         return self._stock_compute_loss(targets, outputs, anchors, num_anchors_per_level)
 
+    @step(
+        _stock.helper("box_coder", "BoxLinearCoder", "decode"), _stock.NMS, _stock.DETECTION_LIMIT
+    )
     def postprocess_detections(
         self,
         head_outputs: dict[str, list[Tensor]],

@@ -1,15 +1,58 @@
 """torchvision's poolers."""
 
+import math
 from collections.abc import Sequence
+from typing import Any
 
+import torch
 import torchvision
 from torch import Tensor
+from torchvision.ops import poolers
 
+from .._switch.conditions import Obstacle, constructed
+from .._switch.rule import Converted
+from .._switch.tensors import from_kernels, to_kernels
 from ..ops._regions import BroadcastingList2, pair
 from ..ops.multi_scale_roi_align import multi_scale_roi_align
 from ..ops.ps_roi import ps_roi_align, ps_roi_pool
 from ..ops.roi_align import roi_align
 from ..ops.roi_pool import roi_pool
+from . import _stock
+from ._stock import step
+
+_SAMPLING_RATIO = _stock.setting("sampling_ratio", lambda ratio: ratio <= 1024)
+_SPATIAL_SCALE = _stock.setting("spatial_scale", lambda scale: scale > 0)
+_LEVEL_STEPS = "_setup_scales", "_infer_scale", "initLevelMapper", "box_area"
+_POOLING_STEPS = "_filter_input", "_multiscale_roi_align", "_convert_to_roi_format", "roi_align"
+_MAPPER_CLASS = constructed(poolers, "LevelMapper", "__init__", "__call__")
+_HELD_MAPPER = _stock.helper("map_levels", "LevelMapper", "__call__")
+
+
+def _level_mapping(pooler: Any) -> list[Obstacle]:
+    """The stock module builds its LevelMapper on its first call, and users adjust or replace it."""
+    mapper = pooler.map_levels
+    if mapper is None:
+        return _MAPPER_CLASS(pooler)
+    if replaced := _HELD_MAPPER(pooler):
+        return replaced
+    ends = [int(-math.log2(pooler.scales[i])) for i in (0, -1)] if pooler.scales else []
+    given = [mapper.k_min, mapper.k_max, mapper.s0, mapper.lvl0, mapper.eps]
+    derived = [*ends, pooler.canonical_scale, pooler.canonical_level, 1e-6]
+    return [] if given == derived else [Obstacle(".map_levels")]
+
+
+def _rois_to_kernels(rois: Tensor | list[Tensor]) -> Tensor | list[Tensor]:
+    if not torch.jit.is_scripting():
+        return rois
+    elif isinstance(rois, Tensor):
+        return to_kernels(rois)
+    else:
+        return [to_kernels(boxes) for boxes in rois]
+
+
+def _as_stock(pooled: Tensor, input: Tensor) -> Tensor:
+    """torchvision's results are contiguous, and heads call view() on them."""
+    return from_kernels(pooled, input).contiguous()
 
 
 def _nearest_scale(feature_side: int, image_side: int) -> float:
@@ -32,13 +75,20 @@ def _inferred_scales(features: list[Tensor], image_shapes: list[tuple[int, int]]
     return [_nearest_scale(max(f.size(2), f.size(3)), max(height, width)) for f in features]
 
 
-class MultiScaleRoIAlign(torchvision.ops.MultiScaleRoIAlign):
+def _is_pyramid(features: list[Tensor], scales: list[float]) -> bool:
+    """One dtype, and a scale for each level from fine to coarse."""
+    return (
+        all(maps.dtype == features[0].dtype for maps in features)
+        and len(scales) == len(features)
+        and all(fine >= coarse for fine, coarse in zip(scales, scales[1:]))  # noqa: RUF007
+    )
+
+
+class MultiScaleRoIAlign(torchvision.ops.MultiScaleRoIAlign, Converted):
     """`multi_scale_roi_align` on the features named in `featmap_names`; absent names are ignored.
 
     Without `spatial_scales`, each call infers them from the longer side of the images.
     """
-
-    _added_state = {"aligned": False}  # noqa: RUF012 (TorchScript rejects ClassVar)
 
     def __init__(
         self,
@@ -61,6 +111,20 @@ class MultiScaleRoIAlign(torchvision.ops.MultiScaleRoIAlign):
         self.aligned = aligned
         self.scales = None if spatial_scales is None else [float(s) for s in spatial_scales]
 
+    def _added_state(self) -> dict[str, Any]:
+        return {"aligned": False, "_stands_in": True}
+
+    def _has_stock_form(self) -> bool:
+        scales_were_given = self.scales is not None and self.map_levels is None
+        return not self.aligned and (not scales_were_given or hasattr(self, "_stands_in"))
+
+    @step(
+        _stock.functions(poolers, *_LEVEL_STEPS, *_POOLING_STEPS),
+        _stock.roi_internals("roi_align"),
+        _level_mapping,
+        _stock.setting("featmap_names", lambda names: len(names) <= 8),
+        _SAMPLING_RATIO,
+    )
     def forward(
         self, x: dict[str, Tensor], boxes: list[Tensor], image_shapes: list[tuple[int, int]]
     ) -> Tensor:
@@ -75,9 +139,12 @@ class MultiScaleRoIAlign(torchvision.ops.MultiScaleRoIAlign):
         scales = self.scales
         if scales is None:
             scales = _inferred_scales(features, image_shapes)
-        return multi_scale_roi_align(
-            features,
-            boxes,
+        if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips only a whole branch)
+            if self._has_stock_form() and not _is_pyramid(features, scales):
+                return self._stock_forward(x, boxes, image_shapes)
+        pooled = multi_scale_roi_align(
+            [to_kernels(maps) for maps in features],
+            _rois_to_kernels(boxes),
             self.output_size,
             scales,
             self.sampling_ratio,
@@ -85,25 +152,37 @@ class MultiScaleRoIAlign(torchvision.ops.MultiScaleRoIAlign):
             float(self.canonical_scale),
             self.canonical_level,
         )
+        if hasattr(self, "_stands_in"):
+            return _as_stock(pooled, features[0])
+        else:
+            return from_kernels(pooled, features[0])
 
 
-class RoIAlign(torchvision.ops.RoIAlign):
+class RoIAlign(torchvision.ops.RoIAlign, Converted):
+    @step(_stock.roi_internals("roi_align"), _SPATIAL_SCALE, _SAMPLING_RATIO)
     def forward(self, input: Tensor, rois: Tensor | list[Tensor]) -> Tensor:
-        scale = float(self.spatial_scale)
-        return roi_align(input, rois, self.output_size, scale, self.sampling_ratio, self.aligned)
+        maps, boxes, scale = to_kernels(input), _rois_to_kernels(rois), float(self.spatial_scale)
+        pooled = roi_align(maps, boxes, self.output_size, scale, self.sampling_ratio, self.aligned)
+        return _as_stock(pooled, input)
 
 
-class RoIPool(torchvision.ops.RoIPool):
+class RoIPool(torchvision.ops.RoIPool, Converted):
+    @step(_stock.roi_internals("roi_pool"), _SPATIAL_SCALE)
     def forward(self, input: Tensor, rois: Tensor | list[Tensor]) -> Tensor:
-        return roi_pool(input, rois, self.output_size, float(self.spatial_scale))
+        maps, boxes, scale = to_kernels(input), _rois_to_kernels(rois), float(self.spatial_scale)
+        return _as_stock(roi_pool(maps, boxes, self.output_size, scale), input)
 
 
-class PSRoIAlign(torchvision.ops.PSRoIAlign):
+class PSRoIAlign(torchvision.ops.PSRoIAlign, Converted):
+    @step(_stock.roi_internals("ps_roi_align"), _SPATIAL_SCALE, _SAMPLING_RATIO)
     def forward(self, input: Tensor, rois: Tensor) -> Tensor:
-        scale = float(self.spatial_scale)
-        return ps_roi_align(input, rois, self.output_size, scale, self.sampling_ratio)
+        maps, boxes, scale = to_kernels(input), _rois_to_kernels(rois), float(self.spatial_scale)
+        pooled = ps_roi_align(maps, boxes, self.output_size, scale, self.sampling_ratio)
+        return _as_stock(pooled, input)
 
 
-class PSRoIPool(torchvision.ops.PSRoIPool):
+class PSRoIPool(torchvision.ops.PSRoIPool, Converted):
+    @step(_stock.roi_internals("ps_roi_pool"), _SPATIAL_SCALE)
     def forward(self, input: Tensor, rois: Tensor) -> Tensor:
-        return ps_roi_pool(input, rois, self.output_size, float(self.spatial_scale))
+        maps, boxes, scale = to_kernels(input), _rois_to_kernels(rois), float(self.spatial_scale)
+        return _as_stock(ps_roi_pool(maps, boxes, self.output_size, scale), input)

@@ -4,9 +4,16 @@ import torch
 from torch import Tensor, nn
 from torchvision.models.detection import roi_heads
 
+from .._switch.rule import Converted
+from .._switch.tensors import from_kernels, to_kernels
+from .._tracing import exporting_to_onnx
 from ..ops.keypoints import heatmaps_to_keypoints
 from ..ops.roi_align import roi_align
-from . import _steps
+from . import _steps, _stock
+from ._stock import step
+
+_MASK_STEPS = "maskrcnn_inference", "maskrcnn_loss", "project_masks_on_boxes", "roi_align"
+_KEYPOINT_STEPS = "keypointrcnn_inference", "heatmaps_to_keypoints"
 
 
 def _column(rows: list[dict[str, Tensor]], key: str) -> list[Tensor]:
@@ -24,15 +31,24 @@ def _mask_loss(
     labels, wanted = [], []
     for image_boxes, owners, target in zip(boxes, matches, targets):
         masks = target["masks"].unsqueeze(1)
-        if not masks.is_floating_point() and masks.dtype != torch.uint8:
-            masks = masks.to(torch.uint8 if masks.dtype == torch.bool else torch.float32)
+        # Bytes are read as they are, and give float32.
+        is_bytes = masks.dtype in [torch.bool, torch.uint8] and image_boxes.dtype == torch.float32
+        masks = masks.to(torch.uint8 if is_bytes else image_boxes.dtype)
         rois = torch.cat([owners.unsqueeze(1).to(image_boxes), image_boxes], 1)
-        wanted.append(roi_align(masks, rois, logits.size(-1)).to(image_boxes))
+        wanted.append(roi_align(to_kernels(masks), to_kernels(rois), logits.size(-1)).to(rois))
         labels.append(target["labels"][owners])
     if logits.size(0) == 0:
         return logits.sum()  # zero, but part of the graph
     own = _of_own_class(logits, labels)
     return nn.functional.binary_cross_entropy_with_logits(own, torch.cat(wanted))
+
+
+def _keypoints(maps: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor]:
+    differentiable = True
+    if not torch.jit.is_scripting():
+        differentiable = not exporting_to_onnx()
+    keypoints, scores = heatmaps_to_keypoints(to_kernels(maps), to_kernels(boxes), differentiable)
+    return from_kernels(keypoints, maps), from_kernels(scores, maps)
 
 
 def _check_dtypes(targets: list[dict[str, Tensor]], with_keypoints: bool) -> None:
@@ -45,7 +61,12 @@ def _check_dtypes(targets: list[dict[str, Tensor]], with_keypoints: bool) -> Non
             raise TypeError(f"expected float32 target keypoints, got {target['keypoints'].dtype}")
 
 
-class RoIHeads(roi_heads.RoIHeads):
+class RoIHeads(roi_heads.RoIHeads, Converted):
+    @step(
+        _stock.functions(roi_heads, *_MASK_STEPS, *_KEYPOINT_STEPS),
+        _stock.roi_internals("roi_align"),
+        _stock.methods("has_mask", "has_keypoint"),
+    )
     def forward(
         self,
         features: dict[str, Tensor],
@@ -77,8 +98,7 @@ class RoIHeads(roi_heads.RoIHeads):
         heatmaps = self._predict_heatmaps(features, boxes, shapes)
         if heatmaps is not None:
             for row, maps in zip(found, heatmaps.split(counts)):
-                keypoints, peaks = heatmaps_to_keypoints(maps, row["boxes"])
-                row["keypoints"], row["keypoints_scores"] = keypoints, peaks
+                row["keypoints"], row["keypoints_scores"] = _keypoints(maps, row["boxes"])
         return found
 
     def _losses(
@@ -145,12 +165,22 @@ class RoIHeads(roi_heads.RoIHeads):
     def _padded(self, pooled: Tensor, images: int) -> Tensor:
         """Inductor gets a convolution's layout wrong if its batch size depends on the data."""
         if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips only a whole branch)
-            if torch.compiler.is_dynamo_compiling() and not self.training:
+            if torch.compiler.is_dynamo_compiling() and self._keeps_to_limit():
                 most = images * self.detections_per_img
                 torch._check(pooled.size(0) <= most)
                 return nn.functional.pad(pooled, [0] * 7 + [most - pooled.size(0)])
         return pooled
 
+    def _keeps_to_limit(self) -> bool:
+        """Post-processing of the user's may return more than `detections_per_img`."""
+        return (
+            not self.training
+            and "postprocess_detections" not in vars(self)
+            and type(self).postprocess_detections is RoIHeads.postprocess_detections
+            and self._on_detops_postprocess_detections
+        )
+
+    @step(_stock.BOX_CODER, _stock.SMALL_BOXES, _stock.NMS, _stock.DETECTION_LIMIT)
     def postprocess_detections(
         self,
         class_logits: Tensor,
@@ -179,12 +209,15 @@ class RoIHeads(roi_heads.RoIHeads):
             )
         return _column(found, "boxes"), _column(found, "scores"), _column(found, "labels")
 
+    @step(_stock.BOX_IOU, _stock.IOU_INTERNALS, *_stock.MATCHER)
     def assign_targets_to_proposals(
         self, proposals: list[Tensor], gt_boxes: list[Tensor], gt_labels: list[Tensor]
     ) -> tuple[list[Tensor], list[Tensor]]:
         owners, labels = [], []
         for boxes, targets, classes in zip(proposals, gt_boxes, gt_labels):
-            matches = _steps.matched(self.proposal_matcher, targets.reshape(-1, 4), boxes)
+            matches = _steps.matched(self.proposal_matcher, targets, boxes)
             owners.append(matches.clamp(min=0))
-            labels.append(_steps.training_labels(_steps.of_matches(classes, matches), matches))
+            # An image without boxes may still carry a label, of any shape.
+            matched_classes = owners[-1] if targets.numel() == 0 else classes[owners[-1]].long()
+            labels.append(_steps.training_labels(matched_classes, matches))
         return owners, labels

@@ -4,12 +4,20 @@ import torch
 from torch import Tensor
 from torchvision.models.detection import rpn
 from torchvision.models.detection.image_list import ImageList
-from torchvision.ops import box_iou
 
-from . import _steps
+from .._switch.conditions import held_function
+from .._switch.rule import Converted
+from . import _steps, _stock
+from ._stock import step
+
+_BOX_SIMILARITY = held_function("box_similarity", "torchvision", "box_iou")
+_PROPOSAL_LIMITS = _stock.setting(
+    "_post_nms_top_n", lambda limits: all(most is None or most >= 0 for most in limits.values())
+)
 
 
-class RegionProposalNetwork(rpn.RegionProposalNetwork):
+class RegionProposalNetwork(rpn.RegionProposalNetwork, Converted):
+    @step(_stock.BOX_CODER)
     def forward(
         self,
         images: ImageList,
@@ -34,6 +42,7 @@ class RegionProposalNetwork(rpn.RegionProposalNetwork):
             )
         return proposals, losses
 
+    @step(_stock.NMS, _stock.SMALL_BOXES, _PROPOSAL_LIMITS)
     def filter_proposals(
         self,
         proposals: Tensor,
@@ -61,16 +70,17 @@ class RegionProposalNetwork(rpn.RegionProposalNetwork):
             all_scores.append(kept["scores"])
         return all_boxes, all_scores
 
+    @step(_BOX_SIMILARITY, _stock.IOU_INTERNALS, *_stock.MATCHER)
     def assign_targets_to_anchors(
         self, anchors: list[Tensor], targets: list[dict[str, Tensor]]
     ) -> tuple[list[Tensor], list[Tensor]]:
-        if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips only a whole branch)
-            if self.box_similarity is not box_iou:
-                return rpn.RegionProposalNetwork.assign_targets_to_anchors(self, anchors, targets)
         labels, wanted = [], []
         for image_anchors, target in zip(anchors, targets):
-            boxes = target["boxes"].reshape(-1, 4)
+            boxes = target["boxes"]
             matches = _steps.matched(self.proposal_matcher, boxes, image_anchors)
             labels.append(_steps.training_labels(torch.ones_like(matches), matches).float())
-            wanted.append(_steps.of_matches(boxes, matches))
+            if boxes.numel() == 0:
+                wanted.append(torch.zeros_like(image_anchors, dtype=torch.float32))
+            else:
+                wanted.append(boxes[matches.clamp(min=0)])
         return labels, wanted

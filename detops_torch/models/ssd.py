@@ -2,10 +2,13 @@
 
 import torch
 from torch import Tensor
-from torchvision.models.detection import ssd
+from torchvision.models.detection import _utils, ssd
 
+from .._switch.rule import Converted
+from .._switch.tensors import from_kernels, to_kernels
 from ..ops.box_iou import box_iou
-from . import _steps
+from . import _steps, _stock
+from ._stock import step
 
 
 def _check_boxes(targets: list[dict[str, Tensor]]) -> None:
@@ -17,8 +20,9 @@ def _check_boxes(targets: list[dict[str, Tensor]]) -> None:
             raise AssertionError(f"target {index} has a box without positive height and width")
 
 
-class SSD(ssd.SSD):
+class SSD(ssd.SSD, Converted):
     # Rewritten because the stock one calls torchvision's box_iou itself.
+    @step(_stock.BOX_IOU, _stock.IOU_INTERNALS, _stock.helper("proposal_matcher", "SSDMatcher"))
     def forward(
         self, images: list[Tensor], targets: list[dict[str, Tensor]] | None = None
     ) -> tuple[dict[str, Tensor], list[dict[str, Tensor]]]:
@@ -47,7 +51,7 @@ class SSD(ssd.SSD):
     def _match(self, boxes: Tensor, anchors: Tensor) -> Tensor:
         if len(boxes) == 0:
             return torch.full([len(anchors)], -1, dtype=torch.int64, device=anchors.device)
-        overlaps = box_iou(boxes, anchors)
+        overlaps = from_kernels(box_iou(to_kernels(boxes), to_kernels(anchors)), anchors)
         if not torch.jit.is_scripting():
             return self.proposal_matcher(overlaps)
         # TorchScript sees only SSDMatcher's base class, which omits each target's best anchor.
@@ -55,6 +59,9 @@ class SSD(ssd.SSD):
         matches[overlaps.argmax(1)] = torch.arange(len(boxes), device=matches.device)
         return matches
 
+    @step(
+        _stock.BOX_CODER, _stock.functions(_utils, "_topk_min"), _stock.NMS, _stock.DETECTION_LIMIT
+    )
     def postprocess_detections(
         self,
         head_outputs: dict[str, Tensor],

@@ -1,44 +1,54 @@
 """The steps that bring images to the model's size, and detections back from it."""
 
+import functools
+
 import torch
 from torch import Tensor, nn
-from torchvision.models.detection import transform
+from torchvision.models.detection import roi_heads, transform
 
+from .._switch.rule import Converted
+from .._switch.tensors import from_kernels, to_kernels
+from .._tracing import exporting_to_onnx
+from ..ops._resize import exported_size, scripted_resize
 from ..ops.paste_masks import paste_masks
-from ._steps import stock_method
+from . import _stock
+from ._stock import step
+
+_PASTING_STEPS = "expand_masks", "expand_boxes", "paste_mask_in_image"
 
 
-def _traced_for_export() -> bool:
-    return torch.compiler.is_exporting() and not torch.compiler.is_dynamo_compiling()
-
-
-def _resized(image: Tensor, least: int, most: int) -> Tensor:
-    sides = image.shape[1:]
-    scale = torch.sym_min(least / torch.sym_min(*sides), most / torch.sym_max(*sides))
-    size = [torch.sym_int(side * scale) for side in sides]
-    return nn.functional.interpolate(image[None], size, mode="bilinear")[0]
-
-
-class GeneralizedRCNNTransform(transform.GeneralizedRCNNTransform):
-    _stock_resize = stock_method(transform.GeneralizedRCNNTransform.resize)
-
+class GeneralizedRCNNTransform(transform.GeneralizedRCNNTransform, Converted):
+    # Outside eager mode, the stock one fixes the sizes in an exported program, and rounds them in
+    # float32 in TorchScript. These give eager mode's size for every image.
+    @step(_stock.functions(transform, "_resize_image_and_masks"))
     def resize(
         self, image: Tensor, target: dict[str, Tensor] | None = None
     ) -> tuple[Tensor, dict[str, Tensor] | None]:
-        # The stock one branches on the sizes, which would fix them in an exported program.
-        if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips only a whole branch)
-            if _traced_for_export() and not (self.training or target or self.fixed_size):
-                return _resized(image, self.min_size[-1], self.max_size), target
-        return self._stock_resize(image, target)
+        if self.training or target is not None or self.fixed_size is not None:
+            return self._stock_resize(image, target)
+        least, most = float(self.min_size[-1]), float(self.max_size)
+        if torch.jit.is_scripting():
+            return scripted_resize(image, least, most), target
+        else:
+            if torch.jit.is_tracing():
+                return scripted_resize(image, least, most), target
+            if torch.compiler.is_exporting() and not torch.compiler.is_dynamo_compiling():
+                size = exported_size(image, least, most, exporting_to_onnx())
+                return nn.functional.interpolate(image[None], size, mode="bilinear")[0], target
+            return self._stock_resize(image, target)
 
+    # The stock one makes floats of the sizes, which fixes them in a compiled or exported program.
+    @step(_stock.methods("max_by_axis"))
     def batch_images(self, images: list[Tensor], size_divisible: int = 32) -> Tensor:
-        sides = self.max_by_axis([list(image.shape[1:]) for image in images])
-        height, width = [
-            (side + size_divisible - 1) // size_divisible * size_divisible for side in sides
-        ]
-        pads = [[0, width - image.size(2), 0, height - image.size(1)] for image in images]
-        return torch.stack([nn.functional.pad(image, pad) for image, pad in zip(images, pads)])
+        if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips only a whole branch)
+            if torch.compiler.is_compiling():
+                return _padded_batch(images, size_divisible)
+        return self._stock_batch_images(images, size_divisible)
 
+    @step(
+        _stock.functions(transform, "paste_masks_in_image"),
+        _stock.functions(roi_heads, *_PASTING_STEPS),
+    )
     def postprocess(
         self,
         result: list[dict[str, Tensor]],
@@ -49,8 +59,25 @@ class GeneralizedRCNNTransform(transform.GeneralizedRCNNTransform):
             for found, resized, original in zip(result, image_shapes, original_image_sizes):
                 found["boxes"] = transform.resize_boxes(found["boxes"], resized, original)
                 if "masks" in found:
-                    found["masks"] = paste_masks(found["masks"], found["boxes"], original)
+                    found["masks"] = _pasted(found["masks"], found["boxes"], original)
                 if "keypoints" in found:
                     points = found["keypoints"]
                     found["keypoints"] = transform.resize_keypoints(points, resized, original)
         return result
+
+
+def _pasted(masks: Tensor, boxes: Tensor, image_size: tuple[int, int]) -> Tensor:
+    first_channel = masks[:, :1]  # the only one that torchvision pastes
+    return from_kernels(
+        paste_masks(to_kernels(first_channel), to_kernels(boxes), image_size), masks
+    )
+
+
+def _padded_batch(images: list[Tensor], size_divisible: int) -> Tensor:
+    shapes = [image.shape for image in images]
+    channels, height, width = [functools.reduce(torch.sym_max, sides) for sides in zip(*shapes)]
+    height, width = [
+        (side + size_divisible - 1) // size_divisible * size_divisible for side in (height, width)
+    ]
+    pads = [[0, width - i.size(2), 0, height - i.size(1), 0, channels - i.size(0)] for i in images]
+    return torch.stack([nn.functional.pad(image, pad) for image, pad in zip(images, pads)])

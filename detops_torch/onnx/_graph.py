@@ -1,16 +1,55 @@
 """Small pieces of ONNX graph that the translations share. Geometry is float32, and counts int64."""
 
+import contextlib
+import contextvars
+import importlib
 import math
+from collections.abc import Iterator
 from typing import Any
 
-from onnxscript import ir, opset18
+import numpy
+from onnx import TensorProto, helper
 
-# onnxscript's annotations describe eager tensors, not the symbolic values of an export.
-op: Any = opset18
+# Either exporter's symbolic value.
 Value = Any
 
-FLOAT, INT64, BOOL = ir.DataType.FLOAT, ir.DataType.INT64, ir.DataType.BOOL
+FLOAT, DOUBLE = TensorProto.FLOAT, TensorProto.DOUBLE
+INT64, BOOL = TensorProto.INT64, TensorProto.BOOL
+LARGEST = float(numpy.finfo(numpy.float32).max)
 _WIDER_THAN_FLOAT = {"DOUBLE", "INT32", "UINT32", "INT64", "UINT64"}
+
+_BUILDER: contextvars.ContextVar[Any] = contextvars.ContextVar("builder", default=None)
+
+
+class _Operators:
+    """Those of opset 18: onnxscript's, unless the older exporter is building."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(_BUILDER.get() or importlib.import_module("onnxscript").opset18, name)
+
+
+op: Any = _Operators()
+
+
+@contextlib.contextmanager
+def building_with(builder: Any) -> Iterator[None]:
+    token = _BUILDER.set(builder)
+    try:
+        yield
+    finally:
+        _BUILDER.reset(token)
+
+
+def dtype_name(value: Value) -> str:
+    return TensorProto.DataType.Name(int(value.dtype))
+
+
+def is_floating(value: Value) -> bool:
+    return dtype_name(value) in ("FLOAT", "DOUBLE", "FLOAT16", "BFLOAT16")
+
+
+def array_of(literal: Any, dtype: int) -> numpy.ndarray:
+    return numpy.array(literal, helper.tensor_dtype_to_np_dtype(int(dtype)))
 
 
 def refuse(what: str, why: str) -> NotImplementedError:
@@ -26,22 +65,22 @@ def whole(value: Value) -> Value:
 
 
 def geometry(value: Value) -> Value:
-    if value.dtype == ir.DataType.DOUBLE:
+    if value.dtype == DOUBLE:
         raise refuse("float64 data", "these operators are translated in float32")
     return real(value)
 
 
 def exactly_real(value: Value) -> Value:
-    if value.dtype.name in _WIDER_THAN_FLOAT:
+    if dtype_name(value) in _WIDER_THAN_FLOAT:
         raise refuse(
-            f"{value.dtype.name} data", "float32, which runtimes implement, cannot hold it"
+            f"{dtype_name(value)} data", "float32, which runtimes implement, cannot hold it"
         )
     return real(value)
 
 
 def like_sampled(result: Value, source: Value) -> Value:
     """In the dtype of `source`, unless that is an integer."""
-    return op.Cast(result, to=source.dtype) if source.dtype.is_floating_point() else result
+    return op.Cast(result, to=source.dtype) if is_floating(source) else result
 
 
 def scalar(size: Value | int) -> Value:
@@ -70,6 +109,11 @@ def columns(rows: Value, count: int = 4) -> list[Value]:
 
 def stacked(*parts: Value) -> Value:
     return op.Concat(*(op.Unsqueeze(part, [-1]) for part in parts), axis=-1)
+
+
+def indices_of(flags: Value) -> Value:
+    """Of one axis. TensorRT has NonZero, but no Compress."""
+    return op.Reshape(op.NonZero(flags), [-1])
 
 
 def finite_rows(rows: Value) -> Value:

@@ -2,8 +2,6 @@
 
 import math
 
-import onnxscript
-
 from . import _graph as g
 from ._graph import Value, op
 
@@ -29,13 +27,16 @@ def box_iou(boxes1: Value, boxes2: Value, fmt: str = "xyxy") -> Value:
 def match_boxes(
     targets: Value, anchors: Value, high: float, low: float, allow_low_quality: bool = False
 ) -> Value:
-    # A last row that never wins stands in where there are no targets.
-    overlaps = op.Pad(box_iou(targets, anchors), [0, 0, 1, 0], -math.inf)
+    # NaN, which two boxes without area give, wins every maximum and equals nothing. Runtimes treat
+    # it as they like, so 2 stands for it. A last row that never wins stands in for no targets.
+    overlaps = box_iou(targets, anchors)
+    overlaps = op.Pad(op.Where(op.IsNaN(overlaps), 2.0, overlaps), [0, 0, 1, 0], -2.0)
     best, winner = op.ReduceMax(overlaps, [0], keepdims=0), op.ArgMax(overlaps, keepdims=0)
-    matches = op.Where(best < float(low), -1, op.Where(best < float(high), -2, winner))
+    low, high = (min(max(float(threshold), -1.0), 1.5) for threshold in (low, high))
+    matches = op.Where(best < low, -1, op.Where(best < high, -2, winner))
     if not allow_low_quality:
         return matches
-    is_best = op.And(op.Equal(overlaps, op.ReduceMax(overlaps, [1])), overlaps > -math.inf)
+    is_best = op.And(op.Equal(overlaps, op.ReduceMax(overlaps, [1])), op.Abs(overlaps) < 2.0)
     return op.Where(op.ReduceSum(g.whole(is_best), [0], keepdims=0) > 0, winner, matches)
 
 
@@ -71,20 +72,23 @@ def paste_masks(
     return g.like_sampled(images, masks) if threshold is None else images > float(threshold)
 
 
-@onnxscript.script()
-def _peaks(maps: Value, grid: Value) -> tuple[Value, Value]:
+def _peak(maps: Value, grids: Value, box: Value) -> Value:
+    """[1, P, 2]: the score and the flat place of each peak. float32 holds every place."""
+    one = op.Unsqueeze(op.Gather(maps, box), [0])
+    size = op.Concat(op.Shape(one, end=2), op.Gather(grids, box), axis=0)
+    resized = op.Resize(one, None, None, size, mode="cubic", cubic_coeff_a=-0.75)
+    flat = op.Reshape(resized, [0, 0, -1])
+    return op.Concat(op.ReduceMax(flat, [2]), g.real(op.ArgMax(flat, axis=2)), axis=2)
+
+
+def _peaks(maps: Value, grids: Value) -> Value:
     """Each box has a grid of its own, which takes a Loop."""
-    shape = op.Concat(op.Constant(value_ints=[0]), op.Shape(maps, start=1, end=2), axis=0)
-    scores = op.ConstantOfShape(shape)
-    peaks = op.Cast(scores, to=7)
-    for box in range(op.Gather(op.Shape(maps), 0)):
-        one = op.Unsqueeze(op.Gather(maps, box), [0])
-        size = op.Concat(op.Shape(one, end=2), op.Gather(grid, box), axis=0)
-        resized = op.Resize(one, None, None, size, mode="cubic", cubic_coeff_a=-0.75)
-        flat = op.Reshape(resized, [0, 0, -1])
-        scores = op.Concat(scores, op.ReduceMax(flat, [2], keepdims=0), axis=0)
-        peaks = op.Concat(peaks, op.ArgMax(flat, axis=2, keepdims=0), axis=0)
-    return scores, peaks
+    empty = op.Expand(0.0, g.shape_of(0, g.size_of(maps, 1), 2))
+    if hasattr(op, "concatenate_each"):
+        return op.concatenate_each(g.size_of(maps, 0), empty, lambda box: _peak(maps, grids, box))
+    from ._keypoint_loop import peaks
+
+    return peaks(maps, grids, empty)
 
 
 def heatmaps_to_keypoints(maps: Value, boxes: Value) -> tuple[Value, Value]:
@@ -93,7 +97,8 @@ def heatmaps_to_keypoints(maps: Value, boxes: Value) -> tuple[Value, Value]:
     x1, y1, x2, y2 = g.columns(op.Unsqueeze(g.zeroed_unless(finite, corners), [1]))
     width, height = op.Max(x2 - x1, 1.0), op.Max(y2 - y1, 1.0)
     across, down = (g.whole(op.Ceil(op.Min(side, 2048.0))) for side in (width, height))
-    scores, peaks = _peaks(g.geometry(maps), op.Concat(down, across, axis=1))
+    scores, places = g.columns(_peaks(g.geometry(maps), op.Concat(down, across, axis=1)), 2)
+    peaks = g.whole(places)
     x = (g.real(peaks % across) + 0.5) * (width / g.real(across)) + x1
     y = (g.real(peaks / across) + 0.5) * (height / g.real(down)) + y1
     keypoints = op.Where(op.Unsqueeze(finite, [1, 2]), g.stacked(x, y, x * 0.0 + 1.0), math.nan)

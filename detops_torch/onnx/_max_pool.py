@@ -1,8 +1,10 @@
-"""Max pooling. Runtimes disagree on ceil_mode, SAME and large pads, so those become a Pad."""
+"""Max pooling. Runtimes disagree on SAME, large pads and some of ceil_mode, which become a Pad."""
 
 import math
 from types import SimpleNamespace
 from typing import Any
+
+import numpy
 
 from ..ops._windows import window_axes
 from . import _graph as g
@@ -10,7 +12,11 @@ from ._graph import Value, op
 
 __all__ = ["max_pool", "max_pool_with_indices", "spatial_pyramid_pool"]
 
-_ARITHMETIC = SimpleNamespace(quotient=op.Div, most=op.Max, least=op.Min)
+_ARITHMETIC = SimpleNamespace(
+    quotient=lambda a, b: op.Div(a, b),
+    most=lambda a, b: op.Max(a, b),
+    least=lambda a, b: op.Min(a, b),
+)
 
 
 class _Window:
@@ -32,14 +38,20 @@ class _Window:
             "dilations": dilations or [1] * rank,
         }
         self.pads = pads or [0] * 2 * rank
-        self.is_plain = (
-            not (ceil_mode or auto_pad.startswith("SAME"))
-            and set(self.attributes["dilations"]) == {1}
-            and all(pad < kernel for pad, kernel in zip(self.pads, kernel_shape * 2))
-        )
+        self.ceil_mode = ceil_mode and auto_pad == "NOTSET"
+        self.may_be_empty = False  # whether some window can hold no pixel
+        self.is_plain = not auto_pad.startswith("SAME")
+        for i, (kernel, stride, dilation) in enumerate(zip(*self.attributes.values())):
+            extent, pads_of_axis = dilation * (kernel - 1) + 1, self.pads[i::rank]
+            size = input.shape[2 + i]
+            straddled = isinstance(size, int) and size < dilation
+            self.may_be_empty |= max(pads_of_axis) >= extent or straddled
+            # Runtimes differ on a last window that would start in the padding.
+            may_drop = self.ceil_mode and stride + pads_of_axis[1] > extent
+            self.is_plain &= max(pads_of_axis) < kernel and not may_drop and not straddled
         self.options = kernel_shape, strides, pads, dilations, auto_pad, ceil_mode
 
-    def padded(self, tensor: Value, fill: float) -> Value:
+    def padded(self, tensor: Value, fill: Value) -> Value:
         """To exactly the pixels that the windows span."""
         sizes = [g.size_of(self.input, axis) for axis in range(2, len(self.input.shape))]
         axes = window_axes(sizes, *self.options, arithmetic=_ARITHMETIC)
@@ -48,22 +60,29 @@ class _Window:
         ]
         return op.Pad(tensor, g.shape_of(0, 0, *(axis.pad for axis in axes), 0, 0, *ends), fill)
 
-    def pool(self) -> tuple[Value, Value]:
-        """Values, and row-major indices into the padded input."""
-        dtype = self.input.dtype
-        maps = self.input if dtype.name == "DOUBLE" else g.exactly_real(self.input)
-        padded = self.padded(maps, op.CastLike(-math.inf, maps))
-        values, indices = op.MaxPool(padded, **self.attributes)
-        if dtype.is_integer():
-            values = op.Max(values, float(dtype.min))
-        return op.Cast(values, to=dtype), indices
+    def maps(self) -> Value:
+        return self.input if self.input.dtype == g.DOUBLE else g.exactly_real(self.input)
+
+    def like_input(self, values: Value) -> Value:
+        if not g.is_floating(self.input):
+            values = op.Max(values, float(numpy.iinfo(g.array_of(0, self.input.dtype).dtype).min))
+        elif self.may_be_empty:  # onnxruntime starts from the lowest finite number
+            values = op.Where(g.real(values) <= -g.LARGEST, op.CastLike(-math.inf, values), values)
+        return op.Cast(values, to=self.input.dtype)
 
 
 def max_pool(input: Value, *options: Any) -> Value:
     window = _Window(input, *options)
-    if window.is_plain and input.dtype.name in ("FLOAT", "DOUBLE", "FLOAT16", "INT8", "UINT8"):
-        return op.MaxPool(input, pads=window.pads, **window.attributes)[0]
-    return window.pool()[0]
+    is_native = g.dtype_name(input) in ("FLOAT", "DOUBLE", "FLOAT16")
+    maps = input if is_native and window.is_plain else window.maps()
+    if window.is_plain:
+        options_of_onnx = {"pads": window.pads, "ceil_mode": int(window.ceil_mode)}
+        values = op.MaxPool(maps, **options_of_onnx, **window.attributes)[0]
+        return values if is_native else window.like_input(values)
+    # An infinite value would ruin the range that a quantizer measures, and the least pixel cannot
+    # change a maximum either.
+    fill = op.CastLike(-math.inf, maps) if window.may_be_empty else op.ReduceMin(maps, keepdims=0)
+    return window.like_input(op.MaxPool(window.padded(maps, fill), **window.attributes)[0])
 
 
 def max_pool_with_indices(input: Value, *options: Any) -> tuple[Value, Value]:
@@ -74,8 +93,10 @@ def max_pool_with_indices(input: Value, *options: Any) -> tuple[Value, Value]:
         g.count_to(op.Size(input)), op.Gather(op.Shape(input), order), allowzero=1
     )
     numbering = window.padded(op.Transpose(numbering, perm=order), -1)
-    values, indices = window.pool()
-    return values, op.Gather(op.Reshape(numbering, [-1]), indices)
+    maps = window.maps()
+    padded = window.padded(maps, op.CastLike(-math.inf, maps))
+    values, indices = op.MaxPool(padded, **window.attributes)
+    return window.like_input(values), op.Gather(op.Reshape(numbering, [-1]), indices)
 
 
 def spatial_pyramid_pool(input: Value, kernel_sizes: list[int]) -> Value:

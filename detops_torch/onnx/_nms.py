@@ -11,6 +11,7 @@ from ._graph import Value, op
 __all__ = ["batched_nms", "multiclass_nms", "nms", "nms_padded", "non_max_suppression"]
 
 _NO_LIMIT = 2**63 - 1
+_OUT = -math.inf  # the priority of a box that is no candidate
 
 
 def _limit(most: Value | int | None) -> Value:
@@ -36,18 +37,39 @@ def _selected_flags(boxes: Value, priorities: Value, iou_threshold: float, most:
 def _ranked_flags(
     scores: Value, floor: float | None, select: Callable[[Value], Value]
 ) -> tuple[Value, Value]:
-    """The order of [B, N] `scores`, and in that order the flags that `select(priorities)` gives."""
-    values, count = g.exactly_real(scores), g.size_of(scores, 1)
-    order = op.TopK(op.Where(op.IsNaN(values), math.inf, values), g.shape_of(count))[1]
-    ranks = op.ScatterElements(order, order, op.Expand(g.count_to(count), op.Shape(order)), axis=1)
-    priorities = -g.real(ranks)
+    """The order of [B, N] `scores`, and in that order the flags that `select(priorities)` gives.
+
+    With a `floor`, the order is only as long as the most scores of any row that pass it.
+    """
+    values = g.exactly_real(scores)
+    if floor is None:
+        count = g.size_of(scores, 1)
+        keys = op.Where(op.IsNaN(values), math.inf, op.Min(values, g.LARGEST))
+    else:
+        passing = values > _rounded_like(scores, floor)
+        counts = op.ReduceSum(g.whole(passing), [1], keepdims=0)
+        count = op.Cast(
+            op.ReduceMax(g.real(op.Concat(counts, g.shape_of(0), axis=0)), keepdims=0), to=g.INT64
+        )
+        keys = op.Where(passing, values, -math.inf)
+    order = op.TopK(keys, g.shape_of(count))[1]
+    ranks = op.Expand(-g.real(g.count_to(count)), op.Shape(order))
+    priorities = op.ScatterElements(op.Expand(_OUT, op.Shape(values)), order, ranks, axis=1)
     if floor is not None:
-        priorities = op.Where(values > _rounded_like(scores, floor), priorities, -math.inf)
+        priorities = op.Where(passing, priorities, _OUT)
     return order, op.GatherElements(select(priorities), order, axis=1)
 
 
 def _rounded_like(scores: Value, threshold: float) -> Value:
     return g.real(op.CastLike(op.Constant(value_float=threshold), scores))
+
+
+def _distinct(labels: Value) -> Value:
+    """And perhaps a 0 besides, so never none. TensorRT has no Unique."""
+    flat = op.Concat(op.Reshape(labels, [-1]), op.CastLike([0], labels), axis=0)
+    ordered = op.TopK(flat, op.Shape(flat))[0]
+    is_new = op.Not(op.Equal(op.Slice(ordered, [1], [_NO_LIMIT]), op.Slice(ordered, [0], [-1])))
+    return op.Gather(ordered, op.Concat(g.shape_of(0), g.indices_of(is_new) + 1, axis=0))
 
 
 def _by_label(
@@ -56,12 +78,10 @@ def _by_label(
     def select(priorities: Value) -> Value:
         priorities = op.Unsqueeze(priorities, [1])
         if labels is not None:
-            # The extra label keeps the list from being empty.
-            flat = op.Concat(op.Reshape(labels, [-1]), op.CastLike([0], labels), axis=0)
-            distinct = op.Unsqueeze(op.Unique(flat)[0], [1])
-            priorities = op.Where(
-                op.Equal(op.Unsqueeze(labels, [1]), distinct), priorities, -math.inf
-            )
+            # Runtimes implement few operators for the narrower types.
+            wide = g.exactly_real(labels) if g.is_floating(labels) else g.whole(labels)
+            is_member = op.Equal(op.Unsqueeze(wide, [1]), op.Unsqueeze(_distinct(wide), [1]))
+            priorities = op.Where(is_member, priorities, _OUT)
         return _selected_flags(boxes, priorities, iou_threshold, most)
 
     return select
@@ -79,7 +99,7 @@ def batched_nms(
     labels = None if idxs is None else _batch_of_one(idxs)
     select = _by_label(_batch_of_one(g.geometry(boxes)), labels, iou_threshold, max_output)
     order, flags = _ranked_flags(_batch_of_one(scores), None, select)
-    kept = op.Compress(order, op.Cast(op.Squeeze(flags, [0]), to=g.BOOL))
+    kept = op.Gather(op.Squeeze(order, [0]), g.indices_of(op.Squeeze(flags, [0])))
     return op.Slice(kept, [0], _limit(max_output))
 
 
@@ -115,8 +135,15 @@ def multiclass_nms(
     max_output: Value,
     score_threshold: float | None = None,
 ) -> tuple[Value, Value, Value]:
-    batch, count, classes = (g.size_of(scores, axis) for axis in range(3))
     corners = g.geometry(boxes) if len(boxes.shape) == 4 else op.Unsqueeze(g.geometry(boxes), [2])
+    dtype, rows = scores.dtype, g.count_to(g.size_of(scores, 1))
+    if score_threshold is not None:
+        # Few boxes have a score that passes, and all else is done on those alone.
+        passing = g.real(g.exactly_real(scores) > _rounded_like(scores, score_threshold))
+        by_box = op.ReduceSum(op.ReduceSum(passing, [2], keepdims=0), [0], keepdims=0)
+        rows = g.indices_of(by_box)
+        corners, scores = op.Gather(corners, rows, axis=1), op.Gather(scores, rows, axis=1)
+    batch, count, classes = (g.size_of(scores, axis) for axis in range(3))
     corners = op.Transpose(op.Expand(corners, g.shape_of(1, 1, classes, 1)), perm=[0, 2, 1, 3])
 
     def select(priorities: Value) -> Value:
@@ -128,9 +155,12 @@ def multiclass_nms(
         return op.Flatten(op.Transpose(g.reshaped(flags, batch, classes, count), perm=[0, 2, 1]))
 
     flat = op.Flatten(scores)
-    flat.dtype = scores.dtype
+    flat.dtype = dtype
     kept, counts = _padded(*_ranked_flags(flat, score_threshold, select), max_output)
-    return op.Where(kept < 0, -1, kept / classes), op.Where(kept < 0, -1, kept % classes), counts
+    indices = op.Gather(
+        op.Concat(rows, g.shape_of(-1), axis=0), op.Where(kept < 0, -1, kept / classes)
+    )
+    return indices, op.Where(kept < 0, -1, kept % classes), counts
 
 
 def non_max_suppression(

@@ -38,7 +38,7 @@ def _rois(images: Value, boxes: Value, input: Value, strays_are_padding: bool) -
 
 def _split(rois: Value, input: Value, strays_are_padding: bool = False) -> _Rois:
     rows = g.geometry(rois)
-    if rois.shape[1] == 4:
+    if rois.shape is not None and rois.shape[1] == 4:
         rows = op.Pad(rows, [0, 1, 0, 0])
     images, boxes = g.whole(op.Gather(rows, 0, axis=1)), op.Slice(rows, [1], [5], [1])
     return _rois(images, boxes, input, strays_are_padding)
@@ -133,7 +133,7 @@ def multi_scale_roi_align(
 
     members, pooled = [], []
     for level, (maps, scale) in enumerate(zip(features, scales)):
-        members.append(op.Squeeze(op.NonZero(op.Equal(levels, level)), [0]))
+        members.append(g.indices_of(op.Equal(levels, level)))
         some = _Rois(*(op.Gather(field, members[-1]) for field in rows))
         pooled.append(_sampled(g.geometry(maps), some, scale, (height, width), ratio, aligned))
     places = op.ScatterElements(levels, op.Concat(*members, axis=0), g.count_to(g.size_of(rois, 0)))
@@ -142,7 +142,7 @@ def multi_scale_roi_align(
 
 
 def _maxima_like(input: Value, pooled: Value, rows: _Rois) -> Value:
-    lost = math.nan if input.dtype.is_floating_point() else 0.0
+    lost = math.nan if g.is_floating(input) else 0.0
     return op.Cast(g.blanked(pooled, rows.present, rows.finite, lost), to=input.dtype)
 
 

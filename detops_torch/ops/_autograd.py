@@ -1,5 +1,6 @@
 """Registers backward functions, which see an operator's arguments by name."""
 
+import functools
 from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 from typing import Any
@@ -8,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ._regions import is_channels_last
-from ._transforms import support_transforms
+from ._transforms import schema_of, support_transforms
 
 Call = SimpleNamespace
 _Backward = Callable[..., dict[str, Any]]
@@ -20,6 +21,11 @@ class _Layout:
     def __init__(self, maps: Tensor) -> None:
         self.shape = maps.shape
         self.channels_last = is_channels_last(maps)
+
+
+@functools.cache
+def _argument_names(name: str) -> list[str]:
+    return [argument.name for argument in schema_of(name).arguments]
 
 
 def backward_of(
@@ -34,12 +40,9 @@ def backward_of(
     need a gradient. The arguments in `layout_only` keep only `shape` and `channels_last`. With
     `keeps_indices`, the operator's second result is there too, as `call.indices`.
     """
-    names = [
-        argument.name for argument in getattr(torch.ops.detops, name).default._schema.arguments
-    ]
 
     def setup_context(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
-        arguments = dict(zip(names, inputs))
+        arguments = dict(zip(_argument_names(name), inputs))
         for key in layout_only(Call(**arguments)) if callable(layout_only) else layout_only:
             value = arguments[key]
             arguments[key] = _Layout(value) if isinstance(value, Tensor) else [*map(_Layout, value)]
@@ -52,6 +55,7 @@ def backward_of(
 
     def register(function: _Backward) -> _Backward:
         def backward(ctx: Any, needed: Sequence[Any], *grads: Tensor) -> tuple[Any, ...]:
+            names = _argument_names(name)
             needs = {key for key, flag in zip(names, needed) if flag}
             saved = dict(zip(ctx.saved_names, ctx.saved_tensors))
             call = Call(**ctx.arguments, **saved, needs=needs)

@@ -6,12 +6,15 @@ from typing import TYPE_CHECKING, TypeAlias, TypeVar
 import torch
 from torch import Tensor, nn
 
+from .._private import find
+from .._tracing import variable
+
 # One number or two. TorchScript has its own spelling of that, which mypy cannot read.
 if TYPE_CHECKING:
     _T = TypeVar("_T")
     BroadcastingList2: TypeAlias = _T | Sequence[_T]
 else:
-    from torch.jit.annotations import BroadcastingList2
+    BroadcastingList2 = find("torch.jit.annotations", "BroadcastingList2") or list
 
 
 def pair(size: BroadcastingList2[int]) -> list[int]:
@@ -24,10 +27,25 @@ def pair(size: BroadcastingList2[int]) -> list[int]:
     return [sides[0], sides[-1]]
 
 
+def size_pair(size: BroadcastingList2[int]) -> tuple[int, int]:
+    """`pair`, for the arguments of an operator."""
+    if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips only a whole branch)
+        if isinstance(size, Tensor) and size.dim() == 0:
+            return variable(size), variable(size)
+    height, width = pair(size)
+    return variable(height), variable(width)
+
+
+def with_columns(boxes: Tensor, width: int) -> Tensor:
+    """torch.tensor([]) is how a list of no boxes arrives."""
+    return boxes.reshape(0, width) if boxes.dim() == 1 and boxes.numel() == 0 else boxes
+
+
 def as_rois(op: str, boxes: Tensor | list[Tensor], input: Tensor, width: int = 4) -> Tensor:
     """Boxes as rows that start with a batch index. Malformed ones raise what torchvision raises."""
     checking = not torch.jit.is_tracing()
     if isinstance(boxes, Tensor):
+        boxes = with_columns(boxes, width + 1)
         if checking and (boxes.dim() != 2 or boxes.size(1) != width + 1):
             raise AssertionError(
                 f"detops::{op}: expected boxes of shape [K, {width + 1}], got {list(boxes.shape)}"
@@ -42,7 +60,8 @@ def as_rois(op: str, boxes: Tensor | list[Tensor], input: Tensor, width: int = 4
             f"got {len(boxes)} for a batch of {input.size(0)}"
         )
     rows: list[Tensor] = []
-    for image, corners in enumerate(boxes):
+    for image, given in enumerate(boxes):
+        corners = with_columns(given, width)
         if checking and (corners.dim() != 2 or corners.size(1) != width):
             raise AssertionError(
                 f"detops::{op}: expected boxes[{image}] of shape [k, {width}], "

@@ -4,36 +4,42 @@ register_autograd alone does not work under a transform. So while one is active,
 through an autograd.Function with the same backward. It has no jvp, so forward mode raises.
 """
 
+import contextlib
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch._functorch.pyfunctorch import (
-    FunctionalizeInterpreter,
-    retrieve_current_functorch_interpreter,
-)
-from torch._subclasses.functional_tensor import FunctorchFunctionalizeAPI
-from torch.utils import _pytree as pytree
+
+from .._private import require
 
 _LIBRARY = torch.library.Library("detops", "FRAGMENT")
 
 
+def schema_of(name: str) -> Any:
+    return getattr(torch.ops.detops, name).default._schema
+
+
+def _item(argument: Any, dim: Any, index: int) -> Any:
+    """No argument is nested deeper than a list."""
+    if isinstance(dim, list | tuple):
+        return [_item(*pair, index) for pair in zip(argument, dim)]
+    return argument if dim is None else argument.select(dim, index)
+
+
 def _one_at_a_time(call: Callable[..., Any], count: int, dims: Any, args: Sequence[Any]) -> Any:
     """A vmap rule. The kernels already spread each call over the whole device."""
-    leaves, structure = pytree.tree_flatten(list(args))
-    mapped = list(zip(leaves, pytree._broadcast_to_and_flatten(list(dims), structure) or []))
-    results = []
-    for i in range(count):
-        taken = [leaf if dim is None else leaf.select(dim, i) for leaf, dim in mapped]
-        results.append(call(*pytree.tree_unflatten(taken, structure)))
-    stacked = pytree.tree_map(lambda *parts: torch.stack(parts), *results)
-    return stacked, pytree.tree_map(lambda _: 0, stacked)
+    results = [call(*_item(args, dims, i)) for i in range(count)]
+    if isinstance(results[0], Tensor):
+        return torch.stack(results), 0
+    return tuple(map(torch.stack, zip(*results))), (0,) * len(results[0])
 
 
 def _functionalized(operator: Callable[..., Any], interpreter: Any, args: Any) -> Any:
     """A Function has no rule for functionalize. Ours is simple, since no operator mutates."""
-    transform = FunctorchFunctionalizeAPI(interpreter)
+    home, name = "torch._subclasses.functional_tensor", "FunctorchFunctionalizeAPI"
+    transform = require(home, name, "torch.func.functionalize")(interpreter)
     unwrapped = transform.unwrap_tensors(args)
     with transform.redispatch_to_next():
         return transform.wrap_tensors(operator(*unwrapped))
@@ -50,10 +56,24 @@ def support_vmap(name: str) -> None:
 def support_transforms(
     name: str, setup_context: Callable[..., None], backward: Callable[..., tuple[Any, ...]]
 ) -> None:
-    operator = getattr(torch.ops.detops, name).default
-    defaults = [argument.default_value for argument in operator._schema.arguments]
-    returns_list = isinstance(operator._schema.returns[0].type, torch.ListType)
-    takes_list = operator._schema.arguments[0].type == torch.ListType.ofTensors()
+    # This rests on torch's private parts, so it is put together only when a transform first calls.
+    rerouted = functools.cache(lambda: _rerouted(name, setup_context, backward))
+    # If torch drops the dispatch key, its own error says that transforms are not supported.
+    with contextlib.suppress(RuntimeError):
+        _LIBRARY.impl(name, lambda *args: rerouted()(*args), "FuncTorchDynamicLayerFrontMode")
+
+
+def _rerouted(
+    name: str, setup_context: Callable[..., None], backward: Callable[..., tuple[Any, ...]]
+) -> Callable[..., Any]:
+    current_interpreter, functionalizing = (
+        require("torch._functorch.pyfunctorch", member, "torch.func")
+        for member in ("retrieve_current_functorch_interpreter", "FunctionalizeInterpreter")
+    )
+    operator, schema = getattr(torch.ops.detops, name).default, schema_of(name)
+    defaults = [argument.default_value for argument in schema.arguments]
+    returns_list = isinstance(schema.returns[0].type, torch.ListType)
+    takes_list = schema.arguments[0].type == torch.ListType.ofTensors()
 
     # A Function sees only the tensors that are passed singly, so a leading list is spread out.
     def gathered(flat: Sequence[Any]) -> list[Any]:
@@ -81,10 +101,10 @@ def support_transforms(
             return _one_at_a_time(Rerouted.apply, info.batch_size, dims, flat)
 
     def reroute(*args: Any) -> Any:
-        interpreter = retrieve_current_functorch_interpreter()
-        if isinstance(interpreter, FunctionalizeInterpreter):
+        interpreter = current_interpreter()
+        if isinstance(interpreter, functionalizing):
             return _functionalized(operator, interpreter, args)
         first, *rest = *args, *defaults[len(args) :]
         return Rerouted.apply(*first, *rest) if takes_list else Rerouted.apply(first, *rest)
 
-    _LIBRARY.impl(name, reroute, "FuncTorchDynamicLayerFrontMode")
+    return reroute

@@ -13,6 +13,7 @@ from ._regions import (
     empty_sampled,
     is_channels_last,
     pair,
+    size_pair,
     to_nchw,
     to_nhwc,
 )
@@ -40,7 +41,7 @@ def crop_and_resize(
     Returns:
         [K, height, width, C], differentiable in `image` and in `boxes`.
     """
-    height, width = pair(crop_size)
+    height, width = size_pair(crop_size)
     return torch.ops.detops.crop_and_resize(
         image, boxes, box_indices, height, width, method, extrapolation_value
     )

@@ -1,17 +1,51 @@
 """From the heatmaps of a keypoint head to keypoints."""
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ._transforms import support_vmap
 
+torch.fx.wrap("_with_gradients")
 
-def heatmaps_to_keypoints(maps: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor]:
+
+def heatmaps_to_keypoints(
+    maps: Tensor, boxes: Tensor, differentiable: bool = False
+) -> tuple[Tensor, Tensor]:
     """Resizes [K, P, h, w] heatmaps bicubically to their [K, 4] boxes, and finds each peak.
 
-    Returns float32 keypoints [K, P, 3] as (x, y, 1), and their scores [K, P], without gradients.
+    Returns float32 keypoints [K, P, 3] as (x, y, 1), and their scores [K, P]. With
+    `differentiable` they have torchvision's gradients: the scores in `maps`, and the keypoints in
+    `boxes`.
     """
-    return torch.ops.detops.heatmaps_to_keypoints(maps, boxes)
+    keypoints, scores = torch.ops.detops.heatmaps_to_keypoints(maps, boxes)
+    if differentiable:
+        return _with_gradients(maps, boxes, keypoints, scores)
+    return keypoints, scores
+
+
+def _carrying(value: Tensor, twin: Tensor) -> Tensor:
+    """`value` to the bit, with the gradient of `twin`, which computes it again."""
+    return value + torch.where(twin.isfinite(), twin - twin.detach(), 0).to(value.dtype)
+
+
+def _with_gradients(
+    maps: Tensor, boxes: Tensor, keypoints: Tensor, scores: Tensor
+) -> tuple[Tensor, Tensor]:
+    # A trace must hold the same operators whether or not it was made with gradients.
+    if not (maps.requires_grad or boxes.requires_grad or torch.jit.is_tracing()):
+        return keypoints, scores
+    corners = boxes.reshape(maps.size(0), 1, 4).to(torch.promote_types(boxes.dtype, torch.float32))
+    start, sides = corners[..., :2], (corners[..., 2:] - corners[..., :2]).clamp(min=1)
+    points = sides.detach().ceil().clamp(max=2048)
+    # How far across its box each peak lies: the centre of one of the grid's cells.
+    cells = ((keypoints[..., :2] - start.detach()) / sides.detach() * points).floor()
+    shares = ((cells + 0.5) / points).nan_to_num()
+
+    planes = maps.flatten(0, 1).unsqueeze(1).to(torch.promote_types(maps.dtype, torch.float32))
+    grid = (2 * shares - 1).flatten(0, 1)[:, None, None].to(planes.dtype)
+    peaks = nn.functional.grid_sample(planes, grid, "bicubic", "border", align_corners=False)
+    places = nn.functional.pad(start + shares * sides, [0, 1])
+    return _carrying(keypoints, places), _carrying(scores, peaks.view_as(scores))
 
 
 @torch.library.register_fake("detops::heatmaps_to_keypoints")

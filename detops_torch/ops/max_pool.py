@@ -6,6 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from .._switch.conditions import functions
+from .._switch.rule import Converted, step
+from .._tracing import variables
 from ._autograd import Call, backward_of
 from ._module import OperatorModule
 from ._regions import BroadcastingList2, empty_maps, is_channels_last, pair
@@ -37,7 +40,7 @@ def max_pool(
         ceil_mode: adds a last, partial window, unless it would start in the end padding.
     """
     return torch.ops.detops.max_pool(
-        input, kernel_shape, strides, pads, dilations, auto_pad, ceil_mode
+        input, variables(kernel_shape), strides, pads, dilations, auto_pad, ceil_mode
     )
 
 
@@ -56,7 +59,7 @@ def max_pool_with_indices(
     With `storage_order=1` the spatial part of an index is column-major. No pixel gives -1.
     """
     return torch.ops.detops.max_pool_with_indices(
-        input, kernel_shape, strides, pads, dilations, auto_pad, ceil_mode, storage_order
+        input, variables(kernel_shape), strides, pads, dilations, auto_pad, ceil_mode, storage_order
     )
 
 
@@ -114,6 +117,7 @@ class SpatialPyramidPool(OperatorModule):
 _Window = tuple[list[int], list[int], list[int], list[int]]
 
 
+# Pickled FX graphs call these two by name.
 def _max_pool2d(input: Tensor, window: _Window, ceil_mode: bool, training: bool) -> Tensor:
     kernel, strides, pads, dilations = window
     if input.is_quantized:
@@ -142,15 +146,53 @@ def _window(
     padding: BroadcastingList2[int],
     dilation: BroadcastingList2[int],
 ) -> _Window:
-    return pair(kernel), pair(stride), pair(padding) * 2, pair(dilation)
+    # To torch, no stride means the kernel's size.
+    is_given = len(stride) > 0 if torch.jit.is_scripting() else stride not in ([], (), None)  # type: ignore[arg-type]
+    return pair(kernel), pair(stride if is_given else kernel), pair(padding) * 2, pair(dilation)
 
 
-class MaxPool2d(nn.MaxPool2d):
-    """torch.nn.MaxPool2d on detops' kernels."""
+def _is_transformed(input: Tensor) -> bool:
+    """Compilers, exporters and torch.func do more with torch's operator than with ours."""
+    return (
+        type(input) not in (Tensor, nn.Parameter)
+        or torch.compiler.is_compiling()
+        or torch.jit.is_tracing()
+        or torch.func.debug_unwrap(input) is not input
+    )
+
+
+def _beats_torch(input: Tensor, window: _Window) -> bool:
+    """Whether our kernels give torch's result for this input, and sooner."""
+    kernel, strides, pads, _ = window
+    if not input.is_cpu or input.is_mkldnn or input.is_quantized or input.dim() not in [3, 4]:
+        return False
+    if 2 * pads[0] > kernel[0] or 2 * pads[1] > kernel[1] or min(strides) < 1:
+        return False  # torch has the error to raise
+    is_planar = input.stride(-1) == 1
+    if not is_planar and not input.is_contiguous(memory_format=torch.channels_last):
+        return False  # torch's result may have other strides than ours
+    # Measured on two cores with AVX-512. torch has lower fixed costs, above all in backward, and
+    # its channels_last kernel is vectorised. Ours need a few windows in a row to fill a vector.
+    taps = input.numel() * kernel[0] * kernel[1] // (strides[0] * strides[1])
+    windows_in_row = input.size(-1) // strides[1]
+    has_fast_rival = not is_planar and input.size(1) >= 8
+    if input.requires_grad:
+        return windows_in_row >= 16 and taps >= (8_000_000 if has_fast_rival else 200_000)
+    return windows_in_row >= 3 and taps >= (200_000 if has_fast_rival else 30_000)
+
+
+class MaxPool2d(nn.MaxPool2d, Converted):
+    """torch.nn.MaxPool2d, on detops' kernels wherever they are the faster."""
 
     # TorchScript infers the result's type from the constant `return_indices`.
+    @step("torch", functions(nn.functional, "max_pool2d"))
     def forward(self, input: Tensor):  # type: ignore[no-untyped-def]
+        if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips only a whole branch)
+            if _is_transformed(input):
+                return self._stock_forward(input)
         window = _window(self.kernel_size, self.stride, self.padding, self.dilation)
+        if not _beats_torch(input, window):
+            return self._stock_forward(input)
         if self.return_indices:
             return _max_pool2d_with_indices(input, window, self.ceil_mode)
         else:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ._autograd import Call, backward_of
-from ._regions import BroadcastingList2, as_rois, empty_maps, empty_sampled, pair
+from ._regions import BroadcastingList2, as_rois, empty_maps, empty_sampled, size_pair
 
 torch.fx.wrap("_pyramid_rois")
 
@@ -33,7 +33,7 @@ def multi_scale_roi_align(
     `canonical_scale` squared goes to the level of scale 2 ** -`canonical_level`, and each doubling
     of its sides moves it one level on.
     """
-    height, width = pair(output_size)
+    height, width = size_pair(output_size)
     return torch.ops.detops.multi_scale_roi_align(
         features,
         _pyramid_rois(features, boxes),

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from .._tracing import variable, variable_or_none
 from ._module import OperatorModule
 from ._transforms import support_vmap
 
@@ -21,14 +22,16 @@ def nms(
     Returns:
         The int64 indices of the kept boxes, best first.
     """
-    return torch.ops.detops.nms(boxes, scores, iou_threshold, max_output)
+    return torch.ops.detops.nms(boxes, scores, iou_threshold, variable_or_none(max_output))
 
 
 def batched_nms(
     boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float, max_output: int | None = None
 ) -> Tensor:
     """`nms` within each group of boxes that share a value of `idxs` [N], merged by score."""
-    return torch.ops.detops.batched_nms(boxes, scores, idxs, iou_threshold, max_output)
+    return torch.ops.detops.batched_nms(
+        boxes, scores, idxs, iou_threshold, variable_or_none(max_output)
+    )
 
 
 def nms_rotated(
@@ -39,7 +42,9 @@ def nms_rotated(
     max_output: int | None = None,
 ) -> Tensor:
     """`nms`, or with `idxs` `batched_nms`, of [N, 5] boxes as `box_iou_rotated` takes them."""
-    return torch.ops.detops.nms_rotated(boxes, scores, iou_threshold, idxs, max_output)
+    return torch.ops.detops.nms_rotated(
+        boxes, scores, iou_threshold, idxs, variable_or_none(max_output)
+    )
 
 
 def soft_nms(
@@ -67,7 +72,14 @@ def soft_nms(
         The int64 indices in the order of selection, and their lowered scores, without gradients.
     """
     return torch.ops.detops.soft_nms(
-        boxes, scores, iou_threshold, sigma, score_threshold, method, idxs, max_output
+        boxes,
+        scores,
+        iou_threshold,
+        sigma,
+        score_threshold,
+        method,
+        idxs,
+        variable_or_none(max_output),
     )
 
 
@@ -91,7 +103,7 @@ def nms_padded(
         indices [B, max_output], padded with -1, and counts [B].
     """
     return torch.ops.detops.nms_padded(
-        boxes, scores, iou_threshold, max_output, score_threshold, labels
+        boxes, scores, iou_threshold, variable(max_output), score_threshold, labels
     )
 
 
@@ -113,7 +125,7 @@ def multiclass_nms(
         counts [B].
     """
     return torch.ops.detops.multiclass_nms(
-        boxes, scores, iou_threshold, max_output, score_threshold
+        boxes, scores, iou_threshold, variable(max_output), score_threshold
     )
 
 
@@ -138,8 +150,9 @@ def non_max_suppression(
     Returns:
         int64 [M, 3] rows of (batch, class, box), by batch, then class, then score.
     """
+    limit = variable(max_output_boxes_per_class)
     return torch.ops.detops.non_max_suppression(
-        boxes, scores, max_output_boxes_per_class, iou_threshold, score_threshold, center_point_box
+        boxes, scores, limit, iou_threshold, score_threshold, center_point_box
     )
 
 

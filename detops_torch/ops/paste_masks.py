@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from ._autograd import Call, backward_of
-from ._regions import BroadcastingList2, pair
+from ._regions import BroadcastingList2, size_pair
 
 
 def paste_masks(
@@ -26,7 +26,7 @@ def paste_masks(
     Returns:
         [K, 1, height, width], differentiable in `masks`.
     """
-    height, width = pair(image_size)
+    height, width = size_pair(image_size)
     return torch.ops.detops.paste_masks(masks, boxes, height, width, padding, threshold)
 
 

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from .._fx import as_leaf, is_feature_leaf
 from ._autograd import Call, backward_of
 from ._module import PoolingModule, SamplingModule
-from ._regions import BroadcastingList2, as_rois, empty_maps, is_channels_last, pair
+from ._regions import BroadcastingList2, as_rois, empty_maps, is_channels_last, size_pair
 
 torch.fx.wrap("as_rois")
 
@@ -24,7 +25,7 @@ def ps_roi_align(
     From [N, C * height * width, H, W] to [K, C, height, width]: bin (i, j) of channel c pools the
     input's channel (c * height + i) * width + j.
     """
-    height, width = pair(output_size)
+    height, width = size_pair(output_size)
     rois = as_rois("ps_roi_align", boxes, input)
     return torch.ops.detops.ps_roi_align(input, rois, spatial_scale, height, width, sampling_ratio)
 
@@ -39,7 +40,7 @@ def ps_roi_pool(
 
     As in torchvision, bins are clipped before the last row and column of the map.
     """
-    height, width = pair(output_size)
+    height, width = size_pair(output_size)
     rois = as_rois("ps_roi_pool", boxes, input)
     return torch.ops.detops.ps_roi_pool(input, rois, spatial_scale, height, width)
 
@@ -48,6 +49,9 @@ class PSRoIAlign(SamplingModule):
     """See `ps_roi_align`."""
 
     def forward(self, input: Tensor, rois: Tensor | list[Tensor]) -> Tensor:
+        if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips only a whole branch)
+            if is_feature_leaf(self, input):
+                return as_leaf(self, input, input, rois)
         return ps_roi_align(input, rois, self.output_size, self.spatial_scale, self.sampling_ratio)
 
 
@@ -55,6 +59,9 @@ class PSRoIPool(PoolingModule):
     """See `ps_roi_pool`."""
 
     def forward(self, input: Tensor, rois: Tensor | list[Tensor]) -> Tensor:
+        if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips only a whole branch)
+            if is_feature_leaf(self, input):
+                return as_leaf(self, input, input, rois)
         return ps_roi_pool(input, rois, self.output_size, self.spatial_scale)
 
 

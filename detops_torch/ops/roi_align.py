@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from .._fx import as_leaf, is_feature_leaf
 from ._autograd import Call, backward_of
 from ._module import SamplingModule
-from ._regions import BroadcastingList2, as_rois, empty_maps, empty_sampled, pair
+from ._regions import BroadcastingList2, as_rois, empty_maps, empty_sampled, size_pair
 from ._transforms import support_vmap
 from ._winners import empty_winners, spread_to_winners
 
@@ -41,7 +42,7 @@ def roi_align(
     Returns:
         [K, C, height, width], in the dtype and memory format of `input`.
     """
-    height, width = pair(output_size)
+    height, width = size_pair(output_size)
     rois = as_rois("roi_align", boxes, input)
     return torch.ops.detops.roi_align(
         input, rois, spatial_scale, height, width, sampling_ratio, aligned, mode
@@ -60,7 +61,7 @@ def roi_align_normalized(
     There is no half-pixel shift and no least size. Pixels past the last row and column read as 0,
     and a batch index outside the batch gives zeros.
     """
-    height, width = pair(output_size)
+    height, width = size_pair(output_size)
     rois = as_rois("roi_align_normalized", boxes, input)
     return torch.ops.detops.roi_align_normalized(
         input, rois, spatial_scale, height, width, sampling_ratio
@@ -83,6 +84,9 @@ class RoIAlign(SamplingModule):
         self.mode = mode
 
     def forward(self, input: Tensor, rois: Tensor | list[Tensor]) -> Tensor:
+        if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips only a whole branch)
+            if is_feature_leaf(self, input):
+                return as_leaf(self, input, input, rois)
         return roi_align(
             input,
             rois,

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ._autograd import Call, backward_of
 from ._module import SamplingModule
-from ._regions import BroadcastingList2, as_rois, empty_maps, empty_pooled, pair
+from ._regions import BroadcastingList2, as_rois, empty_maps, empty_pooled, size_pair
 
 torch.fx.wrap("as_rois")
 
@@ -24,7 +24,7 @@ def roi_align_rotated(
     `boxes` are [K, 6] rows of (batch index, cx, cy, w, h, degrees counter-clockwise), or a [k, 5]
     tensor per image.
     """
-    height, width = pair(output_size)
+    height, width = size_pair(output_size)
     rois = as_rois("roi_align_rotated", boxes, input, 5)
     return torch.ops.detops.roi_align_rotated(
         input, rois, spatial_scale, height, width, sampling_ratio

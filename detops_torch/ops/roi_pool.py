@@ -3,9 +3,18 @@
 import torch
 from torch import Tensor, nn
 
+from .._fx import as_leaf, is_feature_leaf
 from ._autograd import Call, backward_of
 from ._module import PoolingModule
-from ._regions import BroadcastingList2, as_rois, empty_pooled, pair, to_nchw, to_nhwc
+from ._regions import (
+    BroadcastingList2,
+    as_rois,
+    empty_pooled,
+    size_pair,
+    to_nchw,
+    to_nhwc,
+    with_columns,
+)
 from ._transforms import support_vmap
 from ._winners import empty_winners, spread_to_winners
 
@@ -23,7 +32,7 @@ def roi_pool(
     The arguments and the result are those of `roi_align`. `input` may hold integers. A box includes
     the pixels of both its corners, and a bin with no pixel on the map gives 0.
     """
-    height, width = pair(output_size)
+    height, width = size_pair(output_size)
     rois = as_rois("roi_pool", boxes, input)
     return torch.ops.detops.roi_pool(input, rois, spatial_scale, height, width)
 
@@ -40,7 +49,7 @@ def roi_pool_nhwc(
     `boxes` are [K, 5], or [K, 4] for image 0. Quantized data goes in as its uint8 or int8 codes,
     and a bin with no pixel on the map gives `zero_point`.
     """
-    height, width = pair(output_size)
+    height, width = size_pair(output_size)
     return torch.ops.detops.roi_pool_nhwc(input, boxes, spatial_scale, height, width, zero_point)
 
 
@@ -54,7 +63,7 @@ def roi_pool_normalized(
 
     A batch index outside the batch gives zeros.
     """
-    height, width = pair(output_size)
+    height, width = size_pair(output_size)
     rois = as_rois("roi_pool_normalized", boxes, input)
     return torch.ops.detops.roi_pool_normalized(input, rois, spatial_scale, height, width)
 
@@ -63,6 +72,9 @@ class RoIPool(PoolingModule):
     """See `roi_pool`."""
 
     def forward(self, input: Tensor, rois: Tensor | list[Tensor]) -> Tensor:
+        if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips only a whole branch)
+            if is_feature_leaf(self, input):
+                return as_leaf(self, input, input, rois)
         return roi_pool(input, rois, self.output_size, self.spatial_scale)
 
 
@@ -120,7 +132,8 @@ def _(call: Call, grad: Tensor) -> dict[str, Tensor]:
 
 @backward_of("roi_pool_nhwc")
 def _(call: Call, grad: Tensor) -> dict[str, Tensor]:
-    rois = nn.functional.pad(call.rois, (5 - call.rois.shape[1], 0))
+    given = with_columns(call.rois, 5)
+    rois = nn.functional.pad(given, (5 - given.shape[1], 0))
     gradient = _input_gradient(call, to_nchw(call.input), rois, to_nchw(grad), "nnapi")
     return {"input": to_nhwc(gradient)}
 

@@ -1,0 +1,1 @@
+"""How `convert` puts a model on detops, for any library. `rule.py` is the place to start."""

@@ -1,0 +1,135 @@
+"""What a step needs to be unchanged before it may stand in for stock code.
+
+A condition looks at a module, and lists what is in the way. It runs on every call, and
+torch.compile traces it into guards, so it stays plain Python without a cache.
+"""
+
+from collections.abc import Callable
+from types import FunctionType, MethodType, ModuleType
+from typing import Any, NamedTuple
+
+from torch import nn
+
+from .._private import constant_when_compiled
+
+
+class Obstacle(NamedTuple):
+    place: str  # a full name, or one within the module that starts with a dot
+    reason: str = "is your own"
+
+
+Condition = Callable[[nn.Module], list[Obstacle]]
+
+# Libraries decorate some of their functions for TorchScript, and FX wraps some while it traces.
+_TRANSPARENT_WRAPPERS = ("torch.jit._trace", "torch.fx._symbolic_trace")
+_BOOLEAN_DISPATCH = "torch._jit_internal"
+
+
+def _package_of(cls: type) -> str:
+    return cls.__module__.partition(".")[0]
+
+
+def _is_stock(function: Any, package: str, name: str) -> bool:
+    """Goes by where a function was written, since a patch may be older than our import.
+
+    functools.wraps copies a function's names onto its wrapper, but not its globals.
+    """
+    if not isinstance(function, FunctionType) or function.__name__ != name:
+        return False
+    claimed = function.__module__
+    if not isinstance(claimed, str) or not claimed.startswith(f"{package}."):
+        return False
+    written_in = function.__globals__["__name__"]
+    if written_in in _TRANSPARENT_WRAPPERS:
+        return _is_stock(getattr(function, "__wrapped__", None), package, name)
+    return written_in in (claimed, _BOOLEAN_DISPATCH)
+
+
+@constant_when_compiled
+def _is_stock_in(home: ModuleType, name: str) -> bool:
+    return _is_stock(getattr(home, name), home.__name__.partition(".")[0], name)
+
+
+def _is_stock_method(method: Any, package: str, name: str) -> bool:
+    return isinstance(method, MethodType) and _is_stock(method.__func__, package, name)
+
+
+@constant_when_compiled
+def _next_to_define(cls: type, owner: type, name: str) -> int:
+    """The place in the MRO where super() would find the method."""
+    order = cls.__mro__
+    return next(i for i in range(order.index(owner) + 1, len(order)) if name in vars(order[i]))
+
+
+def overridden(owner: type, package: str, name: str) -> Condition:
+    """The stock method that `owner` overrides."""
+
+    def check(module: nn.Module) -> list[Obstacle]:
+        cls = type(module).__mro__[_next_to_define(type(module), owner, name)]
+        is_stock = _is_stock(getattr(cls, name), package, name)
+        return [] if is_stock else [Obstacle(f"{cls.__name__}.{name}")]
+
+    return check
+
+
+def functions(home: ModuleType, *names: str) -> Condition:
+    """The functions that stock code looks up in the Python module `home`."""
+    prefix = home.__name__
+    # torch.compile cannot look inside every function, but it guards those that it compares.
+    return lambda _: [
+        Obstacle(f"{prefix}.{name}")
+        for name in names
+        if getattr(home, name, None) is None or not _is_stock_in(home, name)
+    ]
+
+
+def constructed(home: ModuleType, class_name: str, *names: str) -> Condition:
+    """A class that stock code looks up in `home` to make an object, with these methods."""
+    place, package = f"{home.__name__}.{class_name}", home.__name__.partition(".")[0]
+
+    def check(_: nn.Module) -> list[Obstacle]:
+        cls = getattr(home, class_name, None)
+        is_stock = all(_is_stock(getattr(cls, name, None), package, name) for name in names)
+        return [] if is_stock else [Obstacle(place)]
+
+    return check
+
+
+def methods(package: str, *names: str) -> Condition:
+    """Methods of the module itself, which a patch or a subclass may replace."""
+    return lambda module: [
+        Obstacle(f".{name}")
+        for name in names
+        if not _is_stock_method(getattr(module, name, None), package, name)
+    ]
+
+
+def held_function(attribute: str, package: str, name: str) -> Condition:
+    """A function that the module keeps in an attribute."""
+    return lambda module: (
+        [] if _is_stock(getattr(module, attribute), package, name) else [Obstacle(f".{attribute}")]
+    )
+
+
+def helper(attribute: str, package: str, class_name: str, *names: str) -> Condition:
+    """An object of exactly the library's class, with these methods."""
+
+    def check(module: nn.Module) -> list[Obstacle]:
+        held = getattr(module, attribute)
+        if type(held).__name__ != class_name or _package_of(type(held)) != package:
+            return [Obstacle(f".{attribute}")]
+        return [
+            Obstacle(f".{attribute}.{name}")
+            for name in names
+            if not _is_stock_method(getattr(held, name, None), package, name)
+        ]
+
+    return check
+
+
+def setting(attribute: str, is_supported: Callable[[Any], bool]) -> Condition:
+    return lambda module: (
+        []
+        if is_supported(getattr(module, attribute))
+        else [Obstacle(f".{attribute}", "has a value that detops does not support")]
+    )

@@ -1,0 +1,155 @@
+"""Gives each module of a model the subclass that runs on detops, takes it back, and reports."""
+
+import importlib
+import sys
+import warnings
+from collections.abc import Iterable
+from typing import TypeVar
+
+from torch import jit, nn
+
+from ..ops.max_pool import MaxPool2d
+from .conditions import Obstacle
+from .rule import Converted, Step, steps_of
+from .tensors import has_kernels
+
+_Model = TypeVar("_Model", bound=nn.Module)
+
+# Each of these modules has SUBCLASSES, and a check_version() that warns of an untested library.
+_HOSTS = {"torchvision": "detops_torch.models._host"}
+
+
+def _subclass_table() -> dict[type[nn.Module], type[nn.Module]]:
+    """From each stock class to ours. A model holds no class of a library that was not imported."""
+    subclasses: list[type[nn.Module]] = [MaxPool2d]
+    for library, host in _HOSTS.items():
+        if sys.modules.get(library):
+            subclasses += importlib.import_module(host).SUBCLASSES
+    return {subclass.__bases__[0]: subclass for subclass in subclasses}
+
+
+def _is_any(module: nn.Module, classes: Iterable[type]) -> bool:
+    return isinstance(module, tuple(classes))
+
+
+def _check_model(model: object) -> None:
+    if not isinstance(model, nn.Module) or isinstance(model, jit.ScriptModule):
+        raise TypeError(f"detops takes an nn.Module that is not yet scripted, got {type(model)}")
+
+
+def _skipped(model: nn.Module, skip: Iterable[str | type] | str | type) -> set[nn.Module]:
+    named = dict(model.named_modules(remove_duplicate=False))
+    roots: list[nn.Module] = []
+    for entry in [skip] if isinstance(skip, str | type) else skip:
+        if isinstance(entry, type):
+            roots += [module for module in named.values() if _is_any(module, [entry])]
+        elif not isinstance(entry, str):
+            raise TypeError(f"skip takes dotted names and classes, got a {type(entry).__name__}")
+        elif entry in named:
+            roots.append(named[entry])
+        else:
+            raise ValueError(f"skip names {entry!r}, but the model has no module of that name")
+    return {module for root in roots for module in root.modules()}
+
+
+def _title(name: str, module: nn.Module) -> str:
+    return f"{name or 'the model'} ({type(module).__name__})"
+
+
+def _place(name: str, obstacle: Obstacle) -> str:
+    within_module = obstacle.place.startswith(".")
+    return (name + obstacle.place).lstrip(".") if within_module else obstacle.place
+
+
+def convert(model: _Model, skip: Iterable[str | type] | str | type = ()) -> _Model:
+    """Switches a torchvision detector to detops' operators, in place, and returns it.
+
+    Weights, `state_dict` keys and hooks stay as they are, and no other model is affected. A step
+    runs the stock code wherever you have replaced a part of it, or detops lacks the kernels. A
+    warning names what is in the way now, and `explain` does so at any time.
+
+    Args:
+        model: any module that is not yet scripted.
+        skip: dotted names and classes of modules to leave alone, with their children.
+    """
+    _check_model(model)
+    subclass_of, skipped = _subclass_table(), _skipped(model, skip)
+    found, left_alone = False, []
+    for name, module in model.named_modules():
+        found |= _is_any(module, subclass_of)
+        if module in skipped:
+            continue
+        if type(module) in subclass_of:
+            module.__class__ = subclass_of[type(module)]
+            vars(module).update(module._added_state())
+        elif _is_any(module, subclass_of) and not isinstance(module, Converted):
+            left_alone.append(_title(name, module))
+        for step in steps_of(module):
+            if step.package in _HOSTS:
+                importlib.import_module(_HOSTS[step.package]).check_version()
+            left_alone += [_place(name, obstacle) for obstacle in step.obstacles(module)]
+
+    if left_alone:
+        places = ", ".join(dict.fromkeys(left_alone))
+        warnings.warn(f"detops left your own code alone in: {places}", stacklevel=2)
+    elif not found:
+        warnings.warn(f"detops found nothing to convert in {type(model).__name__}", stacklevel=2)
+    return model
+
+
+def revert(model: _Model) -> _Model:
+    """Undoes `convert` in place, and returns the model, which then pickles without detops.
+
+    A warning names each module that has no stock form, such as your subclass of one of ours.
+    """
+    _check_model(model)
+    stock_of = {subclass: stock for stock, subclass in _subclass_table().items()}
+    staying = []
+    for name, module in model.named_modules():
+        if isinstance(module, Converted) and type(module) in stock_of and module._has_stock_form():
+            for attribute in module._added_state():
+                vars(module).pop(attribute, None)
+            module.__class__ = stock_of[type(module)]  # type: ignore[assignment]
+        elif any(cls.__module__.startswith("detops_torch.") for cls in type(module).__mro__):
+            staying.append(_title(name, module))
+    if staying:
+        warnings.warn(
+            f"these have no stock form, and need detops: {', '.join(staying)}", stacklevel=2
+        )
+    return model
+
+
+def _exception(name: str, module: nn.Module, step: Step) -> str | None:
+    """Why a step of a converted module does not run on detops."""
+    reasons = [f"{_place(name, found)} {found.reason}" for found in step.obstacles(module)]
+    if reasons:
+        return f"{step.name} runs as stock, because {' and '.join(reasons)}"
+    if getattr(getattr(module, step.name), "__func__", None) is not vars(step.owner)[step.name]:
+        return f"{step.name} is your own, and runs on detops only where it calls ours"
+    return None
+
+
+def explain(model: nn.Module) -> str:
+    """A report to print: each module that runs on detops, and each that could but does not."""
+    _check_model(model)
+    subclass_of, lines = _subclass_table(), []
+    for name, module in model.named_modules():
+        if not _is_any(module, subclass_of):
+            continue
+        weights = [*module.parameters()] or [*model.parameters()]
+        foreign = sorted({str(w.device) for w in weights if not has_kernels(w.device)})
+        exceptions = [text for step in steps_of(module) if (text := _exception(name, module, step))]
+        if type(module) in subclass_of:
+            verdict = "not converted: it was skipped, or convert() has not seen it"
+        elif not isinstance(module, Converted):
+            ours = next(ours for stock, ours in subclass_of.items() if isinstance(module, stock))
+            base = f"{ours.__module__}.{ours.__name__}"
+            verdict = f"not converted: it is your own subclass; derive it from {base} instead"
+        elif foreign:
+            verdict = f"runs as stock, because detops has no kernels for {', '.join(foreign)}"
+        elif len(exceptions) == len([*steps_of(module)]):
+            verdict = "\n    ".join(["converted, but", *exceptions])
+        else:
+            verdict = "\n    ".join(["runs on detops" + ", but" * bool(exceptions), *exceptions])
+        lines.append(f"{_title(name, module)}: {verdict}")
+    return "\n".join(lines) or f"{type(model).__name__} has nothing that detops can convert"

@@ -1,0 +1,121 @@
+"""The one rule for every converted step.
+
+A step is a method of ours that overrides a stock one. It runs only while the code that it stands in
+for is still the library's own, and detops has kernels for its tensors. Otherwise the stock method
+runs, and so calls whatever the user has put there.
+
+Eager code, torch.compile, torch.export and tracing decide on each call. TorchScript decides when it
+compiles the module; see `scripting.py`.
+"""
+
+import functools
+from collections.abc import Callable, Iterator
+from types import FunctionType
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import fx, nn
+
+from .._fx import as_leaf, is_root
+from .._tracing import exporting_to_onnx
+from . import scripting
+from .conditions import Condition, Obstacle, overridden
+from .tensors import has_kernels, supports
+
+
+class Converted(nn.Module):
+    """The second base of every class that has steps. The first is the stock class."""
+
+    if TYPE_CHECKING:  # each step adds attributes
+
+        def __getattr__(self, name: str) -> Any: ...
+
+    def _has_stock_form(self) -> bool:
+        """False if it was given options that the stock class lacks, so nothing can stand in."""
+        return True
+
+    def _added_state(self) -> dict[str, Any]:
+        """The attributes that a converted module needs, since our __init__ never ran on it."""
+        return {}
+
+    def __prepare_scriptable__(self) -> "Converted":
+        scripting.warn_of_lost_helpers(self)
+        return self
+
+
+class Step:
+    def __init__(self, function: Any, package: str, conditions: tuple[Condition, ...]) -> None:
+        self.function, self.name = function, function.__name__
+        self.package, self.conditions = package, conditions
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.owner = owner
+        self.conditions += (overridden(owner, self.package, name),)
+        setattr(owner, name, self._dispatcher())
+        setattr(owner, f"_detops_{name}", self.function)
+        scripting.install(owner, name, self.function, self.is_scripted_on_detops)
+
+    def stock(self, module: nn.Module) -> Any:
+        return getattr(super(self.owner, module), self.name)
+
+    def obstacles(self, module: Any) -> list[Obstacle]:
+        if not module._has_stock_form():
+            return []
+        return [obstacle for condition in self.conditions for obstacle in condition(module)]
+
+    def is_scripted_on_detops(self, module: nn.Module) -> bool:
+        on_device = all(has_kernels(weight.device) for weight in module.parameters())
+        return on_device and not self.obstacles(module)
+
+    def choose(self, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        ours = getattr(module, f"_detops_{self.name}")
+        first = args[0] if args else next(iter(kwargs.values()), None)
+        if isinstance(first, fx.Proxy):
+            return self._choose_under_fx(module, first)
+        if not module._has_stock_form():
+            return ours
+        # Scripts for the older exporter rely on the very graph that the stock code gives.
+        if torch.jit.is_tracing() and exporting_to_onnx():
+            return self.stock(module)
+        if self.obstacles(module) or not supports(args) or not supports(kwargs):
+            return self.stock(module)
+        return ours
+
+    def _choose_under_fx(self, module: Any, proxy: fx.Proxy) -> Any:
+        """As a leaf, the module still decides on each call. Quantizers know only stock code."""
+        quantizing = "quantiz" in type(proxy.tracer).__module__
+        if self.name == "forward" and not quantizing and not is_root(module, proxy):
+            return functools.partial(as_leaf, module, proxy)
+        if module._has_stock_form() and (quantizing or self.obstacles(module)):
+            return self.stock(module)
+        return getattr(module, f"_detops_{self.name}")
+
+    def _dispatcher(self) -> Any:
+        def dispatch(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+            return self.choose(module, args, kwargs)(*args, **kwargs)
+
+        # torch.compile limits how often one code object is compiled, so each step gets its own.
+        # TorchScript looks for the names of the annotations in the globals.
+        code = dispatch.__code__.replace(co_name=self.name)
+        dispatcher: Any = FunctionType(
+            code, self.function.__globals__, closure=dispatch.__closure__
+        )
+        functools.update_wrapper(dispatcher, self.function)
+        dispatcher.step = self
+        return dispatcher
+
+
+def step(package: str, *conditions: Condition) -> Callable[[Callable[..., Any]], Any]:
+    """Marks a method as a step. `conditions` name all of `package` that it does not itself call.
+
+    Within any method of the class, `self._stock_<name>` is the stock method, even in TorchScript.
+    """
+    return lambda function: Step(function, package, conditions)
+
+
+def steps_of(module: nn.Module) -> Iterator[Step]:
+    for cls in type(module).__mro__:
+        for member in vars(cls).values():
+            found = vars(member).get("step") if isinstance(member, FunctionType) else None
+            if isinstance(found, Step) and found.owner is cls:
+                yield found

@@ -1,0 +1,92 @@
+"""Which tensors detops has kernels for."""
+
+import functools
+import re
+import warnings
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+from .._library import BUILD
+from .._private import constant_when_compiled
+
+
+def runs_on_gpu(architectures: str, major: int, minor: int) -> bool:
+    """Machine code runs on later minor versions too, and PTX on anything later."""
+    return any(
+        (int(high), int(low)) <= (major, minor) and bool(ptx or int(high) == major)
+        for high, low, ptx in re.findall(r"(\d+)\.(\d)[af]?(\+PTX)?", architectures)
+    )
+
+
+@functools.cache
+def _built_for(gpu: int) -> bool:
+    return runs_on_gpu(BUILD["cuda_architectures"], *torch.cuda.get_device_capability(gpu))
+
+
+@constant_when_compiled
+def _gpu_has_kernels(gpu: int) -> bool:
+    # Fake CUDA tensors need no GPU.
+    return bool(BUILD["cuda"]) and (not torch.cuda.is_available() or _built_for(gpu))
+
+
+def has_kernels(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return _gpu_has_kernels(device.index)
+    return device.type in ("cpu", "meta")
+
+
+def is_traced_stand_in(tensor: Tensor) -> bool:
+    """A fake or functional tensor, which stands for a plain one during an export."""
+    return type(tensor).__module__.startswith("torch._subclasses.")
+
+
+def _is_plain(tensor: Tensor) -> bool:
+    """Dense, and not a subclass with kernels of its own, such as a DTensor."""
+    if type(tensor) is not Tensor and not is_traced_stand_in(tensor):  # noqa: SIM102
+        if any("__torch_dispatch__" in vars(cls) for cls in type(tensor).__mro__[:-3]):
+            return False
+    return tensor.layout == torch.strided and not tensor.is_nested
+
+
+@functools.cache
+def _warn_once(device_type: str) -> None:
+    warnings.warn(
+        f"detops has no kernels for this {device_type} device, so the stock code runs there",
+        stacklevel=2,
+    )
+
+
+def supports(value: Any) -> bool:
+    """Whether the kernels take every tensor in a nest of lists, tuples and dicts."""
+    if isinstance(value, Tensor):
+        if not value.is_cpu and not has_kernels(value.device):
+            if not torch.compiler.is_dynamo_compiling():
+                _warn_once(value.device.type)
+            return False
+        return _is_plain(value) and forward_ad.unpack_dual(value).tangent is None
+    if isinstance(value, dict):
+        return all(map(supports, value.values()))
+    return not isinstance(value, (list, tuple)) or all(map(supports, value))
+
+
+# A scripted model must load without torchvision, so it holds no stock code to fall back on. Where
+# it meets a device without kernels, these two take an operator's tensors to the CPU and back.
+
+
+def to_kernels(tensor: Tensor) -> Tensor:
+    if torch.jit.is_scripting():  # noqa: SIM102 (TorchScript alone has this branch)
+        if not torch.ops.detops._has_kernels(tensor.device):
+            warnings.warn(
+                "detops has no kernels for this device, so a scripted model runs them on the CPU. "
+                "Script the model without convert() to keep it on the device.",
+                stacklevel=2,
+            )
+            return tensor.cpu()
+    return tensor
+
+
+def from_kernels(result: Tensor, like: Tensor) -> Tensor:
+    return result.to(like.device) if torch.jit.is_scripting() else result

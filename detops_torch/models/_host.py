@@ -1,0 +1,40 @@
+"""What convert() needs to know of torchvision."""
+
+import functools
+import warnings
+
+import torchvision
+
+from . import anchors, dense, pooler, roi_heads, rpn, ssd, transform
+
+SUBCLASSES = [
+    anchors.AnchorGenerator,
+    anchors.DefaultBoxGenerator,
+    dense.FCOS,
+    dense.RetinaNet,
+    pooler.MultiScaleRoIAlign,
+    pooler.PSRoIAlign,
+    pooler.PSRoIPool,
+    pooler.RoIAlign,
+    pooler.RoIPool,
+    roi_heads.RoIHeads,
+    rpn.RegionProposalNetwork,
+    ssd.SSD,
+    transform.GeneralizedRCNNTransform,
+]
+
+_TESTED = ("0.26", "0.27", "0.28", "0.29")
+
+
+def check_version() -> None:
+    _warn_once_if_untested(torchvision.__version__)
+
+
+@functools.cache
+def _warn_once_if_untested(version: str) -> None:
+    if ".".join(version.split(".")[:2]) not in _TESTED:
+        warnings.warn(
+            f"detops is tested with torchvision {_TESTED[0]} to {_TESTED[-1]}, not {version}. "
+            "Compare the converted model's results with the stock model's.",
+            stacklevel=4,
+        )

@@ -1,0 +1,46 @@
+"""The parts of torchvision that several steps stand in for."""
+
+import functools
+import importlib
+from typing import Any
+
+from torchvision.ops import boxes
+
+from .._switch import conditions, rule
+
+step = functools.partial(rule.step, "torchvision")
+functions = conditions.functions
+setting = conditions.setting
+methods = functools.partial(conditions.methods, "torchvision")
+
+
+def helper(attribute: str, class_name: str, *names: str) -> conditions.Condition:
+    return conditions.helper(attribute, "torchvision", class_name, *names)
+
+
+def _is_plain_matcher(matcher: Any) -> bool:
+    # A matcher of another class is reported as such.
+    return type(matcher).__name__ != "Matcher" or (
+        (matcher.BELOW_LOW_THRESHOLD, matcher.BETWEEN_THRESHOLDS) == (-1, -2)
+        and matcher.low_threshold <= matcher.high_threshold
+    )
+
+
+def roi_internals(name: str) -> conditions.Condition:
+    """A pooling function, which hides the Python module of its name, and what it calls there."""
+    home = importlib.import_module(f"torchvision.ops.{name}")
+    return functions(home, name, "check_roi_boxes_shape", "convert_boxes_to_roi_format")
+
+
+_NMS_INTERNALS = "nms", "_batched_nms_vanilla", "_batched_nms_coordinate_trick"
+
+NMS = functions(boxes, "clip_boxes_to_image", "batched_nms", *_NMS_INTERNALS)
+SMALL_BOXES = functions(boxes, "remove_small_boxes")
+DETECTION_LIMIT = setting("detections_per_img", lambda most: isinstance(most, int) and most >= 0)
+BOX_CODER = helper("box_coder", "BoxCoder", "decode", "decode_single")
+BOX_IOU = functions(boxes, "box_iou")
+IOU_INTERNALS = functions(boxes, "_box_inter_union", "box_area", "_upcast")
+MATCHER = (
+    helper("proposal_matcher", "Matcher", "__call__", "set_low_quality_matches_"),
+    setting("proposal_matcher", _is_plain_matcher),
+)

@@ -1,0 +1,34 @@
+"""Scales an image until its short side is `least` or its long side is `most`.
+
+In eager mode the sides come from float64 arithmetic, whose rounding decides the last pixel. These
+forms keep that arithmetic in TorchScript, in exported programs and in ONNX.
+"""
+
+import torch
+from torch import Tensor, nn
+
+
+@torch.jit.script_if_tracing
+def scripted_resize(image: Tensor, least: float, most: float) -> Tensor:
+    height, width = image.size(1), image.size(2)
+    scale = min(least / min(height, width), most / max(height, width))
+    size = [int(height * scale), int(width * scale)]
+    return nn.functional.interpolate(image[None], size, mode="bilinear")[0]
+
+
+def _side(image: Tensor, axis: int, least: float, most: float) -> int:
+    sides = image.shape[1:]
+    scale = torch.sym_min(least / torch.sym_min(*sides), most / torch.sym_max(*sides))
+    return torch.sym_int(image.size(axis) * scale)
+
+
+# torch's ONNX exporter does arithmetic on sizes in float32. As an operator, a side gets a
+# translation of our own. The operator lasts only for the export, and is never saved.
+_LIBRARY = torch.library.Library("detops_onnx", "DEF")
+_LIBRARY.define("resized_side(Tensor image, int axis, float least, float most) -> SymInt")
+_LIBRARY.impl("resized_side", _side, "CompositeExplicitAutograd")
+
+
+def exported_size(image: Tensor, least: float, most: float, for_onnx: bool) -> list[int]:
+    side = torch.ops.detops_onnx.resized_side if for_onnx else _side
+    return [side(image, axis, least, most) for axis in (1, 2)]
