@@ -106,6 +106,41 @@ def targets_for(images, counts):
     return targets
 
 
+def training_step(model, images, targets):
+    torch.manual_seed(1)
+    losses = model.train()(images, targets)
+    losses = losses[0] if isinstance(losses, tuple) else losses
+    sum(losses.values()).backward()
+    gradients = {name: parameter.grad for name, parameter in model.named_parameters()}
+    return losses, gradients, torch.rand(3)  # the last shows where the random stream stands
+
+
+class Flattened(nn.Module):
+    """From images to a tuple, as a trace and ONNX want."""
+
+    def __init__(self, model):
+        super().__init__()
+        self.model = model
+
+    def forward(self, *images):
+        found = self.model(list(images))
+        return tuple(image[key] for image in found for key in sorted(image))
+
+
+class Resizing(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.transform = detection.transform.GeneralizedRCNNTransform(800, 1333, [0.0], [1.0])
+        self.eval()
+
+    def forward(self, image):
+        return self.transform.resize(image, None)[0]
+
+
+# In float64, some of these come to 799 or 1,332 pixels, and in float32 others do.
+AWKWARD_SIZES = [size for n in range(20, 147) for size in ((n, n + n // 2), (3 * n, n))]
+
+
 def assert_same_detections(actual, expected):
     assert len(actual) == len(expected)
     for ours, theirs in zip(actual, expected):

@@ -88,6 +88,22 @@ def threads(count):
         torch.set_num_threads(before)
 
 
+def events_of(call):
+    """The names in torch's profile of a call."""
+    with torch.profiler.profile() as profile:
+        call()
+    return {event.name for event in profile.events()}
+
+
+def libraries_run_by(call):
+    return {name.partition("::")[0] for name in events_of(call)} & {"detops", "torchvision"}
+
+
+def routes_of(call):
+    prefix = "detops route: "
+    return {name.removeprefix(prefix) for name in events_of(call) if name.startswith(prefix)}
+
+
 def for_each_seed(check, weight=1):
     for seed in range(weight * int(os.environ.get("DETOPS_SEEDS", 4 if EMULATED else 25))):
         random.seed(seed)

@@ -5,14 +5,26 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
+import torchvision
 from samples import all_samples, results_and_gradients
-from support import assert_near, assert_same, random_boxes, random_rois, threads, value_and_gradient
+from support import (
+    assert_near,
+    assert_same,
+    assert_values_and_gradients_near,
+    random_boxes,
+    random_rois,
+    routes_of,
+    threads,
+    turned,
+    value_and_gradient,
+)
 
 import detops_torch as ops
 
 MEMORY = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 huge = pytest.mark.skipif(MEMORY < 15 << 30, reason="needs 16 GB of memory")
 
+POOL_MAXIMA = ops.roi_pool, torchvision.ops.roi_pool
 POOLERS = {
     "roi_align": lambda x, rois, size: ops.roi_align(x, rois, size, 1.0, 1),
     "roi_pool": ops.roi_pool,
@@ -84,6 +96,69 @@ def test_scratch_is_bounded():
     assert 0 < peak_scratch(lambda: ops.nms(boxes, scores, 0.5)) < 100 * len(boxes)
     tall, wide = torch.zeros(1, 1, 65_536, 1), torch.tensor([[0, 0, 2048.0, 1]])
     assert 0 < peak_scratch(lambda: ops.heatmaps_to_keypoints(tall, wide)[0]) < 1 << 20
+
+
+def whole_map(side, count=1):
+    return torch.tensor([[0, 0, 0, side - 1.0, side - 1]]).repeat(count, 1)
+
+
+LARGE_BOXES = {
+    "roi_align": lambda x, side: ops.roi_align(x, whole_map(side, 30), 7, 1.0, 2),
+    "roi_align adaptive": lambda x, side: ops.roi_align(x, whole_map(side), 7),
+    "roi_align max": lambda x, side: ops.roi_align(x, whole_map(side), 7, 1.0, 2, mode="max"),
+    "roi_align to many bins": lambda x, side: ops.roi_align(x, whole_map(side), 1200, 1.0, 1),
+    "roi_pool": lambda x, side: ops.roi_pool(x, whole_map(side, 3), 7),
+    "roi_align_rotated": lambda x, side: ops.roi_align_rotated(
+        x, torch.tensor([[0, side / 2, side / 2, side, side, 30]]), 7, 1.0, 2
+    ),
+    "ps_roi_pool": lambda x, side: ops.ps_roi_pool(x, whole_map(side), 1),
+    "crop_and_resize": lambda x, side: ops.crop_and_resize(
+        x.movedim(1, 3), torch.tensor([[0.0, 0, 1, 1]]), torch.tensor([0]), 7
+    ),
+}
+
+
+@pytest.mark.parametrize("name", LARGE_BOXES)
+@threads(1)
+def test_scratch_does_not_follow_the_box(name):
+    maps = torch.rand(1, 5, 2100, 2100, requires_grad=True)
+    output = LARGE_BOXES[name](maps, 2100)
+    assert peak_scratch(lambda: LARGE_BOXES[name](maps.detach(), 2100)) <= 64 << 20
+    grad = torch.ones_like(output)
+    assert peak_scratch(lambda: torch.autograd.grad(output, maps, grad)[0]) <= 64 << 20
+
+
+@pytest.mark.parametrize("name", ["roi_align", "roi_pool", "roi_align_rotated"])
+def test_boxes_too_large_for_a_band_keep_their_values(name):
+    maps = torch.randn(1, 16, 1100, 1100)
+    rois = torch.cat([whole_map(1100), random_rois(1200, 1, 60)])
+    rois = turned(rois) if "rotated" in name else rois
+    options = [7] if name == "roi_pool" else [7, 1.0, 2]
+
+    def pool(x):
+        return getattr(ops, name)(x, rois, *options)
+
+    assert routes_of(lambda: pool(maps)) == {"band", "plane"}
+    together = value_and_gradient(pool, maps)
+    # One channel needs no band, and in backward no cutting into rows.
+    alone = value_and_gradient(lambda x: torch.cat([*map(pool, x.split(1, 1))], 1), maps)
+    torch.testing.assert_close(together, alone, rtol=0, atol=0)
+
+
+def test_position_sensitive_gradient_of_a_large_map():
+    maps, rois = torch.randn(1, 8, 1100, 1100), random_rois(6, 1, 1000).round().clamp(0, 1000)
+    assert_values_and_gradients_near(
+        lambda x: ops.ps_roi_align(x, rois, 2, 1.0, 2),
+        lambda x: torchvision.ops.ps_roi_align(x, rois, 2, 1.0, 2),
+        maps,
+    )
+
+
+def test_maxima_of_a_map_too_large_for_scratch():
+    maps = torch.randn(1, 2, 3000, 3000).contiguous(memory_format=torch.channels_last)
+    rois = random_rois(6, 1, 3000)
+    results = [value_and_gradient(lambda x, f=f: f(x, rois, 3), maps) for f in POOL_MAXIMA]
+    torch.testing.assert_close(*results)
 
 
 def test_limits_are_refused_and_failed_allocations_raise():

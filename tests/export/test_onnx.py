@@ -1,40 +1,24 @@
 """torch.onnx.export with no extra argument, checked in onnxruntime."""
 
+import contextlib
+import random
+
 import pytest
 import torch
-from detectors import FAMILIES, detector, limit_detections, pictures
-from samples import NAMES, Calls, Sample, all_samples, inputs_of, leaves, varying_axes
-from support import NAN, random_boxes, random_rois
+from onnx_support import (
+    MAPPED,
+    UNMAPPED,
+    check_samples,
+    exported,
+    quantized_result,
+    sizes_of_inputs,
+)
+from samples import Calls, Sample, all_samples, inputs_of, varying_axes
+from support import INF, NAN, random_boxes, random_rois
 
 import detops_torch as ops
 
-onnx, onnxruntime = pytest.importorskip("onnx"), pytest.importorskip("onnxruntime")
-
-
-UNMAPPED = [name for name in NAMES if name.startswith(("ps_", "soft_")) or "rotated" in name]
-MAPPED = [name for name in NAMES if name not in UNMAPPED]
-
-
-def exported(model, inputs, **options):
-    proto = torch.onnx.export(model.eval(), inputs, verbose=False, **options).model_proto
-    onnx.checker.check_model(proto)
-    assert {node.domain for node in proto.graph.node} == {""} and not proto.functions
-    session = onnxruntime.InferenceSession(proto.SerializeToString())
-
-    def check(*inputs):
-        feed = {
-            slot.name: tensor.numpy() for slot, tensor in zip(session.get_inputs(), leaves(inputs))
-        }
-        actual = [torch.from_numpy(array) for array in session.run(None, feed)]
-        torch.testing.assert_close(
-            actual, leaves(model(*inputs)), rtol=1e-3, atol=1e-3, equal_nan=True
-        )
-
-    return check
-
-
-def check_samples(samples, **options):
-    exported(Calls(samples), inputs_of(samples), **options)(*inputs_of(samples))
+both_exporters = pytest.mark.parametrize("dynamo", [True, False], ids=["default", "older"])
 
 
 @pytest.mark.parametrize("name", MAPPED)
@@ -50,7 +34,8 @@ def test_opsets(opset):
     check_samples([all_samples("cpu")[name] for name in MAPPED], opset_version=opset)
 
 
-def test_pooling_of_odd_boxes():
+@both_exporters
+def test_pooling_of_odd_boxes(dynamo):
     maps, rois = torch.randn(2, 3, 9, 11), random_rois(40, 2, 11)
     rois[:3] = torch.tensor([[-1, 0, 0, 4, 4], [0, 0, NAN, 4, 4], [1, 8, 1, 2, 6]])
     fractions = rois / torch.tensor([1, 11, 11, 11, 11])
@@ -68,11 +53,13 @@ def test_pooling_of_odd_boxes():
             Sample(ops.crop_and_resize, crops, [(5, 1), "nearest", -7.0]),
             Sample(ops.crop_and_resize, crops, [(1, 4), "bilinear", 2.0]),
             Sample(ops.paste_masks, [torch.rand(40, 1, 5, 4), rois[:, 1:]], [9, 2]),
-        ]
+        ],
+        dynamo=dynamo,
     )
 
 
-def test_suppression_of_odd_boxes():
+@both_exporters
+def test_suppression_of_odd_boxes(dynamo):
     boxes, scores = random_boxes(90, 12, (2, 9)).round(), torch.rand(90).round(decimals=1)
     boxes[:2], boxes[2, 0] = boxes[3, [2, 3, 0, 1]], NAN
     labels = torch.randint(-2, 2, (90,)) * 10**12
@@ -87,11 +74,13 @@ def test_suppression_of_odd_boxes():
             ),
             Sample(ops.multiclass_nms, [boxes.view(2, 15, 3, 4), scores.view(2, 15, 3)], [0.1, 20]),
             Sample(ops.non_max_suppression, [boxes[None, 3:], torch.rand(1, 2, 87)], []),
-        ]
+        ],
+        dynamo=dynamo,
     )
 
 
-def test_window_placement():
+@both_exporters
+def test_window_placement(dynamo):
     maps = torch.randn(2, 2, 7, 5)
     windows = [
         [[2, 2], [2, 2], [1] * 4, None, "NOTSET", True],
@@ -102,7 +91,7 @@ def test_window_placement():
     ]
     samples = [Sample(ops.max_pool, [maps], window) for window in windows]
     samples += [Sample(ops.max_pool_with_indices, [(maps > 1).byte()], [*w, 1]) for w in windows]
-    check_samples(samples)
+    check_samples(samples, dynamo=dynamo)
 
 
 @pytest.mark.parametrize(
@@ -121,14 +110,153 @@ def test_window_placement():
         *((all_samples("cpu")[name], name) for name in UNMAPPED),
     ],
 )
-def test_unfaithful_options_are_refused(sample, words):
-    with pytest.raises(torch.onnx.OnnxExporterError, match=f"detops cannot export .*{words}"):
-        check_samples([sample])
+@both_exporters
+def test_unfaithful_options_are_refused(sample, words, dynamo):
+    error = torch.onnx.OnnxExporterError if dynamo else NotImplementedError
+    with pytest.raises(error, match=f"detops cannot export .*{words}"):
+        check_samples([sample], dynamo=dynamo)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("family, most", [(f, 12) for f in FAMILIES] + [("mask_rcnn", 0)])
-@torch.no_grad()
-def test_detector(family, most):
-    model = limit_detections(ops.convert(detector(family)), most)
-    exported(model, (pictures((100, 140)),))(pictures((100, 140)))
+@pytest.mark.parametrize("opset", [11, 13, 17, 20])
+def test_older_exporter_with_dynamic_sizes(opset):
+    # Before opset 16, ONNX widens aligned boxes to a pixel, and these two have narrower ones.
+    names = [n for n in MAPPED if opset >= 16 or n not in ("roi_align", "roi_align_normalized")]
+    first, *others = (
+        [all_samples("cpu", count=n, side=10 + 2 * n)[name] for name in names] for n in (7, 40, 1)
+    )
+    axes = {f"x{i}": list(found) for i, found in enumerate(varying_axes(first, others[0])[0])}
+    options = {"input_names": list(axes), "dynamic_axes": axes, "opset_version": opset}
+    check = exported(Calls(first), inputs_of(first), dynamo=False, **options)
+    for samples in (first, *others):
+        check(*inputs_of(samples))
+
+
+@pytest.mark.parametrize("opset", [11, 20])
+def test_older_exporter_takes_what_it_takes_of_torchvision(opset):
+    class Head(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.pyramid = ops.MultiScaleRoIAlign(["0"], 3, 2, aligned=True)
+            self.align, self.pool = ops.RoIAlign(2, 1, -1), ops.RoIPool(2, 0.5)
+
+        def forward(self, maps, boxes, scores):
+            kept = [boxes[ops.nms(boxes, scores, 0.5)]]
+            return (
+                self.pyramid({"0": maps}, kept, [maps.shape[2:]]),
+                self.align(maps, kept),
+                self.pool(maps, kept),
+                ops.roi_align(maps, kept, maps.size(1)),
+                ops.paste_masks(self.align(maps, kept)[:, :1], kept[0], maps.shape[2:]),
+            )
+
+    def inputs(count, side):
+        return torch.randn(1, 2, side, side), random_boxes(count, side, (2, 9)), torch.rand(count)
+
+    axes = {"maps": [2, 3], "boxes": [0], "scores": [0]}
+    options = {"input_names": [*axes], "dynamic_axes": axes, "opset_version": opset}
+    check = exported(Head(), inputs(9, 12), dynamo=False, **options)
+    check(*inputs(30, 20))
+    check(*inputs(0, 20))
+
+
+@both_exporters
+def test_matching_of_boxes_without_area(dynamo):
+    targets = torch.tensor([[0, 0, 9, 9], [4, 4, 4, 4.0]])
+    anchors = torch.tensor([[0, 0, 9, 9], [2, 2, 2, 2], [50, 50, 60, 60.0]])
+    crowd = [random_boxes(count, 6, (0.3, 5)).round() for count in (9, 200)]
+    crowd[1][5, 0] = NAN
+    samples = [
+        Sample(ops.match_boxes, boxes, [0.5, 0.3, lenient])
+        for boxes in ([targets, anchors], [targets.flip(0), anchors], crowd)
+        for lenient in (False, True)
+    ]
+    check_samples([*samples, Sample(ops.box_iou, crowd, [])], dynamo=dynamo)
+
+
+@both_exporters
+def test_graphs_load_with_every_dtype(dynamo):
+    boxes, scores = random_boxes(30, 20, (2, 9)).round().abs(), torch.rand(30) * 99
+    maps, ids = torch.randint(99, (2, 3, 9, 9)), torch.arange(30) % 2
+    rois = torch.cat([ids[:, None], boxes], 1)
+    scores[:3] = torch.tensor([INF, NAN, INF])
+    samples = [Sample(ops.nms, [boxes, scores], [0.3])]
+    for dtype in (torch.uint8, torch.int8, torch.int16, torch.int32, torch.float16):
+        samples += [
+            Sample(ops.batched_nms, [boxes.to(dtype), scores, ids.to(dtype)], [0.3]),
+            Sample(ops.roi_align, [maps.float(), rois.to(dtype)], [2]),
+            Sample(ops.match_boxes, [boxes[:4].to(dtype), boxes.to(dtype)], [0.5, 0.3]),
+        ]
+        if not dtype.is_floating_point:
+            samples.append(
+                Sample(ops.crop_and_resize, [maps.float(), boxes / 20, ids.to(dtype)], [2])
+            )
+        if dtype != torch.int32:
+            by_class = torch.arange(60).view(1, 30, 2).to(dtype)
+            samples += [
+                Sample(ops.multiclass_nms, [boxes[None], by_class], [0.3, 9, 20.0]),
+                Sample(ops.max_pool, [maps.to(dtype)], [[2, 2]]),
+                Sample(ops.roi_pool, [maps.to(dtype), rois], [2]),
+            ]
+    check_samples(samples, dynamo=dynamo)
+
+
+@both_exporters
+def test_random_windows(dynamo):
+    pick, samples = random.Random(0), []
+    while len(samples) < 40:
+        kernel, strides, dilations = ([pick.randint(1, 3) for _ in range(2)] for _ in range(3))
+        auto_pad = pick.choice(["NOTSET"] * 4 + ["VALID", "SAME_UPPER", "SAME_LOWER"])
+        pads = [pick.randint(0, k) for k in kernel * 2] if auto_pad == "NOTSET" else None
+        window = [kernel, strides, pads, dilations, auto_pad, pick.random() < 0.5]
+        sample = Sample(ops.max_pool, [torch.randn(1, 2, pick.randint(1, 9), 8)], window)
+        with contextlib.suppress(RuntimeError):  # of a window that does not fit
+            sample.call()
+            samples.append(sample)
+    check_samples(samples, dynamo=dynamo)
+
+
+def test_multiclass_nms_sorts_only_what_passes():
+    boxes, scores = random_boxes(2000).expand(2, -1, -1), torch.rand(2, 2000, 20) / 10
+    scores.view(-1)[torch.randperm(scores.numel())[:30]] += 0.6
+    samples = [Sample(ops.multiclass_nms, [boxes, scores], [0.5, 100, 0.25])]
+    check = exported(Calls(samples), inputs_of(samples))
+    check(*inputs_of(samples))
+    check(boxes.contiguous(), scores * 0)
+    sizes = sizes_of_inputs(check.proto, "TopK", inputs_of(samples))
+    assert len(sizes) == 1 and sizes[0] <= 2 * 30 * 20
+
+
+def test_graphs_avoid_what_tensorrt_lacks():
+    samples = [all_samples("cpu")[name] for name in MAPPED]
+    proto = exported(Calls(samples), inputs_of(samples), dynamo=False).proto
+    assert "NonMaxSuppression" in (kinds := {node.op_type for node in proto.graph.node})
+    assert not kinds & {"Compress", "Unique"}
+
+
+BOXES = torch.tensor([[0, 1, 1, 9, 9], [0, 4, 2, 12, 11.0]])
+QUANTIZED = {
+    "MaxPool2d": ops.MaxPool2d(3, 2, ceil_mode=True),
+    "ceil_mode": ops.MaxPool([3, 3], [2, 2], ceil_mode=True),
+    "a window dropped": ops.MaxPool([2, 2], [2, 2], [1] * 4, ceil_mode=True),
+    "SAME": ops.MaxPool([3, 3], [2, 2], auto_pad="SAME_UPPER"),
+    "dilated": ops.MaxPool([3, 3], None, [1] * 4, [2, 2]),
+    "roi_align": lambda x: ops.roi_align(x, BOXES, 3),
+    "roi_pool": lambda x: ops.roi_pool(x, BOXES, 3),
+}
+
+
+@pytest.mark.parametrize("name", QUANTIZED)
+def test_static_quantization_keeps_the_result(name, tmp_path):
+    class Model(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.first, self.last = torch.nn.Conv2d(3, 8, 1), torch.nn.Conv2d(8, 8, 1)
+
+        def forward(self, x):
+            return self.last(QUANTIZED[name](self.first(x)))
+
+    model, image = Model().eval(), torch.randn(1, 3, 14, 14)
+    torch.onnx.export(model, (image,), tmp_path / "float.onnx", verbose=False)
+    expected = model(image)
+    error = (quantized_result(tmp_path / "float.onnx", image) - expected).abs().max()
+    assert error < 0.1 * expected.std()

@@ -13,11 +13,13 @@ from detectors import (
     limit_detections,
     pictures,
     targets_for,
+    training_step,
 )
 from support import assert_near, random_boxes, random_rois
 from torch import nn
 from torch.utils._pytree import tree_map
 from torchvision.models.detection import _utils, roi_heads
+from torchvision.models.feature_extraction import create_feature_extractor, get_graph_node_names
 
 import detops_torch
 from detops_torch import convert
@@ -34,15 +36,6 @@ def without_tf32():
 
 def moved(tree, device):
     return tree_map(lambda tensor: tensor.to(device), tree)
-
-
-def training_step(model, images, targets):
-    torch.manual_seed(1)
-    losses = model.train()(images, targets)
-    losses = losses[0] if isinstance(losses, tuple) else losses
-    sum(losses.values()).backward()
-    gradients = {name: parameter.grad for name, parameter in model.named_parameters()}
-    return losses, gradients, torch.rand(3)  # the last shows where the random stream stands
 
 
 @every_family
@@ -69,7 +62,7 @@ def test_same_losses_gradients_and_random_stream(device, family, counts):
 def test_no_torchvision_operator_runs_or_is_scripted(family):
     model, images = convert(detector(family)), pictures()
     targets = targets_for(images, (3, 0))
-    scripted = torch.jit.load(io.BytesIO(torch.jit.script(model).save_to_buffer()))
+    scripted = detops_torch.jit.load(io.BytesIO(detops_torch.jit.script(model).save_to_buffer()))
     assert "torchvision::" not in str(scripted.inlined_graph)
     with torch.profiler.profile() as profile:
         assert_same_detections(scripted(images)[1], model(images))
@@ -146,12 +139,12 @@ def test_any_model():
         tv.PSRoIPool(2, 1),
     ):
         assert_near(
-            torch.jit.script(convert(copy.deepcopy(stock)))(maps, boxes), stock(maps, boxes)
+            detops_torch.jit.script(convert(copy.deepcopy(stock)))(maps, boxes), stock(maps, boxes)
         )
     with pytest.warns(UserWarning, match="nothing to convert in Linear"):
         convert(nn.Linear(1, 1))
     with pytest.raises(TypeError, match="not yet scripted"):
-        convert(torch.jit.script(nn.Linear(1, 1)))
+        convert(detops_torch.jit.script(nn.Linear(1, 1)))
 
 
 def test_pooler_infers_scales_from_the_longer_side():
@@ -166,3 +159,82 @@ def test_pooler_infers_scales_from_the_longer_side():
         assert torch.equal(pooler(*inputs), told(*inputs))
     with pytest.raises(ValueError, match=r"\['0', '1', '2', '3'\] is among the features \['p2'\]"):
         pooler({"p2": features["0"]}, *inputs[1:])
+
+
+@every_family
+def test_every_output_has_the_stock_gradient(family):
+    stock, images = detector(family), pictures()
+    results = []
+    for model in (convert(copy.deepcopy(stock)), stock):
+        found, weights = model(images)[0], list(model.parameters())
+        results.append(
+            {
+                key: torch.autograd.grad(
+                    values.square().mean(), weights, retain_graph=True, materialize_grads=True
+                )
+                for key, values in found.items()
+                if values.is_floating_point()
+            }
+        )
+    for key, gradients in results[1].items():
+        largest = max(gradient.abs().max().item() for gradient in gradients)
+        assert largest > 0
+        torch.testing.assert_close(results[0][key], gradients, rtol=1e-3, atol=1e-4 * largest)
+
+
+@pytest.mark.parametrize(
+    "family, labels",
+    [(family, (1,)) for family in FAMILIES if family != "fcos"]
+    + [(family, (1, 1)) for family in ("faster_rcnn", "keypoint_rcnn")]
+    + [("faster_rcnn", (0, 1))],
+    ids=str,
+)
+def test_a_background_image_may_carry_a_label(family, labels):
+    """In the shapes that each stock family takes."""
+    stock, images = detector(family), pictures()
+    targets = targets_for(images, (0, 2))
+    targets[0]["labels"] = torch.zeros(labels, dtype=torch.int64)
+    results = [training_step(m, images, targets) for m in (convert(copy.deepcopy(stock)), stock)]
+    torch.testing.assert_close(*results, rtol=1e-3, atol=1e-4)
+
+
+@every_family
+def test_float64_models_agree_closely(family):
+    stock, images = detector(family).double(), [image.double() for image in pictures()]
+    found = convert(copy.deepcopy(stock))(images)
+    torch.testing.assert_close(found, stock(images), rtol=1e-6, atol=1e-6)
+
+
+class Holder(nn.Module):
+    def __init__(self, pooler):
+        super().__init__()
+        self.pooler = pooler
+
+    def forward(self, inputs):
+        return self.pooler(*(inputs[i] for i in range(self.count))) + 1
+
+
+def holders():
+    maps, rois = torch.randn(1, 4, 9, 9), random_rois(3, 1, 9)
+    for name, options, inputs in (
+        ("MultiScaleRoIAlign", (["0"], 2, 2), ({"0": maps}, [rois[:, 1:]], [(9, 9)])),
+        ("RoIAlign", (2, 1.0, 2), (maps, rois)),
+        ("RoIPool", (2, 1.0), (maps, rois)),
+        ("PSRoIAlign", (2, 1.0, 2), (maps, rois)),
+        ("PSRoIPool", (2, 1.0), (maps, rois)),
+        ("MaxPool2d", (2,), (maps,)),
+    ):
+        stock = getattr(torchvision.ops, name, nn.MaxPool2d)(*options)
+        poolers = stock, convert(copy.deepcopy(stock)), getattr(detops_torch, name)(*options)
+        models = [Holder(pooler) for pooler in poolers]
+        for model in models:
+            model.count = len(inputs)
+        yield models, inputs
+
+
+def test_poolers_are_leaves_in_fx():
+    for (stock, *models), inputs in holders():
+        for model in models:
+            assert get_graph_node_names(model) == get_graph_node_names(stock)
+            assert_near(create_feature_extractor(model, ["add"])(inputs)["add"], stock(inputs))
+            assert_near(torch.fx.symbolic_trace(model)(inputs), stock(inputs))

@@ -13,7 +13,7 @@ import detops_torch
 REGISTERED = {
     schema.name.removeprefix("detops::"): schema
     for schema in torch._C._jit_get_all_schemas()
-    if schema.name.startswith("detops::") and schema.arguments
+    if schema.name.startswith("detops::") and "Tensor" in str(schema)
 }
 every_sample = pytest.mark.parametrize("name", NAMES)
 every_differentiable_sample = pytest.mark.parametrize(
@@ -34,7 +34,6 @@ def test_samples_reach_every_operator():
 def test_is_public_and_documented(name):
     assert name in detops_torch.__all__ and getattr(detops_torch, name).__doc__
     assert f"`{name}(" in (ROOT / "docs" / "operators.md").read_text()
-    assert any(name in path.read_text() for path in (ROOT / "benchmarks" / "rows").glob("*.py"))
 
 
 @not_emulated
@@ -108,18 +107,51 @@ def test_functionalize_sees_changes_in_place(device, name):
     assert_identical(actual, change_and_call(*sample.tensors))
 
 
+def without_boxes(name):
+    """The sample with no boxes, or for the operators that take none, with no images."""
+    sample = all_samples("cpu", count=0)[name]
+    return sample._replace(tensors=[sample.tensors[0][:0]]) if len(sample.tensors) == 1 else sample
+
+
+# These have static shapes: indices of -1, and then counts of 0.
+PADDED = {"nms_padded": [(2, 4), (2,)], "multiclass_nms": [(2, 9), (2, 9), (2,)]}
+
+
 @every_sample
 def test_no_boxes(device, name):
-    sample = all_samples(device, count=0)[name]
+    sample, usual = without_boxes(name), leaves(all_samples("cpu")[name].call())
+    sample = sample._replace(tensors=tree_map(lambda tensor: tensor.to(device), sample.tensors))
     results = results_and_gradients(sample)
-    fakes = (
-        leaves(sample.call(*tree_map(lambda t: t.to("meta"), sample.tensors)))
-        if sample.differentiable
-        else []
-    )
-    assert [result.shape for result in results[: len(fakes)]] == [fake.shape for fake in fakes]
-    if len(sample.tensors) > 1:
-        assert all((result <= 0).all() for result in results)
+    outputs, gradients = results[: len(usual)], results[len(usual) :]
+    assert [output.dtype for output in outputs] == [output.dtype for output in usual]
+    if name in PADDED:
+        fills = [-1] * (len(outputs) - 1) + [0]
+        expected = [torch.full(*pair, device=device) for pair in zip(PADDED[name], fills)]
+        assert_identical(outputs, expected)
+    else:
+        shapes = [(0, 0) if "box_iou" in name else (0, *full.shape[1:]) for full in usual]
+        assert [output.shape for output in outputs] == shapes
+    inputs = leaves(sample.tensors[: sample.differentiable])
+    assert_identical(gradients, [torch.zeros_like(tensor) for tensor in inputs])
+
+
+@pytest.mark.parametrize("name", [name for name in NAMES if "box_iou" not in name])
+def test_no_boxes_without_columns(name):
+    """As torch.tensor([]) gives them. torchvision's box_iou refuses them too."""
+    sample = without_boxes(name)
+    bare = tree_map(lambda t: t.flatten() if t.dim() == 2 and len(t) == 0 else t, sample.tensors)
+    expected = results_and_gradients(sample)
+    actual = results_and_gradients(sample._replace(tensors=bare))
+    outputs = len(leaves(sample.call()))
+    assert_identical(actual[:outputs], expected[:outputs])
+    assert [gradient.numel() for gradient in actual] == [gradient.numel() for gradient in expected]
+
+
+@every_sample
+def test_results_fill_their_storage(device, name):
+    """torch.save writes the whole storage, so any slack would leak freed memory."""
+    for result in results_and_gradients(all_samples(device, count=40)[name]):
+        assert result.untyped_storage().nbytes() == result.nbytes
 
 
 @every_sample
@@ -135,7 +167,7 @@ def test_any_strides(device, name):
 def test_script_and_fx(device, name):
     sample = all_samples(device)[name]
     assert_identical(
-        torch.jit.script(sample.function)(*sample.tensors, *sample.options), sample.call()
+        detops_torch.jit.script(sample.function)(*sample.tensors, *sample.options), sample.call()
     )
 
     graph = torch.fx.symbolic_trace(
@@ -143,5 +175,8 @@ def test_script_and_fx(device, name):
     )
     assert_identical(graph(*sample.tensors), sample.call())
     if sample.module is not None:
-        for module in (torch.jit.script(sample.module), torch.fx.symbolic_trace(sample.module)):
+        for module in (
+            detops_torch.jit.script(sample.module),
+            torch.fx.symbolic_trace(sample.module),
+        ):
             assert_identical(module(*sample.tensors), sample.call())

@@ -93,6 +93,22 @@ def test_keypoints_match_torchvision(device):
     assert_near(actual[1], expected[1])
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+def test_keypoint_gradients_match_torchvision(device, dtype):
+    maps = torch.randn(9, 4, 14, 11).to(device, dtype).requires_grad_()
+    boxes = (random_boxes(9, 99, (0.5, 90)) + 900).to(device, dtype).requires_grad_()
+    plain = heatmaps_to_keypoints(maps, boxes)
+    assert not any(result.requires_grad for result in plain)
+    ours = heatmaps_to_keypoints(maps, boxes, differentiable=True)
+    torch.testing.assert_close(ours, plain, rtol=0, atol=0)
+    grads = [torch.randn_like(result) for result in ours]
+    expected = torch.autograd.grad(
+        roi_heads.heatmaps_to_keypoints(maps, boxes), [maps, boxes], grads
+    )
+    actual = torch.autograd.grad(ours, [maps, boxes], grads)
+    torch.testing.assert_close(actual, expected, rtol=1e-4, atol=1e-4)
+
+
 def test_keypoints_of_odd_boxes(device):
     maps = torch.zeros(2, 1, 5, 5, device=device)
     maps[:, :, 2, 2] = 1
@@ -100,6 +116,9 @@ def test_keypoints_of_odd_boxes(device):
     keypoints, scores = heatmaps_to_keypoints(maps, boxes)
     assert keypoints[0, 0].tolist() == pytest.approx([5e8, 5e8, 1], rel=1e-3)
     assert keypoints[1].isnan().all() and scores[1].isnan().all()
+    results = heatmaps_to_keypoints(maps.requires_grad_(), boxes, True)
+    torch.testing.assert_close(results, (keypoints, scores), rtol=0, atol=0, equal_nan=True)
+    assert torch.autograd.grad(results[1].sum(), maps)[0].isfinite().all()
 
 
 @pytest.mark.parametrize("peak", [1.0, NAN])

@@ -97,5 +97,10 @@ def test_raises_or_repeats(name):
             flat[i] = changed(flat[i])
         results = [outcome(func, tree_unflatten(flat, structure), count) for count in (1, 3)]
         torch.testing.assert_close(*results, rtol=0, atol=0, equal_nan=True)
+        answered.append(results[0] is not None)
 
+    answered = []
     for_each_seed(check, weight=4)
+    # An operator that refused everything would pass the rest.
+    assert sum(answered) >= len(answered) / 10
+    assert all(outcome(func, args, 1) is not None for func, args in calls)

@@ -4,6 +4,7 @@ import pytest
 import references
 import torch
 from support import (
+    EMULATED,
     FLOATS,
     INF,
     LAYOUTS,
@@ -14,7 +15,7 @@ from support import (
 )
 from torch import nn
 
-from detops_torch import MaxPool2d, max_pool, max_pool_with_indices, spatial_pyramid_pool
+from detops_torch import MaxPool2d, jit, max_pool, max_pool_with_indices, spatial_pyramid_pool
 
 INTEGERS = [getattr(torch, f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64)]
 
@@ -56,9 +57,13 @@ def test_module_matches_torch(device, options, layout):
     input = input[0] if layout == "unbatched" else laid_out(input, layout)
     ours, theirs = MaxPool2d(*options), nn.MaxPool2d(*options)
     assert_values_and_gradients_near(ours, theirs, input)
+    large = input.repeat(*[1] * (input.dim() - 2), 4, 4)  # enough for our backward
+    assert_values_and_gradients_near(
+        ours, theirs, large if device == "cpu" and not EMULATED else input
+    )
     for indices in (False, True):
         ours.return_indices = theirs.return_indices = indices
-        torch.testing.assert_close(torch.jit.script(ours)(input), theirs(input), rtol=0, atol=0)
+        torch.testing.assert_close(jit.script(ours)(input), theirs(input), rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)

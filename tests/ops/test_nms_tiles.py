@@ -5,7 +5,16 @@ import random
 import pytest
 import torch
 import torchvision.ops as tv
-from support import NAN, assert_same, for_each_seed, not_emulated, random_boxes, threads, turned
+from support import (
+    NAN,
+    assert_same,
+    for_each_seed,
+    not_emulated,
+    random_boxes,
+    routes_of,
+    threads,
+    turned,
+)
 
 from detops_torch import nms, nms_rotated
 
@@ -22,7 +31,7 @@ def scene(name, count):
         corners = torch.stack([index % 1000 * 2.0, index // 1000 * 20.0], 1)
         return torch.cat([corners, corners + 10], 1)
     if name == "a pile on the borders":
-        boxes[::6] = random_boxes(len(boxes[::6]), 3, (8, 40)) + boxes.median()
+        boxes[::12] = random_boxes(len(boxes[::12]), 3, (8, 40)) + boxes.median()
     if name == "giants":
         boxes[::6] = random_boxes(len(boxes[::6]), side, (1e5, 1e7))
     if name == "odd boxes":
@@ -46,6 +55,7 @@ def test_matches_torchvision(name):
     boxes, scores = scene(name, 17_000), scores_of(name, 17_000)
     with threads(3):
         assert_same(nms(boxes, scores, 0.3), tv.nms(boxes, scores, 0.3))
+        assert routes_of(lambda: nms(boxes, scores, 0.3)) == {"tiles"}
 
 
 def check_against_one_thread(name, count):
@@ -70,10 +80,21 @@ def test_many_tiles(name):
     check_against_one_thread(name, 100_000)
 
 
+@pytest.mark.parametrize("name", SCENES)
+def test_the_scenes_do_reach_the_tiles(name):
+    random.seed(1)
+    boxes, scores = scene(name, 100_000), scores_of(name, 100_000)
+    for count, expected in ((1, set()), (2, set() if name == "giants" else {"tiles"})):
+        with threads(count):
+            assert routes_of(lambda: nms(boxes, scores, 0.3)) == expected
+
+
 def test_one_thread_tiles_a_larger_scene():
     boxes, scores = random_boxes(140_000, 9000, (8, 40)), torch.rand(140_000)
     with threads(1):  # a limit under a quarter of the boxes keeps tiles away
         assert_same(nms(boxes, scores, 0.3)[:34_000], nms(boxes, scores, 0.3, 34_000))
+        assert routes_of(lambda: nms(boxes, scores, 0.3)) == {"tiles"}
+        assert routes_of(lambda: nms(boxes, scores, 0.3, 34_000)) == set()
 
 
 @pytest.mark.parametrize("threshold", [0.5, -0.1])
@@ -84,3 +105,4 @@ def test_scenes_that_tiles_must_decline(threshold):
         boxes[::7] = torch.tensor([-1e6, -1e6, 1e6, 1e6])  # in every tile
     with threads(2):
         assert_same(nms(boxes, scores, threshold), tv.nms(boxes, scores, threshold))
+        assert routes_of(lambda: nms(boxes, scores, threshold)) == set()

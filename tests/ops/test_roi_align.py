@@ -20,7 +20,7 @@ from support import (
     value_and_gradient,
 )
 
-from detops_torch import RoIAlign, roi_align
+from detops_torch import RoIAlign, jit, roi_align
 
 
 def check_against_torchvision(input, rois, *options):
@@ -100,7 +100,7 @@ def test_box_lists(device):
     boxes = [random_rois(count, 1, 9)[:, 1:].to(device) for count in (2, 0, 3)]
     expected = tv.roi_align(input, boxes, 3, 1.0, 2)
     assert_near(roi_align(input, boxes, 3, 1.0, 2), expected)
-    assert_near(torch.jit.script(RoIAlign(3, 1, 2))(input, boxes), expected)
+    assert_near(jit.script(RoIAlign(3, 1, 2))(input, boxes), expected)
 
 
 def test_half_precision_box_lists_keep_their_image(device):
