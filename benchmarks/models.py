@@ -75,7 +75,7 @@ def share_of_steps(model: nn.Module, run: Callable[[], Any]) -> float:
 
 
 @torch.no_grad()
-def calibrate(model: nn.Module, image: Tensor) -> None:
+def calibrate(model: nn.Module, image: Tensor, least: int = 100) -> None:
     """Without statistics in its batch norms, a random backbone's features explode or vanish."""
     backbone = model.get_submodule("backbone")
     for module in backbone.modules():
@@ -84,7 +84,7 @@ def calibrate(model: nn.Module, image: Tensor) -> None:
     batch = model.eval().get_submodule("transform")([image, image.flip(2)])[0].tensors
     backbone.train()(batch)
     found = len(model.eval()([image])[0]["boxes"])
-    assert found >= 100, f"only {found} detections, which would flatter the steps"
+    assert found >= least, f"only {found} detections, which would flatter the steps"
 
 
 def step(model: nn.Module, image: Tensor, target: dict[str, Tensor] | None) -> None:

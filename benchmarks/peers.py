@@ -27,7 +27,7 @@ def onnx_runtimes(
     feed = {f"input{i}": tensor.contiguous().numpy() for i, tensor in enumerate(inputs)}
     model = _model(operator, feed, constants, attributes)
     if installed("onnxruntime"):
-        calls["onnxruntime"] = _onnxruntime(model, feed)
+        calls["onnxruntime"] = onnxruntime_call(model, feed)
     if installed("openvino"):
         calls["OpenVINO"] = _openvino(model, feed)
     return calls
@@ -50,7 +50,7 @@ def _model(
     return helper.make_model(graph, opset_imports=opsets, ir_version=9).SerializeToString()
 
 
-def _onnxruntime(model: bytes, feed: dict[str, Any]) -> Call:
+def onnxruntime_call(model: bytes, feed: dict[str, Any]) -> Call:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()

@@ -59,7 +59,8 @@ class _TracedSize:
 
 @torch.jit.unused
 def _marked(size: Any) -> Any:
-    return _TracedSize(size) if isinstance(size, Tensor) and torch.jit.is_tracing() else size
+    is_traced = type(size) is Tensor and torch.jit.is_tracing()
+    return _TracedSize(size) if is_traced else size
 
 
 def variable(size: int) -> int:
@@ -67,7 +68,7 @@ def variable(size: int) -> int:
 
 
 def variable_or_none(size: int | None) -> int | None:
-    return size if torch.jit.is_scripting() else _marked(size)
+    return size if size is None else variable(size)
 
 
 def variables(sizes: list[int]) -> list[int]:

@@ -1,5 +1,7 @@
 #include <ATen/core/LegacyTypeDispatch.h>
 
+#include <algorithm>
+
 #include "binding/binding.h"
 #include "ops/nms/nms.h"
 #include "ops/nms/soft_nms.h"
@@ -29,7 +31,11 @@ double rounded_like(const at::Tensor& tensor, double value) {
 // A copy, because a view would keep the unwritten rest alive, and torch.save would store it.
 at::Tensor leading(const at::Tensor& buffer, int64_t count) {
   if (count == buffer.size(0)) return buffer;
-  return allocate({count}, buffer.options()).copy_(buffer.narrow(0, 0, count));
+  const at::Tensor copy = allocate({count}, buffer.options());
+  if (!buffer.is_cpu()) return copy.copy_(buffer.narrow(0, 0, count));
+  // Those two operators would add a tenth to a small call.
+  std::copy_n(array_of(buffer).as<char>(), copy.nbytes(), array_of(copy).as<char>());
+  return copy;
 }
 
 // The validated inputs of one call. The caller describes their layout in `candidates`.
