@@ -20,7 +20,7 @@ from torchvision.models import detection
 import detops_torch
 
 from .inputs import HEIGHT, WIDTH, generator, proposals
-from .measure import median_milliseconds
+from .measure import figure, median_milliseconds
 
 UNTRAINED = {"weights": None, "weights_backbone": None}
 MODELS: dict[str, Callable[[], nn.Module]] = {
@@ -106,8 +106,8 @@ def main() -> None:
     cases: list[tuple[str, dict[str, Tensor] | None]] = [(name, None) for name in MODELS]
     cases.insert(1, ("Mask R-CNN ResNet-50", target))
     print(
-        "| Model | Stock, ms | Converted, ms | Steps, stock | Steps, converted |\n"
-        + "|---" * 5
+        "| Model | Stock, ms | Converted, ms | Ratio | Steps, stock | Steps, converted |\n"
+        + "|---" * 6
         + "|"
     )
     for name, wanted in cases:
@@ -118,6 +118,7 @@ def main() -> None:
         times = median_milliseconds(runs, "cpu", rounds=3, patience_seconds=15)
         cells = [f"{name}, {'training step' if wanted else 'inference'}"]
         cells += [f"{times[side]:,.0f}" for side in models]
+        cells.append(figure(times["stock"] / times["converted"], "x"))
         cells += [f"{share_of_steps(models[side], runs[side]):.1%}" for side in models]
         print("|", " | ".join(cells), "|", flush=True)
 

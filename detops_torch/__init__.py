@@ -1,5 +1,6 @@
 """Fast object-detection operators for PyTorch."""
 
+import importlib
 from typing import TYPE_CHECKING
 
 import torch
@@ -105,10 +106,9 @@ if TYPE_CHECKING:
     from .models.pooler import MultiScaleRoIAlign as MultiScaleRoIAlign
 else:
 
-    def __getattr__(name: str) -> type:
-        # It subclasses torchvision's, which is imported only for those who ask.
-        if name != "MultiScaleRoIAlign":
+    def __getattr__(name: str) -> object:
+        # These subclass torchvision's, which is imported only for those who ask.
+        if name not in ("MultiScaleRoIAlign", "models"):
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from .models.pooler import MultiScaleRoIAlign
-
-        return MultiScaleRoIAlign
+        models = importlib.import_module(".models", __name__)
+        return models if name == "models" else models.MultiScaleRoIAlign

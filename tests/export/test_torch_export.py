@@ -125,3 +125,16 @@ def test_forward_mode_raises(name):
         torch.func.jvp(lambda x: sample.call(x, *rest), (first,), (first,))
     with forward_ad.dual_level(), pytest.raises(RuntimeError, match="forward mode"):
         sample.call(tree_map(lambda x: forward_ad.make_dual(x, x.clone()), first), *rest)
+
+
+@pytest.mark.parametrize("name", [name for name in NAMES if name not in DIFFERENTIABLE])
+def test_no_gradient_and_vmap_where_shapes_are_static(name):
+    sample = all_samples("cpu")[name]
+    first, *rest = sample.tensors
+    assert not any(r.requires_grad for r in leaves(sample.call(first.requires_grad_(), *rest)))
+    inputs = first.detach(), first.detach() * 0.9
+    mapped = torch.func.vmap(lambda x: sample.call(x, *rest))
+    if name in ("nms", "batched_nms", "nms_rotated", "soft_nms", "non_max_suppression"):
+        return
+    expected = tree_map(lambda *parts: torch.stack(parts), *(sample.call(x, *rest) for x in inputs))
+    assert_close(mapped(torch.stack(inputs)), expected)
