@@ -5,14 +5,19 @@ from typing import Any
 from torch import fx, nn
 
 
-def is_root(module: nn.Module, proxy: fx.Proxy) -> bool:
-    return getattr(proxy.tracer, "root", module) is module
+def can_be_leaf(module: nn.Module, input: Any, cls: type[nn.Module]) -> bool:
+    """Whether FX has entered `cls.forward` directly. Code on the way there would run twice."""
+    return (
+        isinstance(input, fx.Proxy)
+        and getattr(input.tracer, "root", module) is not module
+        and getattr(module.forward, "__func__", None) is cls.forward
+        and not (module._forward_hooks or module._forward_pre_hooks)
+    )
 
 
-def is_feature_leaf(module: nn.Module, input: Any) -> bool:
+def is_feature_leaf(module: nn.Module, input: Any, cls: type[nn.Module]) -> bool:
     """Under torchvision's feature extraction, to which its own poolers are leaves."""
-    is_extracting = isinstance(input, fx.Proxy) and hasattr(input.tracer, "leaf_modules")
-    return is_extracting and not is_root(module, input)
+    return can_be_leaf(module, input, cls) and hasattr(input.tracer, "leaf_modules")
 
 
 def as_leaf(module: nn.Module, proxy: Any, /, *args: Any, **kwargs: Any) -> Any:

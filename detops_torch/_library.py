@@ -47,3 +47,19 @@ _FILE_NAME = "libdetops.dylib" if sys.platform == "darwin" else "libdetops.so"
 # The tests substitute builds of their own: the CUDA emulator, and the sanitized library.
 LIBRARY = Path(os.environ.get("DETOPS_LIBRARY", PACKAGE / "lib" / _FILE_NAME))
 torch.ops.load_library(str(LIBRARY))
+
+_parent_has_threads = False
+
+
+def _before_fork() -> None:
+    global _parent_has_threads
+    _parent_has_threads = torch.ops.detops._started_threads()
+
+
+def _after_fork() -> None:
+    """Once our kernels have started OpenMP's threads, torch would wait for them in a child too."""
+    if _parent_has_threads:
+        torch.set_num_threads(1)
+
+
+os.register_at_fork(before=_before_fork, after_in_child=_after_fork)

@@ -83,6 +83,7 @@ def install(names: Sequence[str]) -> None:
         getattr(torch.ops.detops, n).default for n in names if hasattr(torch.ops.detops, n)
     ]
     operators.append(torch.ops.detops_onnx.resized_side.default)
+    operators.append(torch.ops.detops._max_pool_beats_torch.default)
     for module, register in (
         (f"{_TORCHLIB}.ops", _register_with_default_exporter),
         ("torch.onnx", _register_with_legacy_exporter),

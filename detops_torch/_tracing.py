@@ -49,7 +49,8 @@ class _TracedSize:
             if isinstance(value, Tensor):
                 tensors.append(value)
                 return f"t{len(tensors) - 1}"
-            return f"float('{float(value)}')" if isinstance(value, float) else repr(value)
+            plain = value.item() if hasattr(value, "item") else value  # a NumPy scalar
+            return f"float('{plain}')" if isinstance(plain, float) else repr(plain)
 
         names = [argument.name for argument in operator.default._schema.arguments]
         call = f"torch.ops.detops.{operator.__name__}({', '.join(map(spelled, names, args))})"

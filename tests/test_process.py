@@ -18,6 +18,8 @@ def work(_=None):
     import detops_torch as ops
     kept = ops.batched_nms(boxes, scores, ids, 0.5).tolist()
     pooled, overlaps = ops.roi_align(maps, rois, 7), ops.box_iou(boxes, boxes)
+    if {torch_too}:
+        torch.ones(999, 999).sum()
     return kept, pooled[-1, -1].tolist(), overlaps[7].tolist()
 
 {before}
@@ -31,7 +33,7 @@ print(results == [work()] * 2)
     "before", ["work()", "torch.rand(999, 999).exp()"], ids=["our threads", "import after the fork"]
 )
 def test_a_forked_child_does_not_wait_for_its_parents_threads(before):
-    assert output_of(run_python("-c", FORK.format(before=before), PYTHONPATH="tests")) == "True\n"
+    assert output_of(run_python("-c", FORK.format(before=before, torch_too=before == "work()"), PYTHONPATH="tests")) == "True\n"
 
 
 BLOCKS = """

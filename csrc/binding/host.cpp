@@ -3,7 +3,9 @@
 #include <ATen/record_function.h>
 #include <pthread.h>
 #include <torch/csrc/stable/c/shim.h>
+#include <torch/library.h>
 
+#include <atomic>
 #include <cstdio>
 #include <exception>
 #include <mutex>
@@ -30,6 +32,8 @@ bool forked_before_loading() {
 bool forked = forked_before_loading();
 [[maybe_unused]] const int watching_forks = pthread_atfork(nullptr, nullptr, [] { forked = true; });
 
+std::atomic<bool> started_threads = false;
+
 }  // namespace
 
 int host::thread_count() {
@@ -40,6 +44,7 @@ int host::thread_count() {
 // The C entry point uses whatever torch was built with.
 void host::run_on_threads(int threads, void (*work)(void*, int), void* state) {
   if (threads <= 1) return work(state, 0);
+  started_threads.store(true, std::memory_order_relaxed);
   std::exception_ptr failure;
   std::once_flag failed;
   auto guarded = [&](int thread) {
@@ -65,6 +70,10 @@ host::Memory host::allocate(int64_t bytes) {
 
 void host::mark(const char* name) {
   RECORD_USER_SCOPE(name);
+}
+
+TORCH_LIBRARY_FRAGMENT(detops, m) {
+  m.def("_started_threads() -> bool", [] { return started_threads.load(); });
 }
 
 }  // namespace detops

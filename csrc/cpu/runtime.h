@@ -32,7 +32,7 @@ inline namespace DETOPS_ISA {
 
 // The most that a thread's copy of a map's pixels may take, and the most for its copy of one box's
 // bins. Work that would need more is cut up, or done in place.
-inline constexpr int64_t kMostPixelBytes = 32 << 20, kMostBinBytes = 16 << 20;
+inline constexpr int64_t kMostPixelBytes = 48 << 20, kMostBinBytes = 12 << 20;
 
 // Uninitialised storage for trivial types.
 template <class T>

@@ -42,7 +42,9 @@ def _is_stock(function: Any, package: str, name: str) -> bool:
     written_in = function.__globals__["__name__"]
     if written_in in _TRANSPARENT_WRAPPERS:
         return _is_stock(getattr(function, "__wrapped__", None), package, name)
-    return written_in in (claimed, _BOOLEAN_DISPATCH)
+    # Source that was edited and run again with exec() has the right globals, but not the file.
+    from_file = function.__code__.co_filename.endswith(f"{written_in.rpartition('.')[2]}.py")
+    return from_file and written_in in (claimed, _BOOLEAN_DISPATCH)
 
 
 @constant_when_compiled
@@ -81,6 +83,12 @@ def functions(home: ModuleType, *names: str) -> Condition:
         for name in names
         if getattr(home, name, None) is None or not _is_stock_in(home, name)
     ]
+
+
+def imported(home: ModuleType, alias: str, original: ModuleType) -> Condition:
+    """A Python module that stock code in `home` calls through."""
+    place = f"{home.__name__}.{alias}"
+    return lambda _: [] if getattr(home, alias, None) is original else [Obstacle(place)]
 
 
 def constructed(home: ModuleType, class_name: str, *names: str) -> Condition:

@@ -150,6 +150,7 @@ def explain(model: nn.Module) -> str:
         elif len(exceptions) == len([*steps_of(module)]):
             verdict = "\n    ".join(["converted, but", *exceptions])
         else:
-            verdict = "\n    ".join(["runs on detops" + ", but" * bool(exceptions), *exceptions])
+            running = f"runs on detops {module._caveat}".strip() + ", but" * bool(exceptions)
+            verdict = "\n    ".join([running, *exceptions])
         lines.append(f"{_title(name, module)}: {verdict}")
     return "\n".join(lines) or f"{type(model).__name__} has nothing that detops can convert"

@@ -10,13 +10,13 @@ compiles the module; see `scripting.py`.
 
 import functools
 from collections.abc import Callable, Iterator
-from types import FunctionType
+from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any
 
 import torch
-from torch import fx, nn
+from torch import nn
 
-from .._fx import as_leaf, is_root
+from .._fx import as_leaf, can_be_leaf
 from .._tracing import exporting_to_onnx
 from . import scripting
 from .conditions import Condition, Obstacle, overridden
@@ -25,6 +25,8 @@ from .tensors import has_kernels, supports
 
 class Converted(nn.Module):
     """The second base of every class that has steps. The first is the stock class."""
+
+    _caveat = ""  # for explain(), if it runs on detops only for some inputs
 
     if TYPE_CHECKING:  # each step adds attributes
 
@@ -48,7 +50,7 @@ class Step:
         self.function, self.name = function, function.__name__
         self.package, self.conditions = package, conditions
 
-    def __set_name__(self, owner: type, name: str) -> None:
+    def __set_name__(self, owner: type[nn.Module], name: str) -> None:
         self.owner = owner
         self.conditions += (overridden(owner, self.package, name),)
         setattr(owner, name, self._dispatcher())
@@ -68,10 +70,11 @@ class Step:
         return on_device and not self.obstacles(module)
 
     def choose(self, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if not isinstance(module, self.owner):  # a wrapper kept this method through revert()
+            return MethodType(getattr(type(module), self.name), module)
+        if args and self._stays_whole_in_fx(module, args[0]):
+            return functools.partial(as_leaf, module, args[0])
         ours = getattr(module, f"_detops_{self.name}")
-        first = args[0] if args else next(iter(kwargs.values()), None)
-        if isinstance(first, fx.Proxy):
-            return self._choose_under_fx(module, first)
         if not module._has_stock_form():
             return ours
         # Scripts for the older exporter rely on the very graph that the stock code gives.
@@ -81,14 +84,10 @@ class Step:
             return self.stock(module)
         return ours
 
-    def _choose_under_fx(self, module: Any, proxy: fx.Proxy) -> Any:
+    def _stays_whole_in_fx(self, module: nn.Module, input: Any) -> bool:
         """As a leaf, the module still decides on each call. Quantizers know only stock code."""
-        quantizing = "quantiz" in type(proxy.tracer).__module__
-        if self.name == "forward" and not quantizing and not is_root(module, proxy):
-            return functools.partial(as_leaf, module, proxy)
-        if module._has_stock_form() and (quantizing or self.obstacles(module)):
-            return self.stock(module)
-        return getattr(module, f"_detops_{self.name}")
+        is_leaf = self.name == "forward" and can_be_leaf(module, input, self.owner)
+        return is_leaf and "quantiz" not in type(input.tracer).__module__
 
     def _dispatcher(self) -> Any:
         def dispatch(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:

@@ -6,7 +6,7 @@ import warnings
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, fx
 from torch.autograd import forward_ad
 
 from .._library import BUILD
@@ -38,16 +38,16 @@ def has_kernels(device: torch.device) -> bool:
     return device.type in ("cpu", "meta")
 
 
-def is_traced_stand_in(tensor: Tensor) -> bool:
-    """A fake or functional tensor, which stands for a plain one during an export."""
-    return type(tensor).__module__.startswith("torch._subclasses.")
+@constant_when_compiled
+def _has_kernels_of_its_own(cls: type[Tensor]) -> bool:
+    """As DTensor has. The fake and functional tensors of an export stand for plain ones."""
+    is_stand_in = cls.__module__.startswith("torch._subclasses.")
+    return not is_stand_in and cls.__torch_dispatch__ is not Tensor.__torch_dispatch__
 
 
 def _is_plain(tensor: Tensor) -> bool:
-    """Dense, and not a subclass with kernels of its own, such as a DTensor."""
-    if type(tensor) is not Tensor and not is_traced_stand_in(tensor):  # noqa: SIM102
-        if any("__torch_dispatch__" in vars(cls) for cls in type(tensor).__mro__[:-3]):
-            return False
+    if type(tensor) is not Tensor and _has_kernels_of_its_own(type(tensor)):
+        return False
     return tensor.layout == torch.strided and not tensor.is_nested
 
 
@@ -69,7 +69,9 @@ def supports(value: Any) -> bool:
         return _is_plain(value) and forward_ad.unpack_dual(value).tangent is None
     if isinstance(value, dict):
         return all(map(supports, value.values()))
-    return not isinstance(value, (list, tuple)) or all(map(supports, value))
+    if isinstance(value, (list, tuple)):
+        return all(map(supports, value))
+    return not isinstance(value, fx.Proxy)  # which could stand for any tensor
 
 
 # A scripted model must load without torchvision, so it holds no stock code to fall back on. Where

@@ -22,6 +22,13 @@ def all_widened(outputs: dict[str, Tensor]) -> dict[str, Tensor]:
     }
 
 
+def in_model_dtype(boxes: list[Tensor], like: Tensor) -> list[Tensor]:
+    """With half-precision weights and no autocast, a stock pooler needs boxes of that dtype."""
+    if like.dtype in [torch.float16, torch.bfloat16]:
+        return [image_boxes.to(like.dtype) for image_boxes in boxes]
+    return boxes
+
+
 def clipped(boxes: Tensor, image_size: tuple[int, int]) -> Tensor:
     x = boxes[..., 0::2].clamp(0, image_size[1])
     y = boxes[..., 1::2].clamp(0, image_size[0])

@@ -2,8 +2,10 @@
 
 import functools
 import importlib
+from types import ModuleType
 from typing import Any
 
+from torchvision.models.detection import _utils
 from torchvision.ops import boxes
 
 from .._switch import conditions, rule
@@ -20,10 +22,18 @@ def helper(attribute: str, class_name: str, *names: str) -> conditions.Condition
 
 def _is_plain_matcher(matcher: Any) -> bool:
     # A matcher of another class is reported as such.
-    return type(matcher).__name__ != "Matcher" or (
+    return type(matcher).__module__ != _utils.__name__ or (
         (matcher.BELOW_LOW_THRESHOLD, matcher.BETWEEN_THRESHOLDS) == (-1, -2)
         and matcher.low_threshold <= matcher.high_threshold
     )
+
+
+def box_ops_of(home: ModuleType) -> conditions.Condition:
+    return conditions.imported(home, "box_ops", boxes)
+
+
+def utils_of(home: ModuleType) -> conditions.Condition:
+    return conditions.imported(home, "det_utils", _utils)
 
 
 def roi_internals(name: str) -> conditions.Condition:

@@ -1,9 +1,12 @@
 """RetinaNet and FCOS: one-stage detectors that take the best candidates of each level."""
 
+from types import ModuleType
+
 import torch
 from torch import Tensor
 from torchvision.models import detection
 
+from .._switch.conditions import Condition
 from .._switch.rule import Converted
 from . import _steps, _stock
 from ._stock import step
@@ -32,8 +35,17 @@ def _probabilities(levels: list[Tensor], image: int) -> list[Tensor]:
     return [_steps.widened(level[image]).sigmoid() for level in levels]
 
 
+def _postprocessing_of(home: ModuleType) -> list[Condition]:
+    return [_stock.box_ops_of(home), _stock.utils_of(home), _stock.NMS, _stock.DETECTION_LIMIT]
+
+
 class RetinaNet(detection.RetinaNet, Converted):
-    @step(_stock.BOX_IOU, _stock.IOU_INTERNALS, *_stock.MATCHER)
+    @step(
+        _stock.box_ops_of(detection.retinanet),
+        _stock.BOX_IOU,
+        _stock.IOU_INTERNALS,
+        *_stock.MATCHER,
+    )
     def compute_loss(
         self,
         targets: list[dict[str, Tensor]],
@@ -46,7 +58,7 @@ class RetinaNet(detection.RetinaNet, Converted):
         ]
         return self.head.compute_loss(targets, _steps.all_widened(head_outputs), anchors, matches)
 
-    @step(_stock.BOX_CODER, _stock.NMS, _stock.DETECTION_LIMIT)
+    @step(_stock.BOX_CODER, *_postprocessing_of(detection.retinanet))
     def postprocess_detections(
         self,
         head_outputs: dict[str, list[Tensor]],
@@ -81,7 +93,7 @@ class FCOS(detection.FCOS, Converted):
         return self._stock_compute_loss(targets, outputs, anchors, num_anchors_per_level)
 
     @step(
-        _stock.helper("box_coder", "BoxLinearCoder", "decode"), _stock.NMS, _stock.DETECTION_LIMIT
+        _stock.helper("box_coder", "BoxLinearCoder", "decode"), *_postprocessing_of(detection.fcos)
     )
     def postprocess_detections(
         self,

@@ -90,6 +90,7 @@ class RoIHeads(roi_heads.RoIHeads, Converted):
         found = [{"boxes": b, "labels": c, "scores": s} for b, c, s in zip(boxes, labels, scores)]
         counts = [image_boxes.size(0) for image_boxes in boxes]
 
+        boxes = _steps.in_model_dtype(boxes, proposals[0])
         mask_logits = self._predict_masks(features, boxes, shapes)
         if mask_logits is not None:
             masks = _of_own_class(mask_logits, labels).sigmoid()
@@ -111,6 +112,7 @@ class RoIHeads(roi_heads.RoIHeads, Converted):
         _check_dtypes(targets, self.has_keypoint())
         proposals, matches, labels, wanted = self.select_training_samples(proposals, targets)
         logits, deltas = self._predict_boxes(features, proposals, shapes)
+        wanted = [_steps.widened(codes) for codes in wanted]
         by_class, by_box = roi_heads.fastrcnn_loss(logits, deltas, labels, wanted)
         losses = {"loss_classifier": by_class, "loss_box_reg": by_box}
         if not self.has_mask() and not self.has_keypoint():
@@ -180,7 +182,13 @@ class RoIHeads(roi_heads.RoIHeads, Converted):
             and self._on_detops_postprocess_detections
         )
 
-    @step(_stock.BOX_CODER, _stock.SMALL_BOXES, _stock.NMS, _stock.DETECTION_LIMIT)
+    @step(
+        _stock.box_ops_of(roi_heads),
+        _stock.BOX_CODER,
+        _stock.SMALL_BOXES,
+        _stock.NMS,
+        _stock.DETECTION_LIMIT,
+    )
     def postprocess_detections(
         self,
         class_logits: Tensor,
@@ -200,7 +208,7 @@ class RoIHeads(roi_heads.RoIHeads, Converted):
             # Few pairs of a proposal and a class pass the threshold, and only those are decoded.
             pairs = (scores[:, 1:] > self.score_thresh).nonzero()
             rows, labels = pairs[:, 0], pairs[:, 1] + 1
-            own_deltas = deltas.unflatten(1, (classes, 4))[rows, labels]
+            own_deltas = deltas.reshape(deltas.size(0), classes, 4)[rows, labels]
             boxes = _steps.clipped(self.box_coder.decode_single(own_deltas, boxes[rows]), shape)
             at = _steps.indices_of(_steps.has_sides_of(boxes, 1e-2))
             limits = self.nms_thresh, self.detections_per_img
@@ -209,7 +217,7 @@ class RoIHeads(roi_heads.RoIHeads, Converted):
             )
         return _column(found, "boxes"), _column(found, "scores"), _column(found, "labels")
 
-    @step(_stock.BOX_IOU, _stock.IOU_INTERNALS, *_stock.MATCHER)
+    @step(_stock.box_ops_of(roi_heads), _stock.BOX_IOU, _stock.IOU_INTERNALS, *_stock.MATCHER)
     def assign_targets_to_proposals(
         self, proposals: list[Tensor], gt_boxes: list[Tensor], gt_labels: list[Tensor]
     ) -> tuple[list[Tensor], list[Tensor]]:

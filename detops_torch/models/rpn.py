@@ -40,9 +40,9 @@ class RegionProposalNetwork(rpn.RegionProposalNetwork, Converted):
             losses["loss_objectness"], losses["loss_rpn_box_reg"] = self.compute_loss(
                 logits, deltas, labels, self.box_coder.encode(wanted, anchors)
             )
-        return proposals, losses
+        return _steps.in_model_dtype(proposals, images.tensors), losses
 
-    @step(_stock.NMS, _stock.SMALL_BOXES, _PROPOSAL_LIMITS)
+    @step(_stock.box_ops_of(rpn), _stock.NMS, _stock.SMALL_BOXES, _PROPOSAL_LIMITS)
     def filter_proposals(
         self,
         proposals: Tensor,

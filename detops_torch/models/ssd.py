@@ -22,7 +22,12 @@ def _check_boxes(targets: list[dict[str, Tensor]]) -> None:
 
 class SSD(ssd.SSD, Converted):
     # Rewritten because the stock one calls torchvision's box_iou itself.
-    @step(_stock.BOX_IOU, _stock.IOU_INTERNALS, _stock.helper("proposal_matcher", "SSDMatcher"))
+    @step(
+        _stock.box_ops_of(ssd),
+        _stock.BOX_IOU,
+        _stock.IOU_INTERNALS,
+        _stock.helper("proposal_matcher", "SSDMatcher"),
+    )
     def forward(
         self, images: list[Tensor], targets: list[dict[str, Tensor]] | None = None
     ) -> tuple[dict[str, Tensor], list[dict[str, Tensor]]]:
@@ -60,7 +65,12 @@ class SSD(ssd.SSD, Converted):
         return matches
 
     @step(
-        _stock.BOX_CODER, _stock.functions(_utils, "_topk_min"), _stock.NMS, _stock.DETECTION_LIMIT
+        _stock.box_ops_of(ssd),
+        _stock.utils_of(ssd),
+        _stock.BOX_CODER,
+        _stock.functions(_utils, "_topk_min"),
+        _stock.NMS,
+        _stock.DETECTION_LIMIT,
     )
     def postprocess_detections(
         self,

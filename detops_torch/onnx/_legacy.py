@@ -131,8 +131,9 @@ class _Builder:
 
     # The operators that differ before opset 18.
 
-    def Constant(self, value_int: int | None = None, value_float: float | None = None) -> _Value:
-        return self._constant(value_float if value_int is None else value_int)
+    def Constant(self, **attribute: float) -> _Value:
+        [literal] = attribute.values()
+        return self._constant(literal, g.BOOL if isinstance(literal, bool) else None)
 
     def CastLike(self, value: Any, like: _Value) -> Any:
         return self.Cast(value, to=like.dtype)

@@ -10,7 +10,7 @@ from ..ops._windows import window_axes
 from . import _graph as g
 from ._graph import Value, op
 
-__all__ = ["max_pool", "max_pool_with_indices", "spatial_pyramid_pool"]
+__all__ = ["_max_pool_beats_torch", "max_pool", "max_pool_with_indices", "spatial_pyramid_pool"]
 
 _ARITHMETIC = SimpleNamespace(
     quotient=lambda a, b: op.Div(a, b),
@@ -44,7 +44,8 @@ class _Window:
         for i, (kernel, stride, dilation) in enumerate(zip(*self.attributes.values())):
             extent, pads_of_axis = dilation * (kernel - 1) + 1, self.pads[i::rank]
             size = input.shape[2 + i]
-            straddled = isinstance(size, int) and size < dilation
+            may_be_tiny = dilation > 1 and (max(pads_of_axis) > 0 or auto_pad.startswith("SAME"))
+            straddled = may_be_tiny and not (isinstance(size, int) and size >= dilation)
             self.may_be_empty |= max(pads_of_axis) >= extent or straddled
             # Runtimes differ on a last window that would start in the padding.
             may_drop = self.ceil_mode and stride + pads_of_axis[1] > extent
@@ -63,6 +64,14 @@ class _Window:
     def maps(self) -> Value:
         return self.input if self.input.dtype == g.DOUBLE else g.exactly_real(self.input)
 
+    def fill(self, maps: Value) -> Value:
+        """Below every pixel. Infinity would ruin the range that a quantizer measures."""
+        if self.may_be_empty:
+            return op.CastLike(-math.inf, maps)
+        zero, one = op.CastLike(0.0, maps), op.CastLike(1.0, maps)
+        least = op.ReduceMin(op.Where(op.Equal(maps, maps), maps, zero), keepdims=0)
+        return least - op.Max(op.Abs(least), one) / op.CastLike(1024.0, maps)
+
     def like_input(self, values: Value) -> Value:
         if not g.is_floating(self.input):
             values = op.Max(values, float(numpy.iinfo(g.array_of(0, self.input.dtype).dtype).min))
@@ -79,10 +88,8 @@ def max_pool(input: Value, *options: Any) -> Value:
         options_of_onnx = {"pads": window.pads, "ceil_mode": int(window.ceil_mode)}
         values = op.MaxPool(maps, **options_of_onnx, **window.attributes)[0]
         return values if is_native else window.like_input(values)
-    # An infinite value would ruin the range that a quantizer measures, and the least pixel cannot
-    # change a maximum either.
-    fill = op.CastLike(-math.inf, maps) if window.may_be_empty else op.ReduceMin(maps, keepdims=0)
-    return window.like_input(op.MaxPool(window.padded(maps, fill), **window.attributes)[0])
+    padded = window.padded(maps, window.fill(maps))
+    return window.like_input(op.MaxPool(padded, **window.attributes)[0])
 
 
 def max_pool_with_indices(input: Value, *options: Any) -> tuple[Value, Value]:
@@ -94,9 +101,14 @@ def max_pool_with_indices(input: Value, *options: Any) -> tuple[Value, Value]:
     )
     numbering = window.padded(op.Transpose(numbering, perm=order), -1)
     maps = window.maps()
-    padded = window.padded(maps, op.CastLike(-math.inf, maps))
+    padded = window.padded(maps, window.fill(maps))
     values, indices = op.MaxPool(padded, **window.attributes)
     return window.like_input(values), op.Gather(op.Reshape(numbering, [-1]), indices)
+
+
+def _max_pool_beats_torch(*arguments: Any) -> Value:
+    """A scripted MaxPool2d asks this. The exporter then keeps only the branch with torch's pool."""
+    return op.Constant(value_bool=False)
 
 
 def spatial_pyramid_pool(input: Value, kernel_sizes: list[int]) -> Value:

@@ -141,7 +141,8 @@ def multiclass_nms(
         # Few boxes have a score that passes, and all else is done on those alone.
         passing = g.real(g.exactly_real(scores) > _rounded_like(scores, score_threshold))
         by_box = op.ReduceSum(op.ReduceSum(passing, [2], keepdims=0), [0], keepdims=0)
-        rows = g.indices_of(by_box)
+        # The first stays too, since before opset 14 Reshape cannot give an empty axis.
+        rows = g.indices_of(by_box + g.real(op.Equal(rows, 0)))
         corners, scores = op.Gather(corners, rows, axis=1), op.Gather(scores, rows, axis=1)
     batch, count, classes = (g.size_of(scores, axis) for axis in range(3))
     corners = op.Transpose(op.Expand(corners, g.shape_of(1, 1, classes, 1)), perm=[0, 2, 1, 3])

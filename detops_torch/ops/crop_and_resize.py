@@ -16,6 +16,7 @@ from ._regions import (
     size_pair,
     to_nchw,
     to_nhwc,
+    with_columns,
 )
 
 
@@ -92,8 +93,8 @@ def _box_gradient(call: Call, grad: Tensor) -> Tensor:
         along = (steps / steps[-1]).nan_to_num(0.5)
         by_corner += [(by_position * (1 - along)).sum(1), (by_position * along).sum(1)]
     y1, y2, x1, x2 = by_corner
-    finite = call.boxes.isfinite().all(1, keepdim=True)
-    return torch.stack([y1, x1, y2, x2], 1).where(finite, 0).to(call.boxes.dtype)
+    finite = with_columns(call.boxes, 4).isfinite().all(1, keepdim=True)
+    return torch.stack([y1, x1, y2, x2], 1).where(finite, 0).to(call.boxes).view_as(call.boxes)
 
 
 @backward_of("crop_and_resize")

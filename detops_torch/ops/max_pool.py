@@ -147,7 +147,10 @@ def _window(
     dilation: BroadcastingList2[int],
 ) -> _Window:
     # To torch, no stride means the kernel's size.
-    is_given = len(stride) > 0 if torch.jit.is_scripting() else stride not in ([], (), None)  # type: ignore[arg-type]
+    if torch.jit.is_scripting():
+        is_given = len(stride) > 0  # type: ignore[arg-type]
+    else:
+        is_given = len(stride) > 0 if isinstance(stride, (list, tuple)) else stride is not None
     return pair(kernel), pair(stride if is_given else kernel), pair(padding) * 2, pair(dilation)
 
 
@@ -161,28 +164,10 @@ def _is_transformed(input: Tensor) -> bool:
     )
 
 
-def _beats_torch(input: Tensor, window: _Window) -> bool:
-    """Whether our kernels give torch's result for this input, and sooner."""
-    kernel, strides, pads, _ = window
-    if not input.is_cpu or input.is_mkldnn or input.is_quantized or input.dim() not in [3, 4]:
-        return False
-    if 2 * pads[0] > kernel[0] or 2 * pads[1] > kernel[1] or min(strides) < 1:
-        return False  # torch has the error to raise
-    is_planar = input.stride(-1) == 1
-    if not is_planar and not input.is_contiguous(memory_format=torch.channels_last):
-        return False  # torch's result may have other strides than ours
-    # Measured on two cores with AVX-512. torch has lower fixed costs, above all in backward, and
-    # its channels_last kernel is vectorised. Ours need a few windows in a row to fill a vector.
-    taps = input.numel() * kernel[0] * kernel[1] // (strides[0] * strides[1])
-    windows_in_row = input.size(-1) // strides[1]
-    has_fast_rival = not is_planar and input.size(1) >= 8
-    if input.requires_grad:
-        return windows_in_row >= 16 and taps >= (8_000_000 if has_fast_rival else 200_000)
-    return windows_in_row >= 3 and taps >= (200_000 if has_fast_rival else 30_000)
-
-
 class MaxPool2d(nn.MaxPool2d, Converted):
     """torch.nn.MaxPool2d, on detops' kernels wherever they are the faster."""
+
+    _caveat = "where its kernels beat torch's"
 
     # TorchScript infers the result's type from the constant `return_indices`.
     @step("torch", functions(nn.functional, "max_pool2d"))
@@ -191,7 +176,7 @@ class MaxPool2d(nn.MaxPool2d, Converted):
             if _is_transformed(input):
                 return self._stock_forward(input)
         window = _window(self.kernel_size, self.stride, self.padding, self.dilation)
-        if not _beats_torch(input, window):
+        if not torch.ops.detops._max_pool_beats_torch(input, window[0], window[1], window[2]):
             return self._stock_forward(input)
         if self.return_indices:
             return _max_pool2d_with_indices(input, window, self.ceil_mode)

@@ -50,7 +50,7 @@ class PSRoIAlign(SamplingModule):
 
     def forward(self, input: Tensor, rois: Tensor | list[Tensor]) -> Tensor:
         if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips only a whole branch)
-            if is_feature_leaf(self, input):
+            if is_feature_leaf(self, input, PSRoIAlign):
                 return as_leaf(self, input, input, rois)
         return ps_roi_align(input, rois, self.output_size, self.spatial_scale, self.sampling_ratio)
 
@@ -60,7 +60,7 @@ class PSRoIPool(PoolingModule):
 
     def forward(self, input: Tensor, rois: Tensor | list[Tensor]) -> Tensor:
         if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips only a whole branch)
-            if is_feature_leaf(self, input):
+            if is_feature_leaf(self, input, PSRoIPool):
                 return as_leaf(self, input, input, rois)
         return ps_roi_pool(input, rois, self.output_size, self.spatial_scale)
 

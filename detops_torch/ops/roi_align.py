@@ -85,7 +85,7 @@ class RoIAlign(SamplingModule):
 
     def forward(self, input: Tensor, rois: Tensor | list[Tensor]) -> Tensor:
         if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips only a whole branch)
-            if is_feature_leaf(self, input):
+            if is_feature_leaf(self, input, RoIAlign):
                 return as_leaf(self, input, input, rois)
         return roi_align(
             input,

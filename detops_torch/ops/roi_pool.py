@@ -73,7 +73,7 @@ class RoIPool(PoolingModule):
 
     def forward(self, input: Tensor, rois: Tensor | list[Tensor]) -> Tensor:
         if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips only a whole branch)
-            if is_feature_leaf(self, input):
+            if is_feature_leaf(self, input, RoIPool):
                 return as_leaf(self, input, input, rois)
         return roi_pool(input, rois, self.output_size, self.spatial_scale)
 

@@ -238,6 +238,7 @@ QUANTIZED = {
     "MaxPool2d": ops.MaxPool2d(3, 2, ceil_mode=True),
     "ceil_mode": ops.MaxPool([3, 3], [2, 2], ceil_mode=True),
     "a window dropped": ops.MaxPool([2, 2], [2, 2], [1] * 4, ceil_mode=True),
+    "with indices": lambda x: ops.max_pool_with_indices(x, [3, 3], [2, 2], ceil_mode=True)[0],
     "SAME": ops.MaxPool([3, 3], [2, 2], auto_pad="SAME_UPPER"),
     "dilated": ops.MaxPool([3, 3], None, [1] * 4, [2, 2]),
     "roi_align": lambda x: ops.roi_align(x, BOXES, 3),

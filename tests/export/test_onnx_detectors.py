@@ -13,7 +13,7 @@ from detectors import (
 )
 from onnx_support import exported, proto_of, runner
 
-from detops_torch import convert
+from detops_torch import convert, jit
 
 pytestmark = pytest.mark.slow
 ANY_SIZE = dict.fromkeys((1, 2), torch.export.Dim.DYNAMIC)
@@ -58,3 +58,9 @@ def test_older_exporter_writes_the_stock_graph(family):
     check(*pictures((96, 128)))
     kinds = [[node.op_type for node in proto.graph.node] for proto in (check.proto, stock)]
     assert kinds[0] == kinds[1]
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_older_exporter_takes_a_traced_detector():
+    model, images = Flattened(convert(detector("mask_rcnn"))).eval(), tuple(pictures((100, 140)))
+    exported(jit.trace(model, images), images, dynamo=False, opset_version=11)(*images)

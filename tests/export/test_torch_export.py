@@ -135,6 +135,8 @@ def test_no_gradient_and_vmap_where_shapes_are_static(name):
     inputs = first.detach(), first.detach() * 0.9
     mapped = torch.func.vmap(lambda x: sample.call(x, *rest))
     if name in ("nms", "batched_nms", "nms_rotated", "soft_nms", "non_max_suppression"):
+        with pytest.raises(RuntimeError):
+            mapped(torch.stack([inputs[0], inputs[0] * 0]))
         return
     expected = tree_map(lambda *parts: torch.stack(parts), *(sample.call(x, *rest) for x in inputs))
     assert_close(mapped(torch.stack(inputs)), expected)

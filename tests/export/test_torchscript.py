@@ -3,6 +3,7 @@
 import io
 import subprocess
 
+import numpy
 import pytest
 import torch
 from detectors import (
@@ -58,7 +59,7 @@ def test_sizes_that_come_from_a_shape_stay_variable():
         assert len(pooled) == 11
         return (
             *pooled,
-            ops.roi_align(maps, rois, most),
+            ops.roi_align(maps, rois, most, numpy.float32(0.5), numpy.int64(2)),
             ops.ps_roi_pool(maps.repeat(1, 12, 1, 1), rois, size),
             ops.max_pool(maps, list(size)),
             ops.nms(boxes[0], scores[0], 0.9, most),

@@ -1,7 +1,9 @@
+import contextlib
 import copy
 import io
 import pickle
 import warnings
+from unittest import mock
 
 import pytest
 import torch
@@ -230,6 +232,34 @@ def holders():
         for model in models:
             model.count = len(inputs)
         yield models, inputs
+
+
+def test_fx_runs_hooks_and_overrides_once():
+    maps, rois = torch.randn(1, 4, 9, 9), random_rois(3, 1, 9)
+    for cls, inputs in ((detops_torch.MaxPool2d, (maps,)), (detops_torch.RoIAlign, (maps, rois))):
+
+        class Doubling(cls):
+            def forward(self, *inputs):
+                return 2 * super().forward(*inputs)
+
+        hooked = cls(2)
+        hooked.register_forward_hook(lambda *call: 2 * call[2])
+        for model in (Holder(hooked), Holder(Doubling(2))):
+            model.count = len(inputs)
+            assert_near(create_feature_extractor(model, ["add"])(inputs)["add"], model(inputs))
+
+
+@pytest.mark.parametrize("skip", [(), ["roi_heads"], ["roi_heads.mask_roi_pool"]], ids=str)
+def test_half_precision_weights_beside_stock_poolers(skip):
+    model, images = convert(detector("mask_rcnn").half(), skip), [i.half() for i in pictures()]
+    nms = torchvision.ops.boxes.nms  # which has no half-precision kernel on the CPU
+    with contextlib.ExitStack() as patches:
+        if skip == ["roi_heads"]:
+            patch = mock.patch("torchvision.ops.boxes.nms", lambda b, s, t: nms(b.float(), s.float(), t))
+            patches.enter_context(patch)
+        assert len(model(images)[0]["masks"]) == 12
+    losses = training_step(model, images, targets_for(images, (3, 0)))[0]
+    assert all(loss.isfinite() for loss in losses.values())
 
 
 def test_poolers_are_leaves_in_fx():

@@ -2,6 +2,7 @@
 
 import copy
 
+import numpy
 import pytest
 import torch
 from support import assert_same, events_of, laid_out, libraries_run_by, output_of, run_python
@@ -48,7 +49,7 @@ def test_forward_mode():
     torch.testing.assert_close(curvature(ours), curvature(theirs))
 
 
-@pytest.mark.parametrize("stride", [[], (), 1])
+@pytest.mark.parametrize("stride", [[], (), 1, numpy.int64(2)])
 @pytest.mark.parametrize(
     "form",
     [

@@ -26,7 +26,6 @@ from torchvision.ops import boxes as box_ops
 from torchvision.ops import poolers
 
 import detops_torch
-import detops_torch.models
 from detops_torch import convert, explain, jit
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*always returns a", "ignore:detops left your own")
@@ -161,7 +160,6 @@ loss, compute = detection.roi_heads.maskrcnn_loss, detection.RetinaNet.compute_l
 detection.roi_heads.maskrcnn_loss = lambda *args: print("mask") or loss(*args)
 detection.RetinaNet.compute_loss = lambda *args: print("retina") or compute(*args)
 import detops_torch
-import detops_torch.models
 from detectors import *
 models = [detops_torch.convert(detector(family)) for family in ("mask_rcnn", "retinanet")]
 for _ in range(2):
@@ -187,6 +185,32 @@ def test_lookalikes_count_as_patches(monkeypatch, replacement):
     model = convert(detector("ssd"))
     monkeypatch.setattr(box_ops, "batched_nms", replacement)
     assert "batched_nms is your own" in explain(model)
+
+
+@pytest.mark.parametrize(
+    "family, home",
+    [("faster_rcnn", "rpn"), ("faster_rcnn", "roi_heads"), *((f, f) for f in FAMILIES[3:])],
+)
+def test_a_replaced_import_is_called_as_often_as_by_stock(monkeypatch, family, home):
+    stock, calls = detector(family), []
+    for model in (convert(copy.deepcopy(stock)), stock):
+        shim = mock.Mock(wraps=box_ops)
+        monkeypatch.setattr(getattr(detection, home), "box_ops", shim)
+        infer_and_train(model)
+        calls.append([call[0] for call in shim.mock_calls])
+    assert calls[0] == calls[1] and "batched_nms" in calls[0]
+
+
+def test_source_that_was_run_again_counts_as_a_patch(monkeypatch):
+    monkeypatch.setattr(roi_heads, "maskrcnn_loss", None)  # to restore it afterwards
+    exec("def maskrcnn_loss(): ...", vars(roi_heads))
+    assert "maskrcnn_loss is your own" in explain(convert(detector("mask_rcnn")))
+
+
+def test_a_matcher_that_only_shares_the_name():
+    model = detector("retinanet")
+    model.proposal_matcher = type("Matcher", (), {})()
+    assert "proposal_matcher is your own" in explain(convert(model))
 
 
 def test_a_patch_may_take_more_arguments(monkeypatch):

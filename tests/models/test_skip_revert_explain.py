@@ -59,6 +59,13 @@ def test_revert(family):
     assert libraries_run_by(lambda: convert(model)(images)) == {"detops"}
 
 
+def test_a_wrapper_survives_revert():
+    pool, maps = convert(nn.MaxPool2d(2)), torch.randn(1, 1, 4, 4)
+    inner = pool.forward
+    pool.forward = lambda x: -inner(x)
+    assert torch.equal(revert(pool)(maps), -nn.MaxPool2d(2)(maps))
+
+
 def test_revert_names_what_has_no_stock_form():
     model = nn.Sequential(
         detops_torch.MultiScaleRoIAlign(["0"], 2, 2, aligned=True),

@@ -76,3 +76,9 @@ def test_bad_arguments(change, words):
     arguments = {"image": torch.ones(1, 4, 4, 1), "boxes": torch.zeros(1, 4), "crop_size": 2}
     with pytest.raises(RuntimeError, match=words):
         crop_and_resize(**arguments | {"box_indices": torch.tensor([0])} | change)
+
+
+def test_gradient_of_no_boxes_without_columns():
+    boxes = torch.tensor([], requires_grad=True)
+    crop_and_resize(torch.ones(1, 3, 3, 1), boxes, torch.tensor([]).long(), 2).sum().backward()
+    assert boxes.grad.shape == (0,)

@@ -13,7 +13,7 @@ import detops_torch
 REGISTERED = {
     schema.name.removeprefix("detops::"): schema
     for schema in torch._C._jit_get_all_schemas()
-    if schema.name.startswith("detops::") and "Tensor" in str(schema)
+    if schema.name.startswith("detops::") and "Tensor" in str(schema).partition("->")[2]
 }
 every_sample = pytest.mark.parametrize("name", NAMES)
 every_differentiable_sample = pytest.mark.parametrize(

@@ -200,9 +200,35 @@ at::Tensor spatial_pyramid_pool(const at::Tensor& input, at::IntArrayRef kernel_
   return output;
 }
 
+// Whether our kernels give the result of torch's max_pool2d for this input, and sooner.
+bool beats_torch(const at::Tensor& input, at::IntArrayRef kernel, at::IntArrayRef strides,
+                 at::IntArrayRef pads) {
+  if (!input.is_cpu() || input.layout() != at::kStrided || input.is_nested() ||
+      !dtype_of(input.scalar_type()) || (input.dim() != 3 && input.dim() != 4) ||
+      kernel.size() != 2 || strides.size() != 2 || pads.size() < 2) {
+    return false;
+  }
+  for (const int i : {0, 1}) {
+    if (strides[i] < 1 || pads[i] > kernel[i] / 2) return false;  // torch has the error to raise
+  }
+  // Otherwise torch's result may have other strides than ours.
+  const bool planar = input.stride(-1) == 1;
+  if (!planar && !input.is_contiguous(at::MemoryFormat::ChannelsLast)) return false;
+
+  // Measured on two Ice Lake cores. torch has lower fixed costs, above all in backward, and its
+  // channels_last kernel is vectorised. Ours need a few windows in a row to fill a vector.
+  const double taps = 1.0 * input.numel() * kernel[0] * kernel[1] / strides[0] / strides[1];
+  const int64_t windows_in_row = input.size(-1) / strides[1];
+  const bool has_fast_rival = !planar && input.size(1) >= 8;
+  if (input.requires_grad()) return windows_in_row >= 16 && taps >= (has_fast_rival ? 8e6 : 2e5);
+  return windows_in_row >= 3 && taps >= (has_fast_rival ? 2e5 : 3e4);
+}
+
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(detops, m) {
+  m.def("_max_pool_beats_torch(Tensor input, int[] kernel, int[] strides, int[] pads) -> bool",
+        beats_torch);
   define(m,
          "max_pool(Tensor input, int[] kernel_shape, int[]? strides=None, int[]? pads=None, "
          "int[]? dilations=None, str auto_pad='NOTSET', bool ceil_mode=False) -> Tensor",

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "cpu/band.h"
 #include "cpu/interleave.h"
 #include "cpu/simd.h"
 #include "cpu/tap_plan.h"
@@ -139,12 +138,23 @@ Maps planar_scratch(const Maps& maps, Context& context) {
 template <class T, class Taps>
 DETOPS_OUTLINE void pool_long_bin(const Maps& input, const Bins<Taps>& bins, const Share& share,
                                   int64_t box) {
+  // Spare sums repeat the last channel, so that the loop has a fixed length.
+  const T* planes[kGroup];
+  for (int c = 0; c < kGroup; ++c) {
+    const Share one = bins.one_channel(share, lesser(c, share.channels - 1));
+    planes[c] = input.at<T>(bins.image(box), one.slice);
+  }
+  double sums[kGroup] = {};
+  bins.taps.for_each(box, share.i, share.j, [&](int y, int x, double weight) {
+    const int64_t pixel = input.offset(0, 0, y, x);
+    DETOPS_UNROLL
+    for (int c = 0; c < kGroup; ++c) {
+      sums[c] = multiply_add(weight, double{static_cast<Sum<T>>(planes[c][pixel])}, sums[c]);
+    }
+  });
   for (int c = 0; c < share.channels; ++c) {
-    const int64_t slice = bins.one_channel(share, c).slice;
-    Sum<T> sum;
-    store_long_sum(&sum, Pixels<T, Sum<T>>::of(input, bins.image(box), slice),
-                   [&](auto visit) { bins.taps.for_each(box, share.i, share.j, visit); });
-    *bins.pooled.template at<T>(box, share.channel + c, share.i, share.j) = static_cast<T>(sum);
+    *bins.pooled.template at<T>(box, share.channel + c, share.i, share.j) =
+        static_cast<T>(static_cast<Sum<T>>(sums[c]));
   }
 }
 
