@@ -1,25 +1,36 @@
 """Keeps a module whole in an FX graph."""
 
+import functools
 from typing import Any
 
 from torch import fx, nn
 
 
-def can_be_leaf(module: nn.Module, input: Any, cls: type[nn.Module]) -> bool:
-    """Whether FX has entered `cls.forward` directly. Code on the way there would run twice."""
+def is_traced_by_fx(module: nn.Module, input: Any) -> bool:
+    """As a part of a larger model. The root cannot be a leaf."""
+    return isinstance(input, fx.Proxy) and getattr(input.tracer, "root", module) is not module
+
+
+def is_feature_leaf(module: nn.Module, input: Any, cls: type[nn.Module]) -> bool:
+    """Under torchvision's feature extraction, to which its own poolers are leaves.
+
+    FX must have entered `cls.forward` directly, or code on the way there would run twice.
+    """
     return (
-        isinstance(input, fx.Proxy)
-        and getattr(input.tracer, "root", module) is not module
+        is_traced_by_fx(module, input)
+        and hasattr(input.tracer, "leaf_modules")
         and getattr(module.forward, "__func__", None) is cls.forward
         and not (module._forward_hooks or module._forward_pre_hooks)
     )
 
 
-def is_feature_leaf(module: nn.Module, input: Any, cls: type[nn.Module]) -> bool:
-    """Under torchvision's feature extraction, to which its own poolers are leaves."""
-    return can_be_leaf(module, input, cls) and hasattr(input.tracer, "leaf_modules")
-
-
 def as_leaf(module: nn.Module, proxy: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """For use inside `forward`."""
     path = proxy.tracer.path_of_module(module)
     return proxy.tracer.create_proxy("call_module", path, args, kwargs)
+
+
+def call_as_leaf(module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """In place of `module(*args, **kwargs)`."""
+    forward = functools.partial(as_leaf, module, args[0])
+    return args[0].tracer.call_module(module, forward, args, kwargs)

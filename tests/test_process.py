@@ -33,7 +33,14 @@ print(results == [work()] * 2)
     "before", ["work()", "torch.rand(999, 999).exp()"], ids=["our threads", "import after the fork"]
 )
 def test_a_forked_child_does_not_wait_for_its_parents_threads(before):
-    assert output_of(run_python("-c", FORK.format(before=before, torch_too=before == "work()"), PYTHONPATH="tests")) == "True\n"
+    assert (
+        output_of(
+            run_python(
+                "-c", FORK.format(before=before, torch_too=before == "work()"), PYTHONPATH="tests"
+            )
+        )
+        == "True\n"
+    )
 
 
 BLOCKS = """

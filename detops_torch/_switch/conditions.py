@@ -52,8 +52,10 @@ def _is_stock_in(home: ModuleType, name: str) -> bool:
     return _is_stock(getattr(home, name), home.__name__.partition(".")[0], name)
 
 
-def _is_stock_method(method: Any, package: str, name: str) -> bool:
-    return isinstance(method, MethodType) and _is_stock(method.__func__, package, name)
+def _has_stock_method(owner: object, package: str, name: str) -> bool:
+    method = getattr(owner, name, None)
+    is_bound = isinstance(method, MethodType) and method.__self__ is owner
+    return is_bound and _is_stock(method.__func__, package, name)  # type: ignore[union-attr]
 
 
 @constant_when_compiled
@@ -106,9 +108,7 @@ def constructed(home: ModuleType, class_name: str, *names: str) -> Condition:
 def methods(package: str, *names: str) -> Condition:
     """Methods of the module itself, which a patch or a subclass may replace."""
     return lambda module: [
-        Obstacle(f".{name}")
-        for name in names
-        if not _is_stock_method(getattr(module, name, None), package, name)
+        Obstacle(f".{name}") for name in names if not _has_stock_method(module, package, name)
     ]
 
 
@@ -129,7 +129,7 @@ def helper(attribute: str, package: str, class_name: str, *names: str) -> Condit
         return [
             Obstacle(f".{attribute}.{name}")
             for name in names
-            if not _is_stock_method(getattr(held, name, None), package, name)
+            if not _has_stock_method(held, package, name)
         ]
 
     return check

@@ -81,8 +81,11 @@ def convert(model: _Model, skip: Iterable[str | type] | str | type = ()) -> _Mod
             continue
         if type(module) in subclass_of:
             module.__class__ = subclass_of[type(module)]
-            vars(module).update(module._added_state())
-        elif _is_any(module, subclass_of) and not isinstance(module, Converted):
+        if isinstance(module, Converted):
+            # The user may have assigned the class too, and then our __init__ has not run.
+            if vars(module).keys().isdisjoint(module._added_state()):
+                vars(module).update(module._added_state())
+        elif _is_any(module, subclass_of):
             left_alone.append(_title(name, module))
         for step in steps_of(module):
             if step.package in _HOSTS:

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import nn
 
-from .._fx import as_leaf, can_be_leaf
+from .._fx import call_as_leaf, is_traced_by_fx
 from .._tracing import exporting_to_onnx
 from . import scripting
 from .conditions import Condition, Obstacle, overridden
@@ -39,6 +39,17 @@ class Converted(nn.Module):
     def _added_state(self) -> dict[str, Any]:
         """The attributes that a converted module needs, since our __init__ never ran on it."""
         return {}
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        # As a leaf of an FX graph, the module still runs its hooks and decides on each call.
+        if args and is_traced_by_fx(self, args[0]) and self._can_be_leaf(args[0].tracer):
+            return call_as_leaf(self, args, kwargs)
+        return super().__call__(*args, **kwargs)
+
+    def _can_be_leaf(self, tracer: Any) -> bool:
+        """Quantizers know only stock code, and FX looks inside a forward of the user's."""
+        has_our_forward = hasattr(getattr(self.forward, "__func__", None), "step")
+        return has_our_forward and "quantiz" not in type(tracer).__module__
 
     def __prepare_scriptable__(self) -> "Converted":
         scripting.warn_of_lost_helpers(self)
@@ -72,8 +83,6 @@ class Step:
     def choose(self, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if not isinstance(module, self.owner):  # a wrapper kept this method through revert()
             return MethodType(getattr(type(module), self.name), module)
-        if args and self._stays_whole_in_fx(module, args[0]):
-            return functools.partial(as_leaf, module, args[0])
         ours = getattr(module, f"_detops_{self.name}")
         if not module._has_stock_form():
             return ours
@@ -83,11 +92,6 @@ class Step:
         if self.obstacles(module) or not supports(args) or not supports(kwargs):
             return self.stock(module)
         return ours
-
-    def _stays_whole_in_fx(self, module: nn.Module, input: Any) -> bool:
-        """As a leaf, the module still decides on each call. Quantizers know only stock code."""
-        is_leaf = self.name == "forward" and can_be_leaf(module, input, self.owner)
-        return is_leaf and "quantiz" not in type(input.tracer).__module__
 
     def _dispatcher(self) -> Any:
         def dispatch(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:

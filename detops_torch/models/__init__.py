@@ -5,7 +5,7 @@ Pickled models name these classes, so none may move or change its name.
 
 from .anchors import AnchorGenerator, DefaultBoxGenerator
 from .dense import FCOS, RetinaNet
-from .pooler import MultiScaleRoIAlign
+from .pooler import MultiScaleRoIAlign, PSRoIAlign, PSRoIPool, RoIAlign, RoIPool
 from .roi_heads import RoIHeads
 from .rpn import RegionProposalNetwork
 from .ssd import SSD
@@ -18,7 +18,11 @@ __all__ = [
     "DefaultBoxGenerator",
     "GeneralizedRCNNTransform",
     "MultiScaleRoIAlign",
+    "PSRoIAlign",
+    "PSRoIPool",
     "RegionProposalNetwork",
     "RetinaNet",
+    "RoIAlign",
     "RoIHeads",
+    "RoIPool",
 ]

@@ -5,6 +5,7 @@ import importlib
 from types import ModuleType
 from typing import Any
 
+from torch.nn import functional
 from torchvision.models.detection import _utils
 from torchvision.ops import boxes
 
@@ -30,6 +31,10 @@ def _is_plain_matcher(matcher: Any) -> bool:
 
 def box_ops_of(home: ModuleType) -> conditions.Condition:
     return conditions.imported(home, "box_ops", boxes)
+
+
+def functional_of(home: ModuleType) -> conditions.Condition:
+    return conditions.imported(home, "F", functional)
 
 
 def utils_of(home: ModuleType) -> conditions.Condition:

@@ -137,6 +137,9 @@ class MultiScaleRoIAlign(torchvision.ops.MultiScaleRoIAlign, Converted):
                 f"none of featmap_names {self.featmap_names} is among the features {list(x.keys())}"
             )
         scales = self.scales
+        if hasattr(self, "_stands_in"):  # noqa: SIM102 (TorchScript skips only a whole branch)
+            if self.map_levels is None:
+                scales = None  # stock code infers them anew until it has a LevelMapper
         if scales is None:
             scales = _inferred_scales(features, image_shapes)
         if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips only a whole branch)

@@ -14,6 +14,9 @@ from ._stock import step
 
 _MASK_STEPS = "maskrcnn_inference", "maskrcnn_loss", "project_masks_on_boxes", "roi_align"
 _KEYPOINT_STEPS = "keypointrcnn_inference", "heatmaps_to_keypoints"
+# We call these, but a patched loss may go with a predictor whose outputs are not tensors.
+_LOSSES = "fastrcnn_loss", "keypointrcnn_loss"
+_PER_ROI_LAYERS = nn.Sequential, nn.Conv2d, nn.ConvTranspose2d, nn.ReLU, nn.GroupNorm
 
 
 def _column(rows: list[dict[str, Tensor]], key: str) -> list[Tensor]:
@@ -51,6 +54,15 @@ def _keypoints(maps: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor]:
     return from_kernels(keypoints, maps), from_kernels(scores, maps)
 
 
+def _ignores_padding(layer: nn.Module) -> bool:
+    """Whether extra RoIs in its batch can neither change the others nor be seen by a hook."""
+    if layer._forward_hooks or layer._forward_pre_hooks:
+        return False
+    if type(layer) is nn.BatchNorm2d:
+        return not layer.training and layer.track_running_stats
+    return type(layer) in _PER_ROI_LAYERS or type(layer).__module__.startswith("torchvision.")
+
+
 def _check_dtypes(targets: list[dict[str, Tensor]], with_keypoints: bool) -> None:
     for target in targets:
         if not target["boxes"].is_floating_point():
@@ -63,7 +75,8 @@ def _check_dtypes(targets: list[dict[str, Tensor]], with_keypoints: bool) -> Non
 
 class RoIHeads(roi_heads.RoIHeads, Converted):
     @step(
-        _stock.functions(roi_heads, *_MASK_STEPS, *_KEYPOINT_STEPS),
+        _stock.functions(roi_heads, *_MASK_STEPS, *_KEYPOINT_STEPS, *_LOSSES),
+        _stock.functional_of(roi_heads),
         _stock.roi_internals("roi_align"),
         _stock.methods("has_mask", "has_keypoint"),
     )
@@ -167,11 +180,16 @@ class RoIHeads(roi_heads.RoIHeads, Converted):
     def _padded(self, pooled: Tensor, images: int) -> Tensor:
         """Inductor gets a convolution's layout wrong if its batch size depends on the data."""
         if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips only a whole branch)
-            if torch.compiler.is_dynamo_compiling() and self._keeps_to_limit():
+            if torch.compiler.is_dynamo_compiling() and self._keeps_to_limit() and self._can_pad():
                 most = images * self.detections_per_img
                 torch._check(pooled.size(0) <= most)
                 return nn.functional.pad(pooled, [0] * 7 + [most - pooled.size(0)])
         return pooled
+
+    def _can_pad(self) -> bool:
+        heads = self.mask_head, self.mask_predictor, self.keypoint_head, self.keypoint_predictor
+        layers = [layer for head in heads if head is not None for layer in head.modules()]
+        return all(_ignores_padding(layer) for layer in layers)
 
     def _keeps_to_limit(self) -> bool:
         """Post-processing of the user's may return more than `detections_per_img`."""
@@ -184,6 +202,7 @@ class RoIHeads(roi_heads.RoIHeads, Converted):
 
     @step(
         _stock.box_ops_of(roi_heads),
+        _stock.functional_of(roi_heads),
         _stock.BOX_CODER,
         _stock.SMALL_BOXES,
         _stock.NMS,

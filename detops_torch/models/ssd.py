@@ -16,8 +16,10 @@ def _check_boxes(targets: list[dict[str, Tensor]]) -> None:
         boxes = target["boxes"]
         if boxes.dim() != 2 or boxes.size(1) != 4:
             raise AssertionError(f"expected target boxes of shape [N, 4], got {list(boxes.shape)}")
-        if bool((boxes[:, 2:] <= boxes[:, :2]).any()):
-            raise AssertionError(f"target {index} has a box without positive height and width")
+        is_flat = (boxes[:, 2:] <= boxes[:, :2]).any(1)
+        if bool(is_flat.any()):
+            box: list[float] = boxes[is_flat][0].double().tolist()
+            raise AssertionError(f"target {index} has {box}, without positive height and width")
 
 
 class SSD(ssd.SSD, Converted):
@@ -67,6 +69,7 @@ class SSD(ssd.SSD, Converted):
     @step(
         _stock.box_ops_of(ssd),
         _stock.utils_of(ssd),
+        _stock.functional_of(ssd),
         _stock.BOX_CODER,
         _stock.functions(_utils, "_topk_min"),
         _stock.NMS,

@@ -215,6 +215,30 @@ def test_random_windows(dynamo):
     check_samples(samples, dynamo=dynamo)
 
 
+@pytest.mark.parametrize("indices", [False, True])
+def test_windows_at_sizes_unknown_to_the_export(indices):
+    # On a side of 1 or 2, these dilated windows straddle the map and hold no pixel.
+    pool = ops.max_pool_with_indices if indices else ops.max_pool
+    samples = [Sample(pool, [torch.randn(1, 2, 9, 9)], [[2, 2], None, [2] * 4, [3, 3]])]
+    axes = {"input_names": ["x"], "dynamic_axes": {"x": [2, 3]}}
+    check = exported(Calls(samples), inputs_of(samples), dynamo=False, **axes)
+    for side in (1, 2, 12):
+        check(torch.randn(1, 2, side, side))
+
+
+@pytest.mark.parametrize("opset", [11, 13, 17])
+def test_older_exporter_when_no_score_passes(opset):
+    boxes, scores = random_boxes(20)[None], torch.rand(1, 20, 3)
+    samples = [Sample(ops.multiclass_nms, [boxes, scores], [0.5, 10, 0.25])]
+    check = exported(Calls(samples), inputs_of(samples), dynamo=False, opset_version=opset)
+    check(boxes, scores * 0)
+
+
+def test_older_exporter_takes_a_scripted_max_pool():
+    maps = torch.randn(1, 8, 99, 99)
+    exported(ops.jit.script(ops.MaxPool2d(3, 2)), (maps,), dynamo=False)(maps)
+
+
 def test_multiclass_nms_sorts_only_what_passes():
     boxes, scores = random_boxes(2000).expand(2, -1, -1), torch.rand(2, 2000, 20) / 10
     scores.view(-1)[torch.randperm(scores.numel())[:30]] += 0.6

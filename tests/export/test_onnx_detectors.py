@@ -61,6 +61,7 @@ def test_older_exporter_writes_the_stock_graph(family):
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_older_exporter_takes_a_traced_detector():
+@pytest.mark.parametrize("opset", [11, 17])
+def test_older_exporter_takes_a_traced_detector(opset):
     model, images = Flattened(convert(detector("mask_rcnn"))).eval(), tuple(pictures((100, 140)))
-    exported(jit.trace(model, images), images, dynamo=False, opset_version=11)(*images)
+    exported(jit.trace(model, images), images, dynamo=False, opset_version=opset)(*images)

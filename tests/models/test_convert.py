@@ -255,7 +255,9 @@ def test_half_precision_weights_beside_stock_poolers(skip):
     nms = torchvision.ops.boxes.nms  # which has no half-precision kernel on the CPU
     with contextlib.ExitStack() as patches:
         if skip == ["roi_heads"]:
-            patch = mock.patch("torchvision.ops.boxes.nms", lambda b, s, t: nms(b.float(), s.float(), t))
+            patch = mock.patch(
+                "torchvision.ops.boxes.nms", lambda b, s, t: nms(b.float(), s.float(), t)
+            )
             patches.enter_context(patch)
         assert len(model(images)[0]["masks"]) == 12
     losses = training_step(model, images, targets_for(images, (3, 0)))[0]

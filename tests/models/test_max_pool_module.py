@@ -49,7 +49,7 @@ def test_forward_mode():
     torch.testing.assert_close(curvature(ours), curvature(theirs))
 
 
-@pytest.mark.parametrize("stride", [[], (), 1, numpy.int64(2)])
+@pytest.mark.parametrize("stride", [[], (), 1, numpy.int64(2), torch.tensor(2)])
 @pytest.mark.parametrize(
     "form",
     [
@@ -70,6 +70,13 @@ def test_results_are_torchs_with_their_strides(form, stride):
 
 def test_an_empty_stride_scripts():
     assert_same(jit.script(MaxPool2d(3, []))(MAPS), nn.MaxPool2d(3)(MAPS))
+
+
+def test_hooks_see_real_tensors_after_fx():
+    model, seen = convert(nn.Sequential(nn.MaxPool2d(2))), []
+    model[0].register_forward_hook(lambda *call: seen.append(call[2].shape))
+    torch.fx.symbolic_trace(model)(MAPS)
+    assert seen == [(1, 8, 100, 100)]
 
 
 def test_errors_are_torchs():

@@ -384,3 +384,56 @@ def test_an_untested_torchvision_warns_once(monkeypatch, recwarn):
         convert(detector("ssd"))
     assert len(recwarn) == 1 and "not 0.99.0" in str(recwarn[0].message)
     assert recwarn[0].filename == __file__
+
+
+@pytest.mark.parametrize("family, home", [("mask_rcnn", "roi_heads"), ("ssd", "ssd")])
+def test_a_replaced_functional_module_is_called(monkeypatch, family, home):
+    stock, calls = detector(family), []
+    for model in (convert(copy.deepcopy(stock)), stock):
+        shim = mock.Mock(wraps=nn.functional)
+        monkeypatch.setattr(getattr(detection, home), "F", shim)
+        infer_and_train(model)
+        calls.append([call[0] for call in shim.mock_calls])
+    assert calls[0] == calls[1] and "softmax" in calls[0]
+
+
+def test_a_method_borrowed_from_another_object_counts_as_a_patch():
+    model = convert(detector("retinanet"))
+    model.box_coder.decode_single = _utils.BoxCoder((9.0,) * 4).decode_single
+    assert "box_coder.decode_single is your own" in explain(model)
+
+
+def test_a_patched_loss_may_take_other_predictions(monkeypatch):
+    model, images = convert(detector("faster_rcnn")), pictures()
+    model.roi_heads.box_predictor.register_forward_hook(lambda *call: (call[2], None))
+    loss = roi_heads.fastrcnn_loss
+    monkeypatch.setattr(roi_heads, "fastrcnn_loss", lambda both, _, *rest: loss(*both, *rest))
+    assert model.train()(images, targets_for(images, (2, 2)))["loss_classifier"] > 0
+
+
+class Centred(nn.Module):
+    def forward(self, rois):
+        return rois - rois.mean(0)
+
+
+@pytest.mark.parametrize("hooked", [False, True])
+@torch.no_grad()
+def test_compiled_heads_of_the_user_see_no_padding(hooked):
+    torch.compiler.reset()
+    model, images = convert(detector("mask_rcnn")), pictures((96, 128))
+    model.roi_heads.detections_per_img = 500
+    if hooked:
+        model.roi_heads.mask_head.register_forward_hook(lambda *call: call[2] - call[2].mean(0))
+    else:
+        model.roi_heads.mask_head.append(Centred())
+    assert_same_detections(torch.compile(model, backend="eager")(images), model(images))
+
+
+def test_a_pooler_given_our_subclass_as_its_class():
+    stock = torchvision.ops.MultiScaleRoIAlign(["0"], 2, 2)
+    stock.scales = [0.5]  # which the stock code overwrites
+    inputs = {"0": torch.randn(1, 2, 8, 8)}, [random_boxes(3, 8)], [(8, 8)]
+    pooler = copy.deepcopy(stock)
+    pooler.__class__ = type("Pooler", (detops_torch.models.MultiScaleRoIAlign,), {})
+    torch.testing.assert_close(convert(pooler)(*inputs), stock(*inputs))
+    assert libraries_run_by(lambda: pooler(*inputs)) == {"detops"}
