@@ -5,8 +5,6 @@ import subprocess
 import sys
 from typing import NamedTuple
 
-OLDEST_SUPPORTED = "torch>=2.11"
-
 _PROBE = """
 import importlib.metadata, importlib.util, json
 folder = importlib.util.find_spec("torch").submodule_search_locations[0]
@@ -24,6 +22,7 @@ class Torch(NamedTuple):
 
 
 def find_torch() -> Torch | None:
+    """None if there is none yet, or under uv, whose builds cannot see the target environment."""
     # pip hides the target environment from a build through environment variables; -E ignores them.
     for flags in ([], ["-E"]):
         probe = subprocess.run([sys.executable, *flags, "-c", _PROBE], capture_output=True)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import torch
 
-from . import _library, _onnx_hook, jit
+from . import _library, _onnx_hook, jit, ops
 from ._switch.convert import convert, explain, revert
 from .ops import _resize  # noqa: F401 (defines an operator for ONNX)
 from .ops.box_iou import box_iou, box_iou_rotated, match_boxes
@@ -100,6 +100,9 @@ _onnx_hook.install(__all__)
 def empty_cache() -> None:
     """Hands back to the system the freed CPU blocks that detops keeps for reuse."""
     torch.ops.detops._release_idle_blocks()
+
+
+ops._publish(__all__)
 
 
 if TYPE_CHECKING:

@@ -5,7 +5,7 @@ import platform
 
 import torch
 
-from ._library import BUILD, LIBRARY
+from ._library import BUILD, LIBRARY, gpu_obstacle
 
 
 def _installed(distribution: str) -> str:
@@ -15,12 +15,18 @@ def _installed(distribution: str) -> str:
         return "not installed"
 
 
+def _describe_gpu(index: int) -> str:
+    gpu = torch.cuda.get_device_properties(index)
+    return f"{gpu.name} ({gpu.major}.{gpu.minor})"
+
+
 def _report() -> dict[str, object]:
-    gpus = [torch.cuda.get_device_properties(i) for i in range(torch.cuda.device_count())]
+    # Only the current GPU is tried, since trying one takes some of its memory.
+    obstacle = gpu_obstacle(None) if torch.cuda.is_available() else "no GPU"
     return {
         "detops": BUILD["detops"],
         "library": LIBRARY,
-        "built against torch": BUILD["torch"],
+        "built against torch": BUILD["torch"] or "none",
         "running torch": torch.__version__,
         "torchvision": _installed("torchvision"),
         "python": platform.python_version(),
@@ -29,8 +35,9 @@ def _report() -> dict[str, object]:
         "instruction set": torch.ops.detops._instruction_set(),
         "threads": torch.get_num_threads(),
         "built with CUDA": BUILD["cuda"] or "no",
+        "CUDA kernels": obstacle or "can run",
         "CUDA architectures": BUILD["cuda_architectures"] or "none",
-        "GPUs": ", ".join(f"{gpu.name} ({gpu.major}.{gpu.minor})" for gpu in gpus) or "none",
+        "GPUs": ", ".join(map(_describe_gpu, range(torch.cuda.device_count()))) or "none",
     }
 
 

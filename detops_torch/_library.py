@@ -1,5 +1,6 @@
-"""Loads libdetops, once it is known to fit the running torch."""
+"""Loads libdetops, which registers the operators."""
 
+import ctypes
 import json
 import os
 import sys
@@ -7,8 +8,12 @@ from pathlib import Path
 
 import torch
 
+if sys.platform == "win32":
+    raise ImportError("detops does not support Windows. Use it under WSL 2 instead.")
+
+from . import _binding
+
 PACKAGE = Path(__file__).resolve().parent
-_REBUILD = "pip install --force-reinstall --no-deps --no-cache-dir <detops' source folder or URL>"
 
 
 def _read_build() -> dict[str, str]:
@@ -21,32 +26,36 @@ def _read_build() -> dict[str, str]:
         ) from None
 
 
-def _leading(version: str | None, parts: int) -> str:
-    return ".".join((version or "").split(".")[:parts])
-
-
-def _check_fits(build: dict[str, str]) -> None:
-    minor = _leading(build["torch"], 2)
-    if minor != _leading(torch.__version__, 2):
-        raise ImportError(
-            f"detops was built for torch {build['torch']}, but torch {torch.__version__} is "
-            f"running. Rebuild it with `{_REBUILD}`, "
-            f"or go back with `pip install 'torch=={minor}.*'`."
-        )
-    if build["cuda"] and _leading(build["cuda"], 1) != _leading(torch.version.cuda, 1):
-        raise ImportError(
-            f"detops was built with CUDA {build['cuda']}, but the running torch has "
-            f"{torch.version.cuda or 'none'}. Rebuild it with `{_REBUILD}`."
-        )
+def _find_library() -> Path:
+    # The tests substitute builds of their own: the CUDA emulator, and the sanitized library.
+    if "DETOPS_LIBRARY" in os.environ:
+        return Path(os.environ["DETOPS_LIBRARY"])
+    if ready := _binding.ready_binding(PACKAGE, BUILD["torch"].split()):
+        return ready
+    # A cached binding serves several environments, so it names the kernels without a path.
+    ctypes.CDLL(str(_binding.kernel_library(PACKAGE)))
+    cached = _binding.compiled_binding(PACKAGE)
+    try:
+        ctypes.CDLL(str(cached))
+    except OSError as error:
+        raise ImportError(f"{error}. Delete {cached.parent}, and detops builds it anew.") from error
+    return cached
 
 
 BUILD = _read_build()
-_check_fits(BUILD)
-
-_FILE_NAME = "libdetops.dylib" if sys.platform == "darwin" else "libdetops.so"
-# The tests substitute builds of their own: the CUDA emulator, and the sanitized library.
-LIBRARY = Path(os.environ.get("DETOPS_LIBRARY", PACKAGE / "lib" / _FILE_NAME))
+LIBRARY = _find_library()
 torch.ops.load_library(str(LIBRARY))
+
+
+def gpu_obstacle(index: int | None) -> str:
+    """Why the kernels cannot run on a GPU, and what to do about it. Empty if they can.
+
+    None is the current GPU.
+    """
+    ask = ctypes.CDLL(str(LIBRARY)).detops_gpu_obstacle
+    ask.restype = ctypes.c_char_p
+    return (ask(-1 if index is None else index) or b"").decode()
+
 
 _parent_has_threads = False
 

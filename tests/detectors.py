@@ -1,13 +1,15 @@
 """Tiny detectors of each torchvision family, with weights that spread their scores."""
 
 import torch
-from support import random_boxes
+from support import extended, random_boxes
 from torch import nn
 from torchvision.models import detection
 from torchvision.models.detection import anchor_utils, faster_rcnn, keypoint_rcnn, mask_rcnn
 from torchvision.ops import FeaturePyramidNetwork, MultiScaleRoIAlign
 
 FAMILIES = ["faster_rcnn", "mask_rcnn", "keypoint_rcnn", "retinanet", "fcos", "ssd"]
+# Exporting and compiling are slow, so `make test` does them for one detector of each kind.
+EXPORTED_FAMILIES = [f if f in ("mask_rcnn", "ssd") else extended(f) for f in FAMILIES]
 WIDTH = 32
 
 

@@ -5,12 +5,12 @@ import warnings
 
 import pytest
 import torch
-from samples import NAMES, Calls, inputs_of, leaves
+from samples import Calls, inputs_of, leaves, names_where
 
 onnx, onnxruntime = pytest.importorskip("onnx"), pytest.importorskip("onnxruntime")
 
-UNMAPPED = [name for name in NAMES if name.startswith(("ps_", "soft_")) or "rotated" in name]
-MAPPED = [name for name in NAMES if name not in UNMAPPED]
+MAPPED = names_where(lambda sample: sample.has_onnx)
+UNMAPPED = names_where(lambda sample: not sample.has_onnx)
 
 
 def proto_of(model, inputs, dynamo=True, **options):

@@ -16,6 +16,11 @@ class Sample(NamedTuple):
     options: list
     differentiable: int = 0  # how many of the tensors
     module: torch.nn.Module | None = None
+    has_onnx: bool = True
+    data_dependent: bool = False  # whether the size of its result depends on the values
+    box_gradient: bool = False  # whether its second tensor has a first derivative, and no more
+    empty_results: list | None = None  # without boxes, unless they merely lose their rows
+    takes_bare_empty: bool = True  # whether torch.tensor([]) may stand for no boxes
 
     def call(self, *tensors):
         return self.function(*(tensors or self.tensors), *self.options)
@@ -39,8 +44,17 @@ def all_samples(device, dtype=torch.float32, count=5, side=6):
     turned = torch.cat([boxes, random(2, count, 1) * 360], 2)
     turned_rois = torch.cat([images[:, None], turned[0]], 1)
 
-    def pooling(function, module, tensors, *options):
-        return Sample(function, tensors, list(options), 1, module(*options))
+    def pooling(function, module, tensors, *options, **traits):
+        return Sample(function, tensors, list(options), 1, module(*options), **traits)
+
+    def selecting(function, tensors, *options, **traits):
+        return Sample(function, tensors, list(options), data_dependent=True, **traits)
+
+    def padded(limit, lists):
+        indices, counts = torch.full((2, limit), -1), torch.zeros(2, dtype=torch.int64)
+        return [indices] * lists + [counts]
+
+    matrix = {"empty_results": [torch.empty(0, 0)], "takes_bare_empty": False}
 
     samples = [
         pooling(ops.roi_align, ops.RoIAlign, [maps, rois], size, 0.9, 2, True),
@@ -50,10 +64,23 @@ def all_samples(device, dtype=torch.float32, count=5, side=6):
         pooling(ops.roi_pool, ops.RoIPool, [maps, rois], size, 0.9),
         pooling(ops.roi_pool_nhwc, ops.RoIPoolNHWC, [nhwc, rois], size, 0.9),
         pooling(ops.roi_pool_normalized, ops.RoIPoolNormalized, [maps, fractions], size),
-        pooling(ops.crop_and_resize, ops.CropAndResize, [nhwc, boxes[0] / 5, images], size),
-        pooling(ops.roi_align_rotated, ops.RoIAlignRotated, [maps, turned_rois], size, 0.9),
-        pooling(ops.ps_roi_align, ops.PSRoIAlign, [by_bin, rois], size, 0.9, 2),
-        pooling(ops.ps_roi_pool, ops.PSRoIPool, [by_bin, rois], size, 0.9),
+        pooling(
+            ops.crop_and_resize,
+            ops.CropAndResize,
+            [nhwc, boxes[0] / 5, images],
+            size,
+            box_gradient=True,
+        ),
+        pooling(
+            ops.roi_align_rotated,
+            ops.RoIAlignRotated,
+            [maps, turned_rois],
+            size,
+            0.9,
+            has_onnx=False,
+        ),
+        pooling(ops.ps_roi_align, ops.PSRoIAlign, [by_bin, rois], size, 0.9, 2, has_onnx=False),
+        pooling(ops.ps_roi_pool, ops.PSRoIPool, [by_bin, rois], size, 0.9, has_onnx=False),
         pooling(ops.max_pool, ops.MaxPool, [maps], *window),
         pooling(ops.spatial_pyramid_pool, ops.SpatialPyramidPool, [maps], [3, 5]),
         Sample(ops.max_pool_with_indices, [maps], window, 1),
@@ -64,21 +91,22 @@ def all_samples(device, dtype=torch.float32, count=5, side=6):
             1,
         ),
         Sample(ops.paste_masks, [random(count, 1, 3, 3), boxes[0]], [[6, 7]], 1),
-        Sample(ops.box_iou, [boxes[0], boxes[1]], [], 2),
+        Sample(ops.box_iou, [boxes[0], boxes[1]], [], 2, **matrix),
         Sample(ops.match_boxes, [boxes[0], boxes[1]], [0.5, 0.2, True]),
         Sample(ops.heatmaps_to_keypoints, [random(count, 2, 4, 4), boxes[0] * 3], []),
-        Sample(ops.nms, [boxes[0], scores[0]], [0.2]),
-        Sample(ops.batched_nms, [boxes[0], scores[0], images], [0.2]),
-        Sample(ops.box_iou_rotated, [turned[0], turned[1]], []),
-        Sample(ops.nms_rotated, [turned[0], scores[0]], [0.2]),
-        Sample(ops.soft_nms, [boxes[0], scores[0]], [0.3, 0.5, 0.1]),
-        Sample(ops.nms_padded, [boxes, scores], [0.2, 4, 0.1]),
-        Sample(ops.multiclass_nms, [boxes, by_class], [0.2, 9, 0.3]),
+        selecting(ops.nms, [boxes[0], scores[0]], 0.2),
+        selecting(ops.batched_nms, [boxes[0], scores[0], images], 0.2),
+        Sample(ops.box_iou_rotated, [turned[0], turned[1]], [], has_onnx=False, **matrix),
+        selecting(ops.nms_rotated, [turned[0], scores[0]], 0.2, has_onnx=False),
+        selecting(ops.soft_nms, [boxes[0], scores[0]], 0.3, 0.5, 0.1, has_onnx=False),
+        Sample(ops.nms_padded, [boxes, scores], [0.2, 4, 0.1], empty_results=padded(4, 1)),
+        Sample(ops.multiclass_nms, [boxes, by_class], [0.2, 9, 0.3], empty_results=padded(9, 2)),
         Sample(
             ops.non_max_suppression,
             [boxes, by_class.mT.contiguous()],
             [3, 0.2, 0.3],
             module=ops.NonMaxSuppression(3, 0.2, 0.3),
+            data_dependent=True,
         ),
     ]
 
@@ -90,7 +118,11 @@ def all_samples(device, dtype=torch.float32, count=5, side=6):
     return {name(sample): sample for sample in samples}
 
 
-NAMES = list(all_samples("cpu"))
+def names_where(test):
+    return [name for name, sample in all_samples("cpu").items() if test(sample)]
+
+
+NAMES = names_where(lambda sample: True)
 
 
 def varying_axes(samples, others):
@@ -152,7 +184,7 @@ class Recorder(TorchDispatchMode):
 
 def raw_calls(sample):
     """The operator calls behind a sample and its backward."""
-    if sample.function is ops.crop_and_resize:
+    if sample.box_gradient:
         sample = sample._replace(differentiable=2)
     with Recorder() as recorder:
         results_and_gradients(sample)

@@ -18,7 +18,13 @@ EMULATOR = ROOT / "build" / "develop" / "libdetops_emulated.so"
 EMULATED = "DETOPS_EMULATOR_ORDER" in os.environ
 
 # For pytest: what is worth repeating on each back end.
-KERNEL_TESTS = ["tests/ops", "-m", "not slow", "-k", "not opcheck and not script"]
+KERNEL_TESTS = ["tests/ops", "-m", "not slow", "-k", "not opcheck and not script and not fake"]
+
+
+def extended(*values):
+    """A parameter that only `make test-all` runs."""
+    return pytest.param(*values, marks=[pytest.mark.slow, pytest.mark.extended])
+
 
 not_emulated = pytest.mark.skipif(EMULATED, reason="too large for the emulator, or not a kernel")
 

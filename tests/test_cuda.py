@@ -5,7 +5,7 @@ import warnings
 
 import pytest
 import torch
-from samples import NAMES, all_samples, leaves, results_and_gradients
+from samples import NAMES, all_samples, leaves, names_where, results_and_gradients
 from support import random_boxes
 
 import detops_torch
@@ -13,7 +13,7 @@ from detops_torch._library import BUILD
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 # Their sizes depend on the data, which must come back to the host.
-SYNCHRONISING = ["nms", "batched_nms", "nms_rotated", "soft_nms", "non_max_suppression"]
+SYNCHRONISING = names_where(lambda sample: sample.data_dependent)
 STATIC = [name for name in NAMES if name not in SYNCHRONISING]
 
 

@@ -1,11 +1,14 @@
 """The CUDA kernels, run on the CPU. See tests/emulator/emulator.h."""
 
 import pytest
-from support import EMULATOR, KERNEL_TESTS, output_of, run_python
+from support import EMULATOR, KERNEL_TESTS, extended, output_of, run_python
+
+from detops_torch._library import LIBRARY, PACKAGE
 
 pytestmark = [
     pytest.mark.slow,
     pytest.mark.skipif(not EMULATOR.exists(), reason="`make test` builds the emulator"),
+    pytest.mark.skipif(PACKAGE not in LIBRARY.parents, reason="it was built for another torch"),
 ]
 
 
@@ -14,7 +17,7 @@ def run_emulated(order, *arguments):
     return output_of(run_python(*arguments, DETOPS_TEST_DEVICES="cpu", **settings))
 
 
-@pytest.mark.parametrize("order", ["forward", "reverse", "random"])
+@pytest.mark.parametrize("order", [extended("forward"), extended("reverse"), "random"])
 def test_operators_pass(order):
     assert " passed" in run_emulated(order, "-m", "pytest", "-qx", *KERNEL_TESTS)
 

@@ -40,7 +40,7 @@ torch.save((before, weights()), f"{tmp_path}/{{rank}}.pt")
 torch.distributed.destroy_process_group()
 """)
     launch = "-m torch.distributed.run --standalone --local-addr=127.0.0.1 --nproc-per-node=2"
-    settings = {"PYTHONPATH": "examples", "GLOO_SOCKET_IFNAME": "lo"}
+    settings = {"PYTHONPATH": ".:examples", "GLOO_SOCKET_IFNAME": "lo"}
     output_of(run_python(*launch.split(), tmp_path / "train.py", **settings))
     (before, first), (_, second) = (torch.load(tmp_path / f"{rank}.pt") for rank in range(2))
     assert torch.equal(first, second) and not torch.equal(first, before)

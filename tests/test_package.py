@@ -1,13 +1,19 @@
 """Loading the library, and choosing its kernels."""
 
+import copy
+import inspect
+import pickle
 import platform
 import shutil
+import sys
 
 import pytest
 import torch
+from samples import all_samples, results_and_gradients
 from support import KERNEL_TESTS, output_of, run_python
 
-from detops_torch._library import LIBRARY
+from detops_torch._binding import kernel_library
+from detops_torch._library import LIBRARY, PACKAGE
 
 pytestmark = pytest.mark.slow
 
@@ -23,31 +29,58 @@ def test_import_leaves_torchvision_alone():
 def test_the_library_alone_takes_inputs_that_need_a_gradient():
     """As a C++ program has it, with no backward functions."""
     script = f"""
-import torch
+import ctypes, torch
+ctypes.CDLL({str(kernel_library(PACKAGE))!r})
 torch.ops.load_library({str(LIBRARY)!r})
 print(torch.ops.detops.max_pool(torch.tensor([[[1.0, 3]]], requires_grad=True), [2]).item())
 """
     assert output_of(run_python("-c", script)) == "3.0\n"
 
 
-def test_another_torch_is_refused():
-    process = run_python("-c", "import torch; torch.__version__ = '2.99.0'; import detops_torch")
-    assert "but torch 2.99.0 is running. Rebuild it with `pip install" in process.stderr
+def test_modules_named_after_a_function_can_be_called():
+    from detops_torch.ops import MultiScaleRoIAlign, RoIAlign, batched_nms, nms, roi_align
+
+    boxes, scores = torch.tensor([[0, 0, 9, 9], [0, 0, 9, 8.0]]), torch.tensor([0.1, 0.9])
+    assert nms(boxes, scores, 0.5).tolist() == nms.nms(boxes, scores, 0.5).tolist() == [1]
+    assert roi_align(torch.ones(1, 1, 9, 9), [boxes], output_size=1).flatten().tolist() == [1, 1]
+    assert nms is sys.modules["detops_torch.ops.nms"] and batched_nms is nms.batched_nms
+    assert pickle.loads(pickle.dumps(RoIAlign)) is roi_align.RoIAlign
+    assert copy.deepcopy(nms) is pickle.loads(pickle.dumps(nms)) is nms
+    assert inspect.signature(nms) == inspect.signature(nms.nms)
+    assert MultiScaleRoIAlign.__module__ == "detops_torch.models.pooler"
+
+
+def environment_for(capability):
+    known = list(INSTRUCTION_SETS)
+    if CAPABILITY not in known[known.index(capability) :] or platform.machine() != "x86_64":
+        pytest.skip(f"this CPU has no {capability}")
+    return {"ATEN_CPU_CAPABILITY": capability.lower(), "DETOPS_TEST_DEVICES": "cpu"}
 
 
 @pytest.mark.parametrize("capability", INSTRUCTION_SETS)
-def test_operators_on_each_instruction_set(capability):
-    known = list(INSTRUCTION_SETS)
-    if CAPABILITY not in known[known.index(capability) :]:
-        pytest.skip(f"this CPU has no {capability}")
-    environment = {"ATEN_CPU_CAPABILITY": capability.lower(), "DETOPS_TEST_DEVICES": "cpu"}
-    report = output_of(run_python("-m", "detops_torch", **environment))
+def test_instruction_sets_agree(capability, tmp_path):
+    script = f"""
+import runpy, torch, samples
+runpy.run_module("detops_torch", run_name="__main__")
+calls = samples.all_samples("cpu", count=40, side=20).values()
+torch.save([*map(samples.results_and_gradients, calls)], {str(tmp_path / "results.pt")!r})
+"""
+    report = output_of(run_python("-c", script, PYTHONPATH="tests", **environment_for(capability)))
     assert f"instruction set:     {INSTRUCTION_SETS[capability]}\n" in report
     assert f"running torch:       {torch.__version__}\n" in report
-    if INSTRUCTION_SETS[capability] != torch.ops.detops._instruction_set():
-        output_of(run_python("-m", "pytest", "-qx", *KERNEL_TESTS, **environment))
+    expected = [*map(results_and_gradients, all_samples("cpu", count=40, side=20).values())]
+    torch.testing.assert_close(torch.load(tmp_path / "results.pt"), expected, rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.extended
+@pytest.mark.parametrize("capability", INSTRUCTION_SETS)
+def test_operators_on_each_instruction_set(capability):
+    if INSTRUCTION_SETS[capability] == torch.ops.detops._instruction_set():
+        pytest.skip("the other tests run on it")
+    output_of(run_python("-m", "pytest", "-qx", *KERNEL_TESTS, **environment_for(capability)))
+
+
+@pytest.mark.extended
 @pytest.mark.skipif(
     platform.machine() != "x86_64" or not shutil.which("qemu-x86_64"), reason="needs qemu-x86_64"
 )

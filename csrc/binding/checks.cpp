@@ -3,39 +3,39 @@
 #include <algorithm>
 #include <cmath>
 
-#include "binding/device.h"
+#include "binding/dispatch.h"
 #include "binding/views.h"
 
 namespace detops {
 
 Checks::Checks(const char* op, const at::Tensor& first) : op_(op), device_(first.device()) {
-  const char* rebuilding =
-      " detops was built without CUDA. For an NVIDIA GPU, install the CUDA toolkit that matches "
-      "torch.version.cuda, then rebuild from detops' source with: DETOPS_CUDA=1 pip install "
-      "--force-reinstall --no-deps --no-cache-dir .";
-  expect(has_kernels(device_), "tensors on a device that it has kernels for, got one on ", device_,
-         ". Move them with .cpu(), or call torchvision.ops on this device.",
-         device_.is_cuda() ? rebuilding : "");
+  if (has_kernels(device_)) return;
+  fail(c10::str("tensors on a device that it has kernels for, got one on ", device_,
+                ". Move them with .cpu(), or call torchvision.ops on this device. ",
+                device_.is_cuda() ? gpu_obstacle(device_) : ""));
 }
 
 void Checks::fail(const std::string& expectation) const {
   TORCH_CHECK(false, "detops::", op_, ": expected ", expectation);
 }
 
-void Checks::tensor(const char* name, const at::Tensor& tensor) const {
+void Checks::tensor(const char* name, const at::Tensor& tensor, Elements elements) const {
   expect(tensor.device() == device_, name, " on ", device_, " like the first argument, got ",
          tensor.device());
   expect(tensor.layout() == at::kStrided && !tensor.is_nested(), name,
          " to be a dense tensor, got a sparse or nested one");
-  expect(dtype_of(tensor.scalar_type()).has_value(), name,
-         " of a floating-point or integer dtype, got ", tensor.scalar_type());
+  const bool takes_bool = elements == Elements::kNumbersOrBool;
+  expect(
+      tensor.scalar_type() == at::kBool ? takes_bool : dtype_of(tensor.scalar_type()).has_value(),
+      name, " of a floating-point", takes_bool ? ", boolean" : "", " or integer dtype, got ",
+      tensor.scalar_type());
   // The tangent would otherwise be dropped, and read as zero.
   expect(!tensor._fw_grad(0).defined(), name, " without a tangent: forward mode is not supported");
 }
 
-void Checks::shape(const char* name, const at::Tensor& given,
-                   std::initializer_list<Dim> shape) const {
-  tensor(name, given);
+void Checks::shape(const char* name, const at::Tensor& given, std::initializer_list<Dim> shape,
+                   Elements elements) const {
+  tensor(name, given, elements);
   const auto fits = [](const Dim& dim, int64_t size) { return dim.name || dim.size == size; };
   if (std::ranges::equal(shape, given.sizes(), fits)) return;
   // torch.tensor([]) is how a list of no boxes arrives.
@@ -78,8 +78,8 @@ void Checks::map_sizes(const char* name, at::IntArrayRef sizes) const {
          ", got ", sizes[2], " x ", sizes[3]);
 }
 
-void Checks::maps(const char* name, const at::Tensor& given) const {
-  tensor(name, given);
+void Checks::maps(const char* name, const at::Tensor& given, Elements elements) const {
+  tensor(name, given, elements);
   map_sizes(name, given.sizes());
 }
 
@@ -89,9 +89,9 @@ void Checks::output_size(int64_t height, int64_t width, const char* name) const 
 }
 
 int Checks::sampling_ratio(int64_t ratio) const {
-  constexpr int kMost = 1024;
-  expect(ratio <= kMost, "sampling_ratio of at most ", kMost, ", got ", ratio);
-  return static_cast<int>(greater<int64_t>(ratio, 0));
+  constexpr int kMax = 1024;
+  expect(ratio <= kMax, "sampling_ratio of at most ", kMax, ", got ", ratio);
+  return static_cast<int>(max_of<int64_t>(ratio, 0));
 }
 
 void Checks::pooled_gradient(const at::Tensor& grad, int64_t boxes, int64_t channels) const {
@@ -101,16 +101,17 @@ void Checks::pooled_gradient(const at::Tensor& grad, int64_t boxes, int64_t chan
 }
 
 at::Tensor Checks::rois(const at::Tensor& given, int64_t width, int64_t batch,
-                        StrayIndex stray) const {
+                        OutOfRangeIndex out_of_range) const {
   shape("boxes", given, {"K", width});
   at::Tensor dense = as_geometry(given);
   if (uses_cuda_kernels(device_)) return dense;
   const Array rows = array_of(dense);
   const int64_t count = dense.size(0);
-  with_type(Reals{}, rows.dtype, [&]<class Real>(Real) {
+  with_type(ComputeTypes{}, rows.dtype, [&]<class Coord>(Coord) {
     for (int64_t row = 0; row < count; ++row) {
-      const Real index = rows.as<Real>()[row * width];
-      expect(fate_of_index(index, batch, stray) != Fate::kBadIndex, "the batch index in row ", row,
+      const Coord index = rows.as<Coord>()[row * width];
+      expect(status_of_index(index, batch, out_of_range) != RoiStatus::kBadIndex,
+             "the batch index in row ", row,
              " of boxes to be -1 or a whole number below the batch size ", batch, ", got ", index);
     }
   });

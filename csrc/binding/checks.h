@@ -22,6 +22,9 @@ struct Dim {
   const char* name = nullptr;
 };
 
+// Most operators refuse bool, so that a mask passed by mistake is not read as numbers.
+enum class Elements { kNumbers, kNumbersOrBool };
+
 class Checks {
  public:
   // Every tensor that is checked later must be on the device of `first`.
@@ -36,9 +39,11 @@ class Checks {
     }
   }
 
-  // A dense tensor of real numbers on the right device.
-  void tensor(const char* name, const at::Tensor& tensor) const;
-  void shape(const char* name, const at::Tensor& tensor, std::initializer_list<Dim> shape) const;
+  // A dense tensor on the right device, and neither complex nor quantized.
+  void tensor(const char* name, const at::Tensor& tensor,
+              Elements elements = Elements::kNumbers) const;
+  void shape(const char* name, const at::Tensor& tensor, std::initializer_list<Dim> shape,
+             Elements elements = Elements::kNumbers) const;
   void floating(const char* name, const at::Tensor& tensor) const;
 
   void within(const char* name, int64_t value, int64_t low, int64_t high) const;
@@ -48,14 +53,15 @@ class Checks {
 
   // Sizes of an [N, C, H, W] tensor whose sides the kernels can address.
   void map_sizes(const char* name, at::IntArrayRef sizes) const;
-  void maps(const char* name, const at::Tensor& tensor) const;
+  void maps(const char* name, const at::Tensor& tensor,
+            Elements elements = Elements::kNumbers) const;
   void output_size(int64_t height, int64_t width, const char* name = "output_size") const;
-  // Returns it, with 0 for adaptive sampling.
+  // Returns the samples per bin and axis. Any ratio below 1 gives 0, which means adaptive sampling.
   int sampling_ratio(int64_t ratio) const;
 
-  // Returns [K, width] `rois` as_geometry. CUDA kernels check the batch indices themselves.
+  // Returns [K, width] `rois` as kernels take them. On CUDA, the kernel checks the batch indices.
   at::Tensor rois(const at::Tensor& rois, int64_t width, int64_t batch,
-                  StrayIndex stray = StrayIndex::kRefused) const;
+                  OutOfRangeIndex out_of_range = OutOfRangeIndex::kRefused) const;
 
   // The gradient of [boxes, channels, height, width] results.
   void pooled_gradient(const at::Tensor& grad, int64_t boxes, int64_t channels) const;

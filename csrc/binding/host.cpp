@@ -1,4 +1,4 @@
-// torch's threads and CPU memory, for the kernels.
+// Lends torch's threads, CPU memory and profiler to the kernel library.
 #include <ATen/Parallel.h>
 #include <ATen/record_function.h>
 #include <pthread.h>
@@ -11,7 +11,7 @@
 #include <mutex>
 
 #include "binding/host_allocator.h"
-#include "cpu/runtime.h"
+#include "core/host.h"
 
 namespace detops {
 namespace {
@@ -34,15 +34,13 @@ bool forked = forked_before_loading();
 
 std::atomic<bool> started_threads = false;
 
-}  // namespace
-
-int host::thread_count() {
+int thread_count() {
   return forked || at::in_parallel_region() ? 1 : at::get_num_threads();
 }
 
 // at::parallel_for is a template that runs serially unless its caller is built with OpenMP.
 // The C entry point uses whatever torch was built with.
-void host::run_on_threads(int threads, void (*work)(void*, int), void* state) {
+void run_on_threads(int threads, void (*work)(void*, int), void* state) {
   if (threads <= 1) return work(state, 0);
   started_threads.store(true, std::memory_order_relaxed);
   std::exception_ptr failure;
@@ -62,17 +60,23 @@ void host::run_on_threads(int threads, void (*work)(void*, int), void* state) {
   if (failure) std::rethrow_exception(failure);
 }
 
-host::Memory host::allocate(int64_t bytes) {
+HostMemory allocate_scratch(int64_t bytes) {
   c10::DataPtr memory = host_allocator()->allocate(bytes);
   TORCH_CHECK(memory.get() == memory.get_context(), "detops: the CPU allocator is not a plain one");
   return memory.move_context();
 }
 
-void host::mark(const char* name) {
+void mark(const char* name) {
   RECORD_USER_SCOPE(name);
 }
 
+}  // namespace
+
 TORCH_LIBRARY_FRAGMENT(detops, m) {
+  host = {.thread_count = thread_count,
+          .run_on_threads = run_on_threads,
+          .allocate = allocate_scratch,
+          .mark = mark};
   m.def("_started_threads() -> bool", [] { return started_threads.load(); });
 }
 

@@ -15,6 +15,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <charconv>
 #include <cstdlib>
 #include <mutex>
@@ -22,12 +23,13 @@
 #include <string_view>
 #include <vector>
 
-#include "cpu/runtime.h"
+#include "core/host.h"
+#include "core/scalar.h"
 
 namespace detops {
 namespace {
 
-constexpr size_t kHugePage = 2 << 20, kLeastBytes = 2 * kHugePage;
+constexpr size_t kHugePage = 2 << 20, kMinBytes = 2 * kHugePage;
 
 // Whole huge pages, behind one small page that records their size.
 struct Mapping {
@@ -48,10 +50,23 @@ struct Mapping {
     const Mapping mapping{start + lead};
     mapping.bytes() = bytes;
     madvise(mapping.data, bytes, MADV_HUGEPAGE);
-    // Threads that meet on an untouched page would each clear it, so share the faults out first.
-    parallel_for(bytes / kHugePage, kHugePage / 16.0,
-                 [&](int64_t page, Stateless) { mapping.data[page * kHugePage] = 0; });
+    mapping.fault_in();
     return mapping;
+  }
+
+  // Threads that meet on an untouched page would each clear it, so they take whole pages in turn.
+  void fault_in() const {
+    struct Pages {
+      char* data;
+      size_t count;
+      std::atomic<size_t> next = 0;
+    } pages{data, bytes() / kHugePage};
+    const auto touch = [](void* state, int) {
+      auto& [first, count, next] = *static_cast<Pages*>(state);
+      for (size_t page; (page = next++) < count;) first[page * kHugePage] = 0;
+    };
+    host.run_on_threads(static_cast<int>(min_of<size_t>(host.thread_count(), pages.count)), touch,
+                        &pages);
   }
 
   void destroy() const { munmap(data - header(), header() + bytes()); }
@@ -64,7 +79,7 @@ std::optional<size_t> capacity_from_environment() {
   size_t megabytes = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), megabytes);
   if (error == std::errc() && end == text.data() + text.size()) {
-    return lesser(megabytes, SIZE_MAX >> 20) << 20;
+    return min_of(megabytes, SIZE_MAX >> 20) << 20;
   }
   TORCH_WARN("detops ignores DETOPS_RECYCLE_MB=", text,
              ": expected a whole number of megabytes, such as 1024, or 0 to keep nothing");
@@ -76,7 +91,7 @@ size_t default_capacity() {
   size_t capacity = 512 << 20;
   for (const auto resource : {RLIMIT_AS, RLIMIT_DATA}) {
     rlimit limit;
-    if (getrlimit(resource, &limit) == 0) capacity = lesser<size_t>(capacity, limit.rlim_cur / 64);
+    if (getrlimit(resource, &limit) == 0) capacity = min_of<size_t>(capacity, limit.rlim_cur / 64);
   }
   return capacity;
 }
@@ -90,7 +105,7 @@ class Recycler final : public c10::Allocator {
   }
 
   c10::DataPtr allocate(size_t bytes) override {
-    if (bytes < kLeastBytes) return allocate_small(bytes);
+    if (bytes < kMinBytes) return allocate_small(bytes);
     const size_t rounded = ceil_div(bytes, kHugePage) * kHugePage;
     char* data = take(rounded);
     if (!data) data = Mapping::create(rounded).data;

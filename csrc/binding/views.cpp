@@ -13,8 +13,9 @@ std::optional<DType> dtype_of(at::ScalarType type) {
 }
 
 Array array_of(const at::Tensor& tensor) {
+  const at::ScalarType type = tensor.scalar_type() == at::kBool ? at::kByte : tensor.scalar_type();
   // const_data_ptr, because asking for a mutable pointer would copy a copy-on-write input.
-  return {const_cast<void*>(tensor.const_data_ptr()), dtype_of(tensor.scalar_type()).value()};
+  return {const_cast<void*>(tensor.const_data_ptr()), dtype_of(type).value()};
 }
 
 Maps maps_of(const at::Tensor& tensor) {
@@ -38,12 +39,16 @@ Pyramid pyramid_of(at::TensorList levels) {
   return pyramid;
 }
 
-at::ScalarType sum_type(const at::Tensor& tensor) {
+at::ScalarType acc_type(const at::Tensor& tensor) {
   return tensor.scalar_type() == at::kDouble ? at::kDouble : at::kFloat;
 }
 
+at::ScalarType acc_type(const at::Tensor& a, const at::Tensor& b) {
+  return c10::promoteTypes(acc_type(a), acc_type(b));
+}
+
 at::Tensor as_geometry(const at::Tensor& boxes) {
-  return boxes.to(sum_type(boxes)).contiguous();
+  return boxes.to(acc_type(boxes)).contiguous();
 }
 
 at::Tensor to_nchw(const at::Tensor& nhwc) {

@@ -12,7 +12,7 @@ namespace detops {
 // Empty for complex, quantized, boolean and 8-bit float types.
 std::optional<DType> dtype_of(at::ScalarType type);
 
-// The tensor must be contiguous, and outlive the view.
+// The tensor must be contiguous, and outlive the view. Kernels see bool as bytes of 0 and 1.
 Array array_of(const at::Tensor& tensor);
 
 Maps maps_of(const at::Tensor& tensor);
@@ -22,7 +22,8 @@ Pyramid pyramid_of(at::TensorList levels);
 at::Tensor as_geometry(const at::Tensor& boxes);
 
 // float64 for float64, and otherwise float32.
-at::ScalarType sum_type(const at::Tensor& tensor);
+at::ScalarType acc_type(const at::Tensor& tensor);
+at::ScalarType acc_type(const at::Tensor& a, const at::Tensor& b);
 
 // Views of the same memory.
 at::Tensor to_nchw(const at::Tensor& nhwc);

@@ -5,14 +5,10 @@
 //
 //   bin(i, j) = sum over y, x of  weight_y(i, y) * weight_x(j, x) * map(y, x).
 //
-// An axis merges the samples of a bin into one (pixel, weight) tap per pixel they touch. The
-// separable kernels need only these two members of it:
-//
-//   for_each_tap(bin, window, visit)   the bin's taps on pixels in `window`, ascending
-//   reach(bins)                        a span that holds every tap of `bins`
+// An axis merges the samples of a bin into one (pixel, weight) tap per pixel that they touch.
 #pragma once
 
-#include "core/portable.h"
+#include "core/span.h"
 
 namespace detops {
 
@@ -22,105 +18,104 @@ enum class Border : uint8_t {
 };
 
 // A point between pixel `low` and the next.
-template <class Real>
+template <class Coord>
 struct Sample {
   int low;
-  Real fraction;
+  Coord fraction;
 };
 
-template <class Real>
+template <class Coord>
 struct Interval {
-  Real low, high;
+  Coord low, high;
 
-  DETOPS_INLINE bool contains(Real value) const { return low <= value && value <= high; }
+  DETOPS_INLINE bool contains(Coord value) const { return low <= value && value <= high; }
 };
 
-template <class Real>
+template <class Coord>
 struct BinAxis {
   // More samples than this would repeat float32 positions, and make cost follow the box.
   static constexpr int kMaxSamples = 1 << 24;
 
-  Real start;
-  Real bin_size;  // negative for an inverted box
-  int samples;    // per bin
-  int size;       // of the map
+  Coord start;
+  Coord bin_size;  // negative for an inverted box
+  int samples;     // per bin
+  int size;        // of the map
   Border border;
 
-  static DETOPS_INLINE BinAxis over(Real start, Real length, int bins, int sampling_ratio, int size,
-                                    Border border = Border::kRepeat) {
-    const Real bin_size = length / static_cast<Real>(bins);
-    const Real adaptive = clamp<Real>(std::ceil(bin_size), 0, kMaxSamples);
+  static DETOPS_INLINE BinAxis over(Coord start, Coord length, int bins, int sampling_ratio,
+                                    int size, Border border = Border::kRepeat) {
+    const Coord bin_size = length / static_cast<Coord>(bins);
+    const Coord adaptive = clamp<Coord>(std::ceil(bin_size), 0, kMaxSamples);
     const int samples = sampling_ratio > 0 ? sampling_ratio : static_cast<int>(adaptive);
     return {start, bin_size, samples, size, border};
   }
 
-  // Ascends with `sample`, in an inverted box too. Each border rule rounds as its origin does.
-  DETOPS_INLINE Real position(int bin, int sample) const {
-    const Real centre = static_cast<Real>(bin_size < 0 ? samples - 1 - sample : sample) + Real(0.5);
-    const Real count = static_cast<Real>(samples);
+  // Ascends with `sample`, in an inverted box too. The two formulas round as TenfloweRS and
+  // torchvision do.
+  DETOPS_INLINE Coord position(int bin, int sample) const {
+    const Coord centre =
+        static_cast<Coord>(bin_size < 0 ? samples - 1 - sample : sample) + Coord(0.5);
+    const Coord count = static_cast<Coord>(samples);
     if (border == Border::kFade) return start + (bin + centre / count) * bin_size;
     return start + bin * bin_size + centre * bin_size / count;
   }
 
   // The samples of `bin` whose positions lie in [low, high].
-  DETOPS_INLINE Span samples_between(int bin, Real low, Real high) const {
+  DETOPS_INLINE Span samples_between(int bin, Coord low, Coord high) const {
     return where_between({0, samples}, low, high, [&](int i) { return position(bin, i); });
   }
 
-  // The least position that lies on the map and touches a pixel of `window`. The most is its end.
-  static DETOPS_INLINE Real least_near(Span window) {
-    return static_cast<Real>(window.begin <= 1 ? -1 : window.begin - 1);
+  // The lowest position on the map that touches a pixel of `window`. The highest is `window.end`.
+  static DETOPS_INLINE Coord min_position(Span window) {
+    return static_cast<Coord>(window.begin <= 1 ? -1 : window.begin - 1);
   }
 
   DETOPS_INLINE Span samples_near(int bin, Span window) const {
     if (window.empty()) return {};
-    return samples_between(bin, least_near(window), static_cast<Real>(window.end));
+    return samples_between(bin, min_position(window), static_cast<Coord>(window.end));
   }
 
   // `at` must lie in [-1, size].
-  DETOPS_INLINE Sample<Real> locate(Real at) const {
-    at = clamp<Real>(at, 0, static_cast<Real>(border == Border::kFade ? size : size - 1));
+  DETOPS_INLINE Sample<Coord> sample_at(Coord at) const {
+    at = clamp<Coord>(at, 0, static_cast<Coord>(border == Border::kFade ? size : size - 1));
     const int low = static_cast<int>(at);
-    return {low, at - static_cast<Real>(low)};
+    return {low, at - static_cast<Coord>(low)};
   }
 
   template <class Visit>
   DETOPS_INLINE void for_each_tap(int bin, Span window, Visit visit) const {
     const Span near = samples_near(bin, window);
     if (near.empty()) return;
-    const Real share = 1 / static_cast<Real>(samples);
-    const auto emit = [&](int pixel, Real weight) {
-      if (window.contains(pixel)) visit(pixel, weight * share);
-    };
-    // Samples ascend, so only `pixel` and the one after it can still gain weight.
-    int pixel = -2;
-    Real weight = 0, next_weight = 0;
-    for (int i = near.begin; i < near.end; ++i) {
-      const Sample<Real> sample = locate(position(bin, i));
-      if (sample.low != pixel) {
-        emit(pixel, weight);
-        const bool adjacent = sample.low == pixel + 1;
-        if (!adjacent) emit(pixel + 1, next_weight);
-        weight = adjacent ? next_weight : 0;
-        next_weight = 0;
-        pixel = sample.low;
+    const Coord share = 1 / static_cast<Coord>(samples);
+    // `visit` is called in one place only: nested for two axes, each copy would be multiplied.
+    int i = near.begin;
+    Sample<Coord> sample = sample_at(position(bin, i));
+    Coord weight = 0;  // from the samples between the last pixel and this one
+    for (int pixel = sample.low;;) {
+      const int first = i;
+      Coord next_weight = 0;
+      DETOPS_ROLLED_ON_GPU
+      while (i < near.end && sample.low == pixel) {
+        weight += 1 - sample.fraction;
+        next_weight += sample.fraction;
+        if (++i < near.end) sample = sample_at(position(bin, i));
       }
-      weight += 1 - sample.fraction;
-      next_weight += sample.fraction;
+      if (window.contains(pixel)) visit(pixel, weight * share);
+      if (first == near.end) return;
+      pixel = i > first ? pixel + 1 : sample.low;
+      weight = next_weight;
     }
-    emit(pixel, weight);
-    emit(pixel + 1, next_weight);
   }
 
   // The lowest and the highest position in `bins`, which must have samples.
-  DETOPS_INLINE Interval<Real> extremes(Span bins) const {
+  DETOPS_INLINE Interval<Coord> extremes(Span bins) const {
     const bool inverted = bin_size < 0;
     return {position(inverted ? bins.end - 1 : bins.begin, 0),
             position(inverted ? bins.begin : bins.end - 1, samples - 1)};
   }
 
-  // Those of the first `bins` whose samples may lie in `range`.
-  DETOPS_INLINE Span bins_between(int bins, Interval<Real> range) const {
+  // Among the bins [0, bins), those that may have a sample in `range`.
+  DETOPS_INLINE Span bins_between(int bins, Interval<Coord> range) const {
     if (samples == 0) return {};
     const auto above = [&](int bin) { return position(bin, 0) > range.high; };
     const auto below = [&](int bin) { return position(bin, samples - 1) < range.low; };
@@ -130,12 +125,12 @@ struct BinAxis {
   }
 
   // Two pixels of margin cover the border rules, and rounding between neighbouring bins.
-  DETOPS_INLINE Span pixels_around(Real low, Real high) const {
-    return {static_cast<int>(clamp<Real>(low - 2, 0, static_cast<Real>(size))),
-            static_cast<int>(clamp<Real>(high + 3, 0, static_cast<Real>(size)))};
+  DETOPS_INLINE Span pixels_around(Coord low, Coord high) const {
+    return {static_cast<int>(clamp<Coord>(low - 2, 0, static_cast<Coord>(size))),
+            static_cast<int>(clamp<Coord>(high + 3, 0, static_cast<Coord>(size)))};
   }
 
-  DETOPS_INLINE Span reach(Span bins) const {
+  DETOPS_INLINE Span pixel_span(Span bins) const {
     if (samples == 0) return {};
     const auto [low, high] = extremes(bins);
     return pixels_around(low, high);

@@ -6,47 +6,53 @@
 // forbids the compilers to fuse a multiply into an add.
 #pragma once
 
-#include "core/portable.h"
+#include "core/dtype.h"
 
 namespace detops {
 
-template <class Real>
+template <class T>
 struct Box {
-  using Number = Real;
+  using Coord = T;
   static constexpr int kValues = 4;  // that `from` reads
 
-  Real x1, y1, x2, y2;
+  Coord x1, y1, x2, y2;
 
-  static DETOPS_INLINE Box from(const Real* corners) {
+  static DETOPS_INLINE Box from(const Coord* corners) {
     return {corners[0], corners[1], corners[2], corners[3]};
   }
 
-  DETOPS_INLINE Real width() const { return x2 - x1; }
-  DETOPS_INLINE Real height() const { return y2 - y1; }
-  DETOPS_INLINE Real area() const { return width() * height(); }
+  DETOPS_INLINE Coord width() const { return x2 - x1; }
+  DETOPS_INLINE Coord height() const { return y2 - y1; }
+  DETOPS_INLINE Coord area() const { return width() * height(); }
   DETOPS_INLINE bool finite() const { return all_finite(x1, y1, x2, y2); }
   DETOPS_INLINE Box bounds() const { return *this; }
 };
 
-// Real is a scalar or a SIMD vector.
-template <class Real>
-DETOPS_INLINE Real intersection(const Box<Real>& a, const Box<Real>& b) {
-  const Real width = greater(Real(0), lesser(a.x2, b.x2) - greater(a.x1, b.x1));
-  const Real height = greater(Real(0), lesser(a.y2, b.y2) - greater(a.y1, b.y1));
+// From dense [N, 4] corners.
+template <class Coord>
+DETOPS_INLINE Box<Coord> box_at(Array boxes, int64_t index) {
+  return Box<Coord>::from(boxes.as<Coord>() + 4 * index);
+}
+
+// Coord is a scalar or a SIMD vector.
+template <class Coord>
+DETOPS_INLINE Coord intersection(const Box<Coord>& a, const Box<Coord>& b) {
+  const Coord width = max_of(Coord(0), min_of(a.x2, b.x2) - max_of(a.x1, b.x1));
+  const Coord height = max_of(Coord(0), min_of(a.y2, b.y2) - max_of(a.y1, b.y1));
   return width * height;
 }
 
-template <class Real>
-DETOPS_INLINE Real iou(const Box<Real>& a, const Box<Real>& b) {
-  const Real shared = intersection(a, b);
+template <class Coord>
+DETOPS_INLINE Coord iou(const Box<Coord>& a, const Box<Coord>& b) {
+  const Coord shared = intersection(a, b);
   return shared / ((a.area() + b.area()) - shared);
 }
 
-// The Real t for which `x > t` says what `double(x) > threshold` says, for every Real x.
-template <class Real>
-Real exact_threshold(double threshold) {
-  const Real rounded = static_cast<Real>(threshold);
-  return rounded > threshold ? std::nextafter(rounded, -kInfinity<Real>) : rounded;
+// The Coord t for which `x > t` says what `double(x) > threshold` says, for every Coord x.
+template <class Coord>
+Coord exact_threshold(double threshold) {
+  const Coord rounded = static_cast<Coord>(threshold);
+  return rounded > threshold ? std::nextafter(rounded, -kInfinity<Coord>) : rounded;
 }
 
 }  // namespace detops

@@ -1,24 +1,19 @@
 // Element types, and the step from a run-time dtype to a template argument.
 #pragma once
 
-#include <torch/headeronly/util/BFloat16.h>
-#include <torch/headeronly/util/Half.h>
-
 #include <cstdint>
 #include <stdexcept>
 #include <type_traits>
 
-#include "core/portable.h"
+#include "core/half.h"
+#include "core/scalar.h"
 
 namespace detops {
-
-using Half = c10::Half;
-using BFloat16 = c10::BFloat16;
 
 template <class... T>
 struct Types {};
 
-using Reals = Types<float, double>;
+using ComputeTypes = Types<float, double>;  // of coordinates and accumulators
 using Floats = Types<float, double, Half, BFloat16>;
 using FloatsAndBytes = Types<float, double, Half, BFloat16, uint8_t>;
 using Numbers = Types<float, double, Half, BFloat16, uint8_t, int8_t, uint16_t, int16_t, uint32_t,
@@ -41,17 +36,18 @@ inline constexpr DType kDType{std::is_same_v<T, BFloat16> ? DType::kBrainFloat
                                                           : DType::kUnsigned,
                               sizeof(T)};
 
-// The type in which values of T are summed.
+// The type in which values of T are accumulated.
 template <class T>
-using Sum = std::conditional_t<std::is_same_v<T, double>, double, float>;
+using AccType = std::conditional_t<std::is_same_v<T, double>, double, float>;
 
-inline DType summed_in(DType dtype) {
+inline DType acc_dtype(DType dtype) {
   return dtype == kDType<double> ? dtype : kDType<float>;
 }
 
-template <class S>
-using FloatsSummedIn =
-    std::conditional_t<std::is_same_v<S, double>, Types<double>, Types<float, Half, BFloat16>>;
+// The floating-point types whose AccType is Acc.
+template <class Acc>
+using FloatsWithAcc =
+    std::conditional_t<std::is_same_v<Acc, double>, Types<double>, Types<float, Half, BFloat16>>;
 
 // Calls `body` with a value of the listed type that `dtype` names.
 template <class... T, class Body>

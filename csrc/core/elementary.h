@@ -7,17 +7,17 @@
 #include <cstring>
 #include <type_traits>
 
-#include "core/portable.h"
+#include "core/scalar.h"
 
 namespace detops {
 
-template <class Real>
-struct Turn {
-  Real cos, sin;
+template <class T>
+struct SinCos {
+  T cos, sin;
 };
 
 // Exact at multiples of 90. `degrees` must be finite.
-DETOPS_INLINE Turn<double> turn_by(double degrees) {
+DETOPS_INLINE SinCos<double> sin_cos_degrees(double degrees) {
   // Both reductions are exact. The first keeps the quotient within an int.
   const double near = std::abs(degrees) < 1e9 ? degrees : std::fmod(degrees, 360.0);
   const double quarters = std::floor(near * (1.0 / 90) + 0.5);
@@ -30,34 +30,34 @@ DETOPS_INLINE Turn<double> turn_by(double degrees) {
   }
   sin *= x;
   const int quadrant = static_cast<int>(quarters) & 3;
-  const Turn<double> turn = quadrant & 1 ? Turn<double>{-sin, cos} : Turn<double>{cos, sin};
-  return quadrant & 2 ? Turn<double>{-turn.cos, -turn.sin} : turn;
+  const SinCos<double> angle = quadrant & 1 ? SinCos<double>{-sin, cos} : SinCos<double>{cos, sin};
+  return quadrant & 2 ? SinCos<double>{-angle.cos, -angle.sin} : angle;
 }
 
 // e to the power of x <= 0, flushed to zero below the normal numbers. It has no branch, so loops
 // around it vectorise.
-template <class Real>
-DETOPS_INLINE Real exp_of_negative(Real x) {
-  constexpr bool kWide = sizeof(Real) == 8;
+template <class T>
+DETOPS_INLINE T exp_of_negative(T x) {
+  constexpr bool kWide = sizeof(T) == 8;
   constexpr int kFractionBits = kWide ? 52 : 23, kBias = kWide ? 1023 : 127;
-  constexpr Real kLeast = kWide ? -708 : -87;
+  constexpr T kMin = kWide ? -708 : -87;
   using Bits = std::conditional_t<kWide, uint64_t, uint32_t>;
 
   // Adding kRounder leaves the nearest whole number of octaves in the low bits.
-  constexpr Real kRounder = static_cast<Real>(Bits{3} << (kFractionBits - 1));
-  const Real rounded = x * Real(1.4426950408889634) + kRounder, octaves = rounded - kRounder;
+  constexpr T kRounder = static_cast<T>(Bits{3} << (kFractionBits - 1));
+  const T rounded = x * T(1.4426950408889634) + kRounder, octaves = rounded - kRounder;
   // ln 2 in two parts, of which the first multiplies exactly.
-  const Real rest = (x - octaves * Real(0.693359375)) - octaves * Real(-2.1219444005469058277e-4);
-  Real series = 1;
+  const T rest = (x - octaves * T(0.693359375)) - octaves * T(-2.1219444005469058277e-4);
+  T series = 1;
   DETOPS_UNROLL
-  for (int n = kWide ? 13 : 7; n > 0; --n) series = 1 + series * (rest * (Real(1) / n));
+  for (int n = kWide ? 13 : 7; n > 0; --n) series = 1 + series * (rest * (T(1) / n));
 
   Bits bits;
   memcpy(&bits, &rounded, sizeof bits);
   bits = (bits + kBias) << kFractionBits;
-  Real power;
+  T power;
   memcpy(&power, &bits, sizeof power);
-  return x >= kLeast ? series * power : 0;
+  return x >= kMin ? series * power : 0;
 }
 
 }  // namespace detops

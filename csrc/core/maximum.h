@@ -1,20 +1,20 @@
 // The running maximum that all pooling shares: NaN wins, and the first of equals stays.
 //
-// Note [Winners]
+// Note [Argmax]
 // Pooling by maximum saves no indices. Its backward runs the same kernel again to record where
 // each maximum came from, as a [K, C, planes * height, width] tensor of real numbers:
 //
 //   plane 0, 1   y and x on the map; y < 0 means nowhere
 //   plane 2      a factor, for a bilinear sample; without this plane, y and x are a pixel
 //
-// ops/winners then sends the gradients there.
+// ops/argmax_backward then sends the gradients there.
 #pragma once
 
-#include "core/portable.h"
+#include "core/scalar.h"
 
 namespace detops {
 
-inline constexpr int kNowhere = -1;
+inline constexpr int kNoIndex = -1;
 
 template <class T>
 inline constexpr T kLowest =
@@ -32,30 +32,30 @@ struct Order {
   static DETOPS_INLINE Pack choose(bool first, Pack a, Pack b) { return first ? a : b; }
   static DETOPS_INLINE Pack max(Pack best, Pack value) {
     // In this form only the rare NaN is a branch.
-    return value == value ? greater(best, value) : value;
+    return value == value ? max_of(best, value) : value;
   }
 };
 
-// With kPlanes = 0 it keeps only the value.
+// A maximum and kPlanes planes of its argmax. With none, it keeps only the value.
 template <class Pack, int kPlanes>
 struct Maximum {
   using Lane = typename Order<Pack>::Lane;
 
-  struct Source {
+  struct Argmax {
     Lane plane[3];
   };
 
   Pack value;
-  Pack source[kPlanes > 0 ? kPlanes : 1]{};
+  Pack argmax[kPlanes > 0 ? kPlanes : 1]{};
 
-  DETOPS_INLINE Maximum(const Pack& first, Source from) : value(first) {
+  DETOPS_INLINE Maximum(const Pack& first, Argmax from) : value(first) {
     DETOPS_UNROLL
-    for (int i = 0; i < kPlanes; ++i) source[i] = Pack(from.plane[i]);
+    for (int i = 0; i < kPlanes; ++i) argmax[i] = Pack(from.plane[i]);
   }
 
-  static DETOPS_INLINE Maximum of_nothing(Lane value) { return {Pack(value), {kNowhere, 0, 0}}; }
+  static DETOPS_INLINE Maximum of_empty(Lane value) { return {Pack(value), {kNoIndex, 0, 0}}; }
 
-  DETOPS_INLINE void offer(const Pack& candidate, [[maybe_unused]] Source from) {
+  DETOPS_INLINE void update(const Pack& candidate, [[maybe_unused]] Argmax from) {
     if constexpr (kPlanes == 0) {
       value = Order<Pack>::max(value, candidate);
     } else {
@@ -63,17 +63,17 @@ struct Maximum {
       value = Order<Pack>::choose(wins, candidate, value);
       DETOPS_UNROLL
       for (int i = 0; i < kPlanes; ++i) {
-        source[i] = Order<Pack>::choose(wins, Pack(from.plane[i]), source[i]);
+        argmax[i] = Order<Pack>::choose(wins, Pack(from.plane[i]), argmax[i]);
       }
     }
   }
 
-  // Calls write(plane, pack) for what the output holds: the value, or else the source.
+  // Calls write(plane, pack) for what the output holds: the value, or else the argmax.
   template <class Write>
   DETOPS_INLINE void report(Write write) const {
     if constexpr (kPlanes == 0) write(0, value);
     DETOPS_UNROLL
-    for (int i = 0; i < kPlanes; ++i) write(i, source[i]);
+    for (int i = 0; i < kPlanes; ++i) write(i, argmax[i]);
   }
 };
 

@@ -1,7 +1,7 @@
 // A box, placed on the map it is pooled from.
 #pragma once
 
-#include "core/portable.h"
+#include "core/span.h"
 
 namespace detops {
 
@@ -10,7 +10,7 @@ namespace detops {
 // more terms in a row than this is summed in float64, by a slower loop.
 inline constexpr int kLongSum = 4096;
 
-enum class Fate : uint8_t {
+enum class RoiStatus : uint8_t {
   kPooled,
   kPadding,    // zeros, no gradient
   kNonFinite,  // NaN, no gradient
@@ -18,17 +18,19 @@ enum class Fate : uint8_t {
 };
 
 // What a batch index outside the batch means.
-enum class StrayIndex : uint8_t { kRefused, kPadding };
+enum class OutOfRangeIndex : uint8_t { kRefused, kPadding };
 
-template <class Real>
-DETOPS_INLINE Fate fate_of_index(Real index, int64_t batch, StrayIndex stray) {
-  if (index != std::floor(index)) return Fate::kBadIndex;
-  if (index >= 0 && static_cast<double>(index) < static_cast<double>(batch)) return Fate::kPooled;
-  return index == -1 || stray == StrayIndex::kPadding ? Fate::kPadding : Fate::kBadIndex;
+template <class Coord>
+DETOPS_INLINE RoiStatus status_of_index(Coord index, int64_t batch, OutOfRangeIndex out_of_range) {
+  if (index != std::floor(index)) return RoiStatus::kBadIndex;
+  if (index >= 0 && static_cast<double>(index) < static_cast<double>(batch))
+    return RoiStatus::kPooled;
+  return index == -1 || out_of_range == OutOfRangeIndex::kPadding ? RoiStatus::kPadding
+                                                                  : RoiStatus::kBadIndex;
 }
 
-// A row or a column of bins, and the pixels or samples that it holds.
-struct Cut {
+// One row or column of bins: its index, and the pixels or samples that it holds.
+struct BinSpan {
   int index = 0;
   Span members;
 };
@@ -36,15 +38,17 @@ struct Cut {
 // Only a pooled region has meaningful axes.
 template <class Axis>
 struct Region {
-  Fate fate = Fate::kPadding;
+  RoiStatus status = RoiStatus::kPadding;
   int level = 0;
   int64_t image = 0;
   Axis y{}, x{};
 
-  DETOPS_INLINE bool pooled() const { return fate == Fate::kPooled; }
+  DETOPS_INLINE bool pooled() const { return status == RoiStatus::kPooled; }
 
   // The value of every bin of a region that is not pooled.
-  DETOPS_INLINE float blank() const { return fate == Fate::kNonFinite ? kNaN<float> : 0.0f; }
+  DETOPS_INLINE float fill_value() const {
+    return status == RoiStatus::kNonFinite ? kNaN<float> : 0.0f;
+  }
 };
 
 }  // namespace detops

@@ -4,17 +4,17 @@
 #include <cstring>
 #include <type_traits>
 
-#include "core/portable.h"
+#include "core/scalar.h"
 
 namespace detops {
 
-template <class Real>
-using ScoreKey = std::conditional_t<sizeof(Real) == 4, int32_t, int64_t>;
+template <class Score>
+using ScoreKey = std::conditional_t<sizeof(Score) == 4, int32_t, int64_t>;
 
 // Keys ascend as scores descend. Every NaN comes first, and the two zeros tie.
-template <class Real>
-DETOPS_INLINE ScoreKey<Real> score_key(Real score) {
-  using Key = ScoreKey<Real>;
+template <class Score>
+DETOPS_INLINE ScoreKey<Score> score_key(Score score) {
+  using Key = ScoreKey<Score>;
   constexpr Key kMagnitude = std::numeric_limits<Key>::max();
   Key bits;
   memcpy(&bits, &score, sizeof bits);

@@ -16,7 +16,12 @@
 
 namespace detops {
 
-enum class Target { kBaseline, kAvx2, kAvx512, kCuda };
+enum class DETOPS_EXPORT Target { kBaseline, kAvx2, kAvx512, kNeon, kCuda };
+
+// In a build with CUDA: what keeps the driver, or any of our kernels on the current device, from
+// working. Null if nothing does.
+DETOPS_EXPORT const char* cuda_driver_error();
+DETOPS_EXPORT const char* cuda_kernel_error();
 
 // What a kernel may ask of torch, on the device of its tensors.
 class Context {

@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "cpu/buffer.h"
 #include "cpu/interleave.h"
-#include "cpu/runtime.h"
 #include "cpu/schedule.h"
 #include "cpu/simd.h"
 
@@ -33,16 +33,16 @@ struct Pixels {
 
 // Stores the sum of weight * image(y, x) over for_each_tap(visit(y, x, weight)).
 // See Note [Long sums].
-template <class Image, class L, class ForEachTap>
-DETOPS_OUTLINE void store_long_sum(L* to, const Image& image, ForEachTap for_each_tap) {
+template <class Image, class Acc, class ForEachTap>
+DETOPS_OUTLINE void store_long_sum(Acc* to, const Image& image, ForEachTap for_each_tap) {
   constexpr int kWidth = kLanes<typename Image::Pack>;
   double sums[kWidth] = {};
   for_each_tap([&](int y, int x, double weight) {
-    L values[kWidth];
+    Acc values[kWidth];
     store(values, image.read(image.row(y), x));
     for (int i = 0; i < kWidth; ++i) sums[i] += weight * values[i];
   });
-  for (int i = 0; i < kWidth; ++i) to[i] = static_cast<L>(sums[i]);
+  for (int i = 0; i < kWidth; ++i) to[i] = static_cast<Acc>(sums[i]);
 }
 
 // The gradients of one box's bins in row-major order, a Pack each.
@@ -63,36 +63,36 @@ struct Gradients {
 template <class Pack>
 class Band {
  public:
-  using L = Lane<Pack>;
+  using Acc = Lane<Pack>;
 
-  Band(const Maps& maps, const Job& job, Buffer<L>& memory)
+  Band(const Maps& maps, const Job& job, Buffer<Acc>& memory)
       : maps_(maps), job_(job), live_{job.rows.begin, job.rows.begin} {
     const int64_t row_stride = int64_t{job.columns.size()} * kLanes<Pack>;
     const int ring = static_cast<int>(std::bit_ceil(static_cast<unsigned>(job.band_height)));
     const bool wraps = ring < job.rows.size();
     const int64_t corner =
         int64_t{job.columns.begin} * kLanes<Pack> + (wraps ? 0 : job.rows.begin * row_stride);
-    pixels_ = {memory.reserve(lesser(ring, job.rows.size()) * row_stride), -corner, row_stride,
+    pixels_ = {memory.reserve(min_of(ring, job.rows.size()) * row_stride), -corner, row_stride,
                kLanes<Pack>, wraps ? ring - 1 : -1};
   }
 
-  const Pixels<L, Pack>& pixels() const { return pixels_; }
+  const Pixels<Acc, Pack>& pixels() const { return pixels_; }
 
   // For reading: brings in the rows that `footprint` needs.
   void load_for(const Footprint& footprint) {
     if (footprint.empty()) return;
-    for (int y = greater(live_.end, footprint.shelf()); y < footprint.rows.end; ++y) {
+    for (int y = max_of(live_.end, footprint.row_bucket()); y < footprint.rows.end; ++y) {
       interleave(strip(y), row(y), kLanes<Pack>);
     }
-    live_.end = greater(live_.end, footprint.rows.end);
+    live_.end = max_of(live_.end, footprint.rows.end);
   }
 
   // For summing: writes out the rows that no box will touch again, and clears those that
   // `footprint` is the first to touch.
   void clear_for(const Footprint& footprint) {
-    flush_above(footprint.shelf());
-    for (; live_.end < lesser(footprint.rows.end, job_.rows.end); ++live_.end) {
-      std::fill_n(row(live_.end), pixels_.row_stride, L(0));
+    flush_above(footprint.row_bucket());
+    for (; live_.end < min_of(footprint.rows.end, job_.rows.end); ++live_.end) {
+      std::fill_n(row(live_.end), pixels_.row_stride, Acc(0));
     }
   }
 
@@ -106,11 +106,11 @@ class Band {
         deinterleave(row(live_.begin), kLanes<Pack>, out);
       }
     }
-    live_.end = greater(live_.end, live_.begin);
+    live_.end = max_of(live_.end, live_.begin);
   }
 
  private:
-  L* row(int y) const { return pixels_.at(pixels_.row(y), job_.columns.begin); }
+  Acc* row(int y) const { return pixels_.at(pixels_.row(y), job_.columns.begin); }
 
   Strip strip(int y) const {
     return Strip::of_row(maps_, job_.image, job_.first_channel, static_cast<int>(job_.channels), y,
@@ -119,7 +119,7 @@ class Band {
 
   const Maps& maps_;
   const Job job_;
-  Pixels<L, Pack> pixels_;
+  Pixels<Acc, Pack> pixels_;
   Span live_;
 };
 

@@ -13,34 +13,34 @@ inline namespace DETOPS_ISA {
 template <class Shape>
 struct Chunk;
 
-// Shape is Box or RotatedBox: a struct of Reals and nothing else.
-template <template <class> class Shape, class Real>
-struct Chunk<Shape<Real>> {
-  using V = Vec<Real>;
-  static constexpr int kCapacity = kLanes<V>, kFields = sizeof(Shape<Real>) / sizeof(Real);
+// Shape is Box or RotatedBox: a struct whose fields are all of type Coord.
+template <template <class> class Shape, class Coord>
+struct Chunk<Shape<Coord>> {
+  using V = Vec<Coord>;
+  static constexpr int kCapacity = kLanes<V>, kFields = sizeof(Shape<Coord>) / sizeof(Coord);
 
   Shape<V> boxes;
 
-  static DETOPS_INLINE Chunk repeating(const Shape<Real>& box) {
-    const auto fields = std::bit_cast<std::array<Real, kFields>>(box);
+  static DETOPS_INLINE Chunk repeating(const Shape<Coord>& box) {
+    const auto fields = std::bit_cast<std::array<Coord, kFields>>(box);
     return generate([&](int i) { return V(fields[i]); });
   }
 
   // The IoU with a vacant lane is NaN, which exceeds no threshold.
   static DETOPS_INLINE Chunk vacant() {
-    return generate([](int) { return V(kNaN<Real>); });
+    return generate([](int) { return V(kNaN<Coord>); });
   }
 
-  DETOPS_INLINE void set(int lane, const Shape<Real>& box) {
+  DETOPS_INLINE void set(int lane, const Shape<Coord>& box) {
     // A blend, because a vector load would stall behind a store to one of its lanes.
-    const V here = V::arange(0, 1) == V(static_cast<Real>(lane));
+    const auto here = V::lane_numbers() == V(static_cast<Coord>(lane));
     const auto old = std::bit_cast<std::array<V, kFields>>(boxes);
-    const auto fields = std::bit_cast<std::array<Real, kFields>>(box);
-    *this = generate([&](int i) { return V::blendv(old[i], V(fields[i]), here); });
+    const auto fields = std::bit_cast<std::array<Coord, kFields>>(box);
+    *this = generate([&](int i) { return select(here, V(fields[i]), old[i]); });
   }
 
   DETOPS_INLINE V iou_with(const Chunk& other) const {
-    if constexpr (std::is_same_v<Shape<Real>, Box<Real>>) {
+    if constexpr (std::is_same_v<Shape<Coord>, Box<Coord>>) {
       return iou(boxes, other.boxes);
     } else {
       const RotatedPair<V> pair(boxes, other.boxes);

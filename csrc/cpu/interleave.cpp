@@ -3,13 +3,15 @@
 #include <algorithm>
 #include <cstring>
 
-#include "cpu/lanes.h"
-#include "cpu/runtime.h"
-#include "cpu/transpose.h"
+#include "cpu/buffer.h"
+#include "cpu/parallel.h"
+#include "cpu/simd.h"
 
 namespace detops {
 inline namespace DETOPS_ISA {
 namespace {
+
+using native::kTileSize;
 
 enum class Direction { kToPacks, kToStrip };
 
@@ -22,22 +24,21 @@ class Exchange {
 
   void run() const {
     int done = 0;
-#ifdef DETOPS_X86_SIMD
-    if constexpr (std::is_same_v<P, float> && requires(const T* from) { load8(from); }) {
+    if constexpr (std::is_same_v<P, float> && requires(const T* from) { native::load_row(from); }) {
       if (strip_.pixel_stride == 1 && lanes_ == 1) return convert_flat();
       if (kToPacks && strip_.pixel_stride == 2 && lanes_ == 1) return convert_alternate();
       if (strip_.channel_stride == 1 && strip_.pixel_stride == strip_.channels) {
         if (lanes_ == strip_.channels) return convert_flat();
-        if (!kToPacks && strip_.channels < 8 && lanes_ >= 8) return convert_overlapping();
+        if (!kToPacks && strip_.channels < kTileSize && lanes_ >= kTileSize)
+          return convert_overlapping();
       }
       if (strip_.channel_stride == 1) {
-        done = strip_.channels & ~7;
+        done = strip_.channels & -kTileSize;
         convert_pixels(done);
-      } else if (strip_.pixel_stride == 1 && strip_.pixels >= 8) {
-        for (; done + 8 <= strip_.channels; done += 8) transpose_channels(done);
+      } else if (strip_.pixel_stride == 1 && strip_.pixels >= kTileSize) {
+        for (; done + kTileSize <= strip_.channels; done += kTileSize) transpose_channels(done);
       }
     }
-#endif
     for (int channel = done; channel < strip_.channels; ++channel) {
       for (int64_t pixel = 0; pixel < strip_.pixels; ++pixel) move_one(pixel, channel);
     }
@@ -53,18 +54,17 @@ class Exchange {
 
   static DETOPS_INLINE void move(T& element, P& lane) {
     if constexpr (kToPacks) {
-      lane = static_cast<P>(element);
+      lane = convert<P>(element);
     } else {
-      element = static_cast<T>(lane);
+      element = convert<T>(lane);
     }
   }
 
-#ifdef DETOPS_X86_SIMD
-  static DETOPS_INLINE void move_eight(T* elements, P* lanes) {
+  static DETOPS_INLINE void move_row(T* elements, P* lanes) {
     if constexpr (kToPacks) {
-      store8(lanes, load8(elements));
+      native::store_row(lanes, native::load_row(elements));
     } else {
-      store8(elements, load8(lanes));
+      native::store_row(elements, native::load_row(lanes));
     }
   }
 
@@ -74,11 +74,14 @@ class Exchange {
     if constexpr (!std::is_integral_v<T>) {
       for (; i + kLanes<Block<P>> <= count; i += kLanes<Block<P>>) {
         prefetch(data_ + i);
-        kToPacks ? store(packs_ + i, load<Block<P>>(data_ + i))
-                 : store_as(data_ + i, load<Block<P>>(packs_ + i), false);
+        if constexpr (kToPacks) {
+          store(packs_ + i, load<Block<P>>(data_ + i));
+        } else {
+          store_as(data_ + i, load<Block<P>>(packs_ + i), false);
+        }
       }
     }
-    for (; i + 8 <= count; i += 8) move_eight(data_ + i, packs_ + i);
+    for (; i + kTileSize <= count; i += kTileSize) move_row(data_ + i, packs_ + i);
     for (; i < count; ++i) move(data_[i], packs_[i]);
   }
 
@@ -87,8 +90,10 @@ class Exchange {
     using V = Vec<P>;
     for (; i + kLanes<V> < strip_.pixels; i += kLanes<V>) {
       const T* pairs = data_ + 2 * i;
-      prefetch(pairs), prefetch(pairs + kLanes<V>);
-      store(packs_ + i, even_lanes(load<V>(pairs), load<V>(pairs + kLanes<V>)));
+      prefetch(pairs);
+      prefetch(pairs + kLanes<V>);
+      const V low = load<V>(pairs), high = load<V>(pairs + kLanes<V>);
+      store<V>(packs_ + i, native::even_lanes(low.lanes, high.lanes));
     }
     for (; i < strip_.pixels; ++i) move_one(i, 0);
   }
@@ -96,8 +101,8 @@ class Exchange {
   // Each store spills into the next pixels, which are written after it.
   void convert_overlapping() const {
     int64_t pixel = 0;
-    for (; pixel + 8 <= strip_.pixels; ++pixel) {
-      move_eight(data_ + pixel * strip_.pixel_stride, packs_ + pixel * lanes_);
+    for (; pixel + kTileSize <= strip_.pixels; ++pixel) {
+      move_row(data_ + pixel * strip_.pixel_stride, packs_ + pixel * lanes_);
     }
     for (; pixel < strip_.pixels; ++pixel) {
       for (int channel = 0; channel < strip_.channels; ++channel) move_one(pixel, channel);
@@ -118,35 +123,34 @@ class Exchange {
     }
     for (int64_t pixel = 0; pixel < strip_.pixels; ++pixel) {
       T* elements = data_ + pixel * strip_.pixel_stride;
-      for (int channel = 0; channel < channels; channel += 8) {
+      for (int channel = 0; channel < channels; channel += kTileSize) {
         if (channel * sizeof(T) % kCacheLine == 0) prefetch(elements + channel);
-        move_eight(elements + channel, packs_ + pixel * lanes_ + channel);
+        move_row(elements + channel, packs_ + pixel * lanes_ + channel);
       }
     }
   }
 
   void transpose_channels(int channel) const {
     const int64_t stride = strip_.channel_stride;
-    for (int64_t start = 0; start < strip_.pixels; start += 8) {
-      const int64_t pixel = lesser(start, strip_.pixels - 8);  // the last tile overlaps
+    for (int64_t start = 0; start < strip_.pixels; start += kTileSize) {
+      const int64_t pixel = min_of(start, strip_.pixels - kTileSize);  // the last tile overlaps
       T* elements = data_ + channel * stride + pixel;
       P* lanes = packs_ + pixel * lanes_ + channel;
       if (start * sizeof(T) % kCacheLine == 0) {
-        for (int i = 0; i < 8; ++i) prefetch(elements + i * stride);
+        for (int i = 0; i < kTileSize; ++i) prefetch(elements + i * stride);
       }
       if constexpr (kToPacks) {
-        transpose_8x8(elements, stride, lanes, lanes_);
+        native::transpose_tile(elements, stride, lanes, lanes_);
       } else {
-        transpose_8x8(lanes, lanes_, elements, stride);
+        native::transpose_tile(lanes, lanes_, elements, stride);
       }
     }
   }
 
-  // Strips are too short and too many for the hardware to see them coming.
+  // Strips are too short for the hardware prefetcher to pick up.
   DETOPS_INLINE void prefetch(const T* element) const {
     __builtin_prefetch(element + strip_.next, !kToPacks, 2);
   }
-#endif
 
   const Strip strip_;
   T* const data_;
@@ -197,22 +201,22 @@ void fill_with_zeros(const Strip& strip) {
 void transpose_maps(const Maps& from, const Maps& to) {
   constexpr int kRun = 256;  // channels
   const int64_t runs = ceil_div(from.channels, kRun), jobs = from.batch * from.height * runs;
-  with_type(Reals{}, summed_in(from.dtype), [&]<class L>(L) {
+  with_type(ComputeTypes{}, acc_dtype(from.dtype), [&]<class Acc>(Acc) {
     const auto holds_packs = [](const Strip& strip) {
-      return strip.first.dtype == kDType<L> && strip.channel_stride == 1 &&
+      return strip.first.dtype == kDType<Acc> && strip.channel_stride == 1 &&
              strip.pixel_stride >= strip.channels && strip.pixel_stride <= INT32_MAX;
     };
-    parallel_for<Buffer<L>>(
-        jobs, 1.0 * from.width * from.channels / runs, [&](int64_t job, Buffer<L>& buffer) {
-          const int y = take_digit(job, from.height);
-          const int64_t channel = kRun * take_digit(job, runs), image = job;
-          const int channels = static_cast<int>(lesser<int64_t>(kRun, from.channels - channel));
+    parallel_for<Buffer<Acc>>(
+        jobs, 1.0 * from.width * from.channels / runs, [&](int64_t job, Buffer<Acc>& buffer) {
+          const int y = unravel(job, from.height);
+          const int64_t channel = kRun * unravel(job, runs), image = job;
+          const int channels = static_cast<int>(min_of<int64_t>(kRun, from.channels - channel));
           const Strip source = Strip::of_row(from, image, channel, channels, y, {0, from.width});
           const Strip target = Strip::of_row(to, image, channel, channels, y, {0, to.width});
           if (holds_packs(source)) {
-            exchange<Direction::kToStrip>(target, source.first.as<L>(), source.pixel_stride);
+            exchange<Direction::kToStrip>(target, source.first.as<Acc>(), source.pixel_stride);
           } else if (holds_packs(target)) {
-            exchange<Direction::kToPacks>(source, target.first.as<L>(), target.pixel_stride);
+            exchange<Direction::kToPacks>(source, target.first.as<Acc>(), target.pixel_stride);
           } else {
             interleave(source, buffer.reserve(source.pixels * channels), channels);
             deinterleave(buffer.data(), channels, target);

@@ -40,7 +40,7 @@ struct Strip {
   }
 };
 
-// Written through the caches, so large an output would only push out what is still needed.
+// An output this large would push the input out of the caches, so its stores bypass them.
 inline bool worth_streaming(const Maps& output) {
   return output.numel() * output.dtype.bytes >= 16 << 20;
 }

@@ -1,8 +1,6 @@
 // The order of core/maximum.h, on vectors and blocks.
 #pragma once
 
-#include <array>
-
 #include "core/maximum.h"
 #include "cpu/simd.h"
 
@@ -14,31 +12,20 @@ struct Order<Vec<T>> {
   using V = Vec<T>;
 
   static DETOPS_INLINE auto beats(V value, V best) {
-#ifdef CPU_CAPABILITY_AVX512
-    // at::vec would widen each mask to a vector and back.
-    if constexpr (std::is_same_v<T, float>) {
-      return _mm512_mask_cmp_ps_mask(_mm512_cmp_ps_mask(best, best, _CMP_ORD_Q), value, best,
-                                     _CMP_NLE_UQ);
-    } else
-#endif
-      return ((value > best) | (value != value)) & (best == best);
+    return native::beats(value.lanes, best.lanes);
   }
 
-  static DETOPS_INLINE V choose(V first, V a, V b) { return V::blendv(b, a, first); }
-#ifdef CPU_CAPABILITY_AVX512
-  static DETOPS_INLINE V choose(__mmask16 first, V a, V b) {
-    return _mm512_mask_blend_ps(first, b, a);
+  template <class Mask>
+  static DETOPS_INLINE V choose(Mask first, V a, V b) {
+    return select(first, a, b);
   }
-#endif
 
   static DETOPS_INLINE V max(V best, V value) {
-#ifdef CPU_CAPABILITY_AVX512
-    // The instruction gives its second operand if either is NaN.
-    if constexpr (std::is_same_v<T, float>) {
-      return _mm512_mask_max_ps(best, _mm512_cmp_ps_mask(best, best, _CMP_ORD_Q), best, value);
+    if constexpr (std::is_integral_v<T>) {
+      return best.lanes < value.lanes ? value.lanes : best.lanes;
+    } else {
+      return native::max_or_nan(best.lanes, value.lanes);
     }
-#endif
-    return at::vec::maximum(best, value);
   }
 };
 
@@ -47,16 +34,19 @@ struct Order<Block<T>> {
   using Lane = T;
   using B = Block<T>;
   using Part = Order<Vec<T>>;
-  using Mask = std::array<decltype(Part::beats({}, {})), B::kVectors>;
 
-  static DETOPS_INLINE Mask beats(const B& value, const B& best) {
-    Mask mask;
+  static DETOPS_INLINE auto beats(const B& value, const B& best) {
+    struct {
+      decltype(Part::beats({}, {})) part[B::kVectors];
+    } mask;
     DETOPS_UNROLL
-    for (int i = 0; i < B::kVectors; ++i) mask[i] = Part::beats(value.part[i], best.part[i]);
+    for (int i = 0; i < B::kVectors; ++i) mask.part[i] = Part::beats(value.part[i], best.part[i]);
     return mask;
   }
+
+  template <class Mask>
   static DETOPS_INLINE B choose(const Mask& first, const B& a, const B& b) {
-    return B::generate([&](int i) { return Part::choose(first[i], a.part[i], b.part[i]); });
+    return B::generate([&](int i) { return select(first.part[i], a.part[i], b.part[i]); });
   }
   static DETOPS_INLINE B max(const B& best, const B& value) {
     return B::generate([&](int i) { return Part::max(best.part[i], value.part[i]); });
@@ -66,20 +56,20 @@ struct Order<Block<T>> {
 inline namespace DETOPS_ISA {
 
 // One pass in the order of memory, which also lets the hardware fetch ahead.
-template <class L>
-bool has_nan(const L* values, int64_t count) {
-  if constexpr (std::is_integral_v<L>) {
+template <class Acc>
+bool has_nan(const Acc* values, int64_t count) {
+  if constexpr (std::is_integral_v<Acc>) {
     return false;
   } else {
     // Only NaN makes a sum of magnitudes NaN.
-    Block<L> sums(0);
+    Block<Acc> sums(0);
     int64_t i = 0;
-    for (; i + kLanes<Block<L>> <= count; i += kLanes<Block<L>>) {
-      const auto next = load<Block<L>>(values + i);
-      sums = Block<L>::generate([&](int k) { return sums.part[k] + next.part[k].abs(); });
+    for (; i + kLanes<Block<Acc>> <= count; i += kLanes<Block<Acc>>) {
+      const auto next = load<Block<Acc>>(values + i);
+      sums = Block<Acc>::generate([&](int k) { return sums.part[k] + next.part[k].abs(); });
     }
     bool found = false;
-    for (const Vec<L>& sum : sums.part) found |= true_lanes(sum != sum) != 0;
+    for (const Vec<Acc>& sum : sums.part) found |= true_lanes(sum.is_nan()) != 0;
     for (; i < count; ++i) found |= values[i] != values[i];
     return found;
   }

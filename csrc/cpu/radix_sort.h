@@ -7,7 +7,7 @@
 #include <type_traits>
 #include <utility>
 
-#include "core/portable.h"
+#include "core/scalar.h"
 #include "cpu/isa.h"
 
 namespace detops {
@@ -23,9 +23,10 @@ template <class Key>
 void insertion_sort(Keyed<Key>* items, int count) {
   for (int i = 1; i < count; ++i) {
     const Keyed<Key> item = items[i];
-    int place = i;
-    for (; place > 0 && item.key < items[place - 1].key; --place) items[place] = items[place - 1];
-    items[place] = item;
+    int position = i;
+    for (; position > 0 && item.key < items[position - 1].key; --position)
+      items[position] = items[position - 1];
+    items[position] = item;
   }
 }
 
@@ -42,15 +43,15 @@ Keyed<Key>* radix_sort(Keyed<Key>* items, Keyed<Key>* spare, int count) {
   // Only the bits in which keys differ need a pass: one, for class labels.
   Key low = items[0].key, high = low;
   for (int i = 1; i < count; ++i) {
-    low = lesser(low, items[i].key);
-    high = greater(high, items[i].key);
+    low = min_of(low, items[i].key);
+    high = max_of(high, items[i].key);
   }
   const auto above_low = [low](Key key) { return static_cast<Bits>(key) - static_cast<Bits>(low); };
   const int bits = std::bit_width(above_low(high));
   if (bits == 0) return items;
 
   // A pass costs its items plus its buckets, so there are about as many of one as of the other.
-  const int widest = lesser<int>(std::bit_width(static_cast<unsigned>(count)), kWidestDigit);
+  const int widest = min_of<int>(std::bit_width(static_cast<unsigned>(count)), kWidestDigit);
   const int digit_bits = ceil_div(bits, ceil_div(bits, widest));
   const int buckets = 1 << digit_bits;
   int starts[1 << kWidestDigit];

@@ -11,14 +11,14 @@
 namespace detops {
 inline namespace DETOPS_ISA {
 
-template <class L>
+template <class Acc>
 struct RegionScratch {
-  Buffer<L> band, tile, work;
+  Buffer<Acc> band, tile, work;
 };
 
-template <class L>
+template <class Acc>
 PackSizes pack_sizes(const Maps& pooled, int64_t workspace) {
-  return {kLanes<Block<L>>, kLanes<Vec<L>>, sizeof(L), pooled.area() + workspace};
+  return {kLanes<Block<Acc>>, kLanes<Vec<Acc>>, sizeof(Acc), pooled.area() + workspace};
 }
 
 // Whether `lanes` elements from any pixel of `footprint` lie within the tensor's memory.
@@ -28,30 +28,30 @@ inline bool has_room(const Maps& maps, const Footprint& footprint, int lanes) {
          maps.offset(maps.batch - 1, maps.channels - 1, maps.height - 1, maps.width - 1);
 }
 
-// Calls pool(box, pixels, tile, work), and stores the tile in output[box]. L is the type of the
+// Calls pool(box, pixels, tile, work), and stores the tile in output[box]. Acc is the type of the
 // arithmetic and `Stored` lists the dtypes that the input may have.
-template <class L, class Stored, Routes kRoutes = Routes{}, class Pool>
+template <class Acc, class Stored, Routes kRoutes = Routes{}, class Pool>
 void pool_regions(const Pyramid& input, std::span<const Footprint> footprints, const Maps& output,
                   int64_t workspace, Pool pool) {
   const Schedule schedule =
-      Schedule::for_pooling(input, footprints, kRoutes, pack_sizes<L>(output, workspace));
+      Schedule::for_forward(input, footprints, kRoutes, pack_sizes<Acc>(output, workspace));
 
-  const auto run_job = [&](int64_t index, RegionScratch<L>& scratch) {
+  const auto run_job = [&](int64_t index, RegionScratch<Acc>& scratch) {
     const Job& job = schedule.jobs[index];
     const Maps& maps = input.level[job.level];
     const int64_t end = job.first_channel + job.channels;
-    Band<Block<L>> band(maps, job.route == Route::kBand ? job : Job{}, scratch.band);
+    Band<Block<Acc>> band(maps, job.route == Route::kBand ? job : Job{}, scratch.band);
 
     for (size_t i = 0; i < job.boxes.size(); ++i) {
-      const int64_t box = job.boxes[i], next_box = job.boxes[lesser(i + 1, job.boxes.size() - 1)];
+      const int64_t box = job.boxes[i], next_box = job.boxes[min_of(i + 1, job.boxes.size() - 1)];
       const Footprint& footprint = footprints[box];
       // Pools `pixels`, whose lanes from `first_lane` on are the channels from `channel` on.
       const auto pool_and_store = [&]<class Image>(const Image& pixels, int64_t channel,
                                                    int64_t first_lane = 0) DETOPS_OUTLINE {
         constexpr int kWidth = kLanes<typename Image::Pack>;
-        L* tile = scratch.tile.reserve(output.area() * kWidth);
+        Acc* tile = scratch.tile.reserve(output.area() * kWidth);
         pool(box, pixels, tile, scratch.work.reserve(workspace * kWidth));
-        const int channels = static_cast<int>(lesser<int64_t>(kWidth, end - channel));
+        const int channels = static_cast<int>(min_of<int64_t>(kWidth, end - channel));
         deinterleave(tile + first_lane, kWidth,
                      Strip::of_image(output, box, channel, channels, next_box));
       };
@@ -63,66 +63,70 @@ void pool_regions(const Pyramid& input, std::span<const Footprint> footprints, c
       }
       with_type(Stored{}, maps.dtype, [&]<class T>(T) {
         if constexpr (kRoutes.direct == Route::kNarrow) {
-          if (job.route == kRoutes.direct && has_room(maps, footprint, kLanes<Vec<L>>)) {
-            return pool_and_store(Pixels<T, Vec<L>>::of(maps, job.image, 0), 0);
+          if (job.route == kRoutes.direct && has_room(maps, footprint, kLanes<Vec<Acc>>)) {
+            return pool_and_store(Pixels<T, Vec<Acc>>::of(maps, job.image, 0), 0);
           }
         } else if (job.route == kRoutes.direct) {
-          for (int64_t channel = job.first_channel; channel < end; channel += kLanes<Block<L>>) {
+          for (int64_t channel = job.first_channel; channel < end; channel += kLanes<Block<Acc>>) {
             // A partial last block would read past the pixel, so it overlaps the one before.
-            const int64_t start = lesser(channel, end - kLanes<Block<L>>);
-            pool_and_store(Pixels<T, Block<L>>::of(maps, job.image, start), channel,
+            const int64_t start = min_of(channel, end - kLanes<Block<Acc>>);
+            pool_and_store(Pixels<T, Block<Acc>>::of(maps, job.image, start), channel,
                            channel - start);
           }
           return;
         }
         for (int64_t channel = job.first_channel; channel < end; ++channel) {
-          pool_and_store(Pixels<T, L>::of(maps, job.image, channel), channel);
+          pool_and_store(Pixels<T, Acc>::of(maps, job.image, channel), channel);
         }
       });
     }
   };
-  parallel_jobs<RegionScratch<L>>(std::ssize(schedule.jobs), schedule.cycles, run_job);
+  parallel_jobs<RegionScratch<Acc>>(std::ssize(schedule.jobs), schedule.cycles, run_job);
 }
 
 // In place where the strip already consists of Packs.
 template <class Pack>
 Gradients<Pack> gradients_of(const Strip& strip, Buffer<Lane<Pack>>& tile) {
-  using L = Lane<Pack>;
-  if (strip.first.dtype == kDType<L> && strip.channels == kLanes<Pack> &&
+  using Acc = Lane<Pack>;
+  if (strip.first.dtype == kDType<Acc> && strip.channels == kLanes<Pack> &&
       (Scalar<Pack> || strip.channel_stride == 1)) {
-    return {strip.first.as<L>(), strip.pixel_stride, strip.next};
+    return {strip.first.as<Acc>(), strip.pixel_stride, strip.next};
   }
   interleave(strip, tile.reserve(strip.pixels * kLanes<Pack>), kLanes<Pack>);
   return {tile.data(), kLanes<Pack>, 0};
 }
 
-// Calls spread(box, gradients, pixels, rows, work), which adds the Gradients of pooled[box] onto
+// Calls backward(box, gradients, pixels, rows, work), which adds the Gradients of pooled[box] onto
 // those of its pixels that lie in `rows`. Writes all of `output`, which must be dense.
-template <class L, class Spread>
-void spread_regions(const Maps& pooled, std::span<const Footprint> footprints,
-                    const Pyramid& output, int64_t workspace, Spread spread) {
+template <class Acc, class Backward>
+void pool_regions_backward(const Maps& pooled, std::span<const Footprint> footprints,
+                           const Pyramid& output, int64_t workspace, Backward backward) {
   const Schedule schedule =
-      Schedule::for_spreading(output, footprints, pack_sizes<L>(pooled, workspace));
+      Schedule::for_backward(output, footprints, pack_sizes<Acc>(pooled, workspace));
 
-  const auto run_job = [&]<class Pack>(Pack, const Job& job, RegionScratch<L>& scratch) {
-    L* work = scratch.work.reserve(workspace * kLanes<Pack>);
+  const auto run_job = [&]<class Pack>(Pack, const Job& job, RegionScratch<Acc>& scratch) {
+    Acc* work = scratch.work.reserve(workspace * kLanes<Pack>);
     Band<Pack> band(output.level[job.level], job, scratch.band);
     for (size_t i = 0; i < job.boxes.size(); ++i) {
-      const int64_t box = job.boxes[i], next_box = job.boxes[lesser(i + 1, job.boxes.size() - 1)];
+      const int64_t box = job.boxes[i], next_box = job.boxes[min_of(i + 1, job.boxes.size() - 1)];
       const Footprint& footprint = footprints[box];
       if (footprint.empty() || !footprint.rows.overlaps(job.rows)) continue;
       band.clear_for(footprint);
       const int channels = static_cast<int>(job.channels);
       const Strip bins = Strip::of_image(pooled, box, job.first_channel, channels, next_box);
-      spread(box, gradients_of<Pack>(bins, scratch.tile), band.pixels(), job.rows, work);
+      backward(box, gradients_of<Pack>(bins, scratch.tile), band.pixels(), job.rows, work);
     }
     band.flush_above(job.rows.end);
   };
-  parallel_jobs<RegionScratch<L>>(
-      std::ssize(schedule.jobs), schedule.cycles, [&](int64_t index, RegionScratch<L>& scratch) {
-        const Job& job = schedule.jobs[index];
-        job.route == Route::kPlane ? run_job(L(), job, scratch) : run_job(Block<L>(), job, scratch);
-      });
+  parallel_jobs<RegionScratch<Acc>>(std::ssize(schedule.jobs), schedule.cycles,
+                                    [&](int64_t index, RegionScratch<Acc>& scratch) {
+                                      const Job& job = schedule.jobs[index];
+                                      if (job.route == Route::kPlane) {
+                                        run_job(Acc(), job, scratch);
+                                      } else {
+                                        run_job(Block<Acc>(), job, scratch);
+                                      }
+                                    });
 }
 
 }  // namespace DETOPS_ISA

@@ -10,8 +10,9 @@ inline namespace DETOPS_ISA {
 namespace {
 
 constexpr double kCyclesToTransposePixel = 24;
-// In planes. In place, pixels are far apart and compete for a few sets of the cache.
-constexpr double kPriceOfVector = 1.5, kPriceOfBlock = 4, kPriceOfBlockInPlace = 5;
+// The cost of pooling one Pack, relative to one channel of a plane. In place it is higher, since
+// pixels are far apart and compete for a few sets of the cache.
+constexpr double kCostOfVector = 1.5, kCostOfBlock = 4, kCostOfBlockInPlace = 5;
 constexpr int kJobsPerThread = 8;
 
 struct Extent {
@@ -22,15 +23,13 @@ struct Extent {
 
   // A band is a ring of this many rows, or holds all the rows if they are fewer.
   int64_t ring() const { return std::bit_ceil(static_cast<unsigned>(band_height)); }
-  bool fits_band(int64_t most_rows) const {
-    return ring() <= most_rows || rows.size() <= most_rows;
-  }
+  bool fits_band(int64_t max_rows) const { return ring() <= max_rows || rows.size() <= max_rows; }
 };
 
 void mark(Route route) {
   constexpr const char* kNames[] = {"detops route: in place", "detops route: narrow",
                                     "detops route: band", "detops route: plane"};
-  host::mark(kNames[static_cast<int>(route)]);
+  host.mark(kNames[static_cast<int>(route)]);
 }
 
 Extent measure(std::span<const int64_t> boxes, std::span<const Footprint> footprints) {
@@ -39,11 +38,11 @@ Extent measure(std::span<const int64_t> boxes, std::span<const Footprint> footpr
     const Footprint& footprint = footprints[box];
     extent.cycles += footprint.cycles;
     if (footprint.empty()) continue;
-    const int first_new_row = greater(extent.rows.end, footprint.shelf());
-    extent.covered_rows += greater(0, footprint.rows.end - first_new_row);
-    extent.rows = extent.rows.hull({footprint.shelf(), footprint.rows.end});
+    const int first_new_row = max_of(extent.rows.end, footprint.row_bucket());
+    extent.covered_rows += max_of(0, footprint.rows.end - first_new_row);
+    extent.rows = extent.rows.hull({footprint.row_bucket(), footprint.rows.end});
     extent.columns = extent.columns.hull(footprint.columns);
-    extent.band_height = greater(extent.band_height, footprint.rows.end - footprint.shelf());
+    extent.band_height = max_of(extent.band_height, footprint.rows.end - footprint.row_bucket());
   }
   return extent;
 }
@@ -59,7 +58,7 @@ std::span<int64_t> take_map(std::span<int64_t>& boxes, std::span<const Footprint
   return taken;
 }
 
-// Into how many parts, at most `most`, to cut work of `cycles` so that none exceeds `limit`.
+// The number of parts, up to `most`, that brings each part of `cycles` within `limit`.
 int64_t parts_within(double cycles, double limit, int64_t most) {
   return static_cast<int64_t>(clamp<double>(std::ceil(cycles / limit - 0.01), 1, most));
 }
@@ -103,7 +102,7 @@ std::vector<int64_t> spatial_order(std::span<const Footprint> footprints) {
   keys.reserve(footprints.size());
   for (const Footprint& footprint : footprints) {
     keys.emplace_back(int64_t{footprint.level} << 56 | footprint.image,
-                      int64_t{footprint.shelf()} << 32 | footprint.columns.begin, keys.size());
+                      int64_t{footprint.row_bucket()} << 32 | footprint.columns.begin, keys.size());
   }
   std::sort(keys.begin(), keys.end());
   std::vector<int64_t> order;
@@ -112,7 +111,7 @@ std::vector<int64_t> spatial_order(std::span<const Footprint> footprints) {
   return order;
 }
 
-Schedule Schedule::for_pooling(const Pyramid& input, std::span<const Footprint> footprints,
+Schedule Schedule::for_forward(const Pyramid& input, std::span<const Footprint> footprints,
                                Routes routes, PackSizes sizes) {
   Schedule schedule(footprints);
   const int lanes = sizes.lanes;
@@ -128,21 +127,21 @@ Schedule Schedule::for_pooling(const Pyramid& input, std::span<const Footprint> 
   const auto choose_route = [&](std::span<const int64_t> boxes, const Extent& extent) {
     const double transposing =
         kCyclesToTransposePixel * extent.covered_rows * extent.columns.size();
-    MapWork best{Route::kPlane, boxes, channels * extent.cycles * routes.price_of_plane};
+    MapWork best{Route::kPlane, boxes, channels * extent.cycles * routes.plane_cost};
     const auto consider = [&](Route route, double cycles_per_block) {
       if (sizes.bins_fit_blocks() && blocks * cycles_per_block < best.cycles) {
         best = {route, boxes, blocks * cycles_per_block};
       }
     };
     if (extent.fits_band(sizes.band_rows(extent.columns.size(), lanes))) {
-      consider(Route::kBand, extent.cycles * kPriceOfBlock + transposing);
+      consider(Route::kBand, extent.cycles * kCostOfBlock + transposing);
     }
     if (input.level[footprints[boxes.front()].level].channel_stride == 1) {
       if (routes.direct == Route::kInPlace && channels >= lanes) {
-        consider(routes.direct, extent.cycles * kPriceOfBlockInPlace);
+        consider(routes.direct, extent.cycles * kCostOfBlockInPlace);
       }
       if (routes.direct == Route::kNarrow && channels <= sizes.vector_lanes) {
-        consider(routes.direct, extent.cycles * kPriceOfVector);
+        consider(routes.direct, extent.cycles * kCostOfVector);
       }
     }
     mark(best.route);
@@ -153,16 +152,19 @@ Schedule Schedule::for_pooling(const Pyramid& input, std::span<const Footprint> 
     const Footprint& first = footprints[rest.front()];
     const auto boxes = take_map(rest, footprints, first.level, first.image);
     const Extent extent = measure(boxes, footprints);
-    const int64_t most_rows = sizes.band_rows(extent.columns.size(), lanes);
-    if (extent.fits_band(most_rows)) {
+    const int64_t max_rows = sizes.band_rows(extent.columns.size(), lanes);
+    if (extent.fits_band(max_rows)) {
       choose_route(boxes, extent);
       continue;
     }
     // A few tall boxes must not cost the others their band.
-    const auto tallest = static_cast<int>(std::bit_floor(static_cast<uint64_t>(most_rows)));
-    const auto tall = std::stable_partition(boxes.begin(), boxes.end(), [&](int64_t box) {
-      return footprints[box].rows.end - footprints[box].shelf() <= tallest;
-    });
+    const auto tallest = static_cast<int>(std::bit_floor(static_cast<uint64_t>(max_rows)));
+    const auto fits = [&](int64_t box) {
+      return footprints[box].rows.end - footprints[box].row_bucket() <= tallest;
+    };
+    const std::vector<int64_t> in_order(boxes.begin(), boxes.end());
+    const auto tall = std::ranges::copy_if(in_order, boxes.begin(), fits).out;
+    std::ranges::remove_copy_if(in_order, tall, fits);
     for (const auto some : {std::span(boxes.begin(), tall), std::span(tall, boxes.end())}) {
       if (!some.empty()) choose_route(some, measure(some, footprints));
     }
@@ -180,7 +182,7 @@ Schedule Schedule::for_pooling(const Pyramid& input, std::span<const Footprint> 
     } else {
       const int64_t parts = parts_within(cycles, thread_share / kJobsPerThread, count * channels);
       const int unit = route == Route::kPlane ? 1 : lanes;
-      box_parts = lesser(parts, count);
+      box_parts = min_of(parts, count);
       channel_step = ceil_div(ceil_div(channels, unit), parts / box_parts) * unit;
     }
     for (int64_t part = 0; part < box_parts; ++part) {
@@ -189,7 +191,7 @@ Schedule Schedule::for_pooling(const Pyramid& input, std::span<const Footprint> 
       const Extent extent = measure(some, footprints);
       for (int64_t channel = 0; channel < channels; channel += channel_step) {
         schedule.jobs.push_back({route, first.level, first.image, some, channel,
-                                 lesser(channel_step, channels - channel), extent.rows,
+                                 min_of(channel_step, channels - channel), extent.rows,
                                  extent.columns, extent.band_height});
       }
     }
@@ -197,20 +199,20 @@ Schedule Schedule::for_pooling(const Pyramid& input, std::span<const Footprint> 
   return schedule;
 }
 
-Schedule Schedule::for_spreading(const Pyramid& output, std::span<const Footprint> footprints,
-                                 PackSizes sizes) {
+Schedule Schedule::for_backward(const Pyramid& output, std::span<const Footprint> footprints,
+                                PackSizes sizes) {
   Schedule schedule(footprints);
   const int64_t channels = output.level[0].channels;
   const bool blocks_fit = sizes.bins_fit_blocks() &&
                           std::all_of(output.level, output.level + output.levels, [&](auto& maps) {
                             return sizes.band_rows(maps.width, sizes.lanes) > 0;
                           });
-  const Route route = channels > kPriceOfBlock && blocks_fit ? Route::kBand : Route::kPlane;
+  const Route route = channels > kCostOfBlock && blocks_fit ? Route::kBand : Route::kPlane;
   mark(route);
   const int channel_step = route == Route::kPlane ? 1 : sizes.lanes;
-  const double price = route == Route::kPlane ? 1 : kPriceOfBlock;
+  const double cost = route == Route::kPlane ? 1 : kCostOfBlock;
   const auto cycles_of_job = [&](double pooling, int64_t pixels) {
-    return price * pooling + static_cast<double>(pixels) * channel_step;
+    return cost * pooling + static_cast<double>(pixels) * channel_step;
   };
 
   int64_t pixels = 0;
@@ -228,16 +230,16 @@ Schedule Schedule::for_spreading(const Pyramid& output, std::span<const Footprin
       const Extent extent = measure(boxes, footprints);
       const int64_t parts =
           parts_within(cycles_of_job(extent.cycles, maps.area()), thread_share, maps.height);
-      const std::vector<int> borders = balanced_rows(boxes, footprints, maps.height,
-                                                     cycles_of_job(0, maps.width) / price, parts);
+      const std::vector<int> borders =
+          balanced_rows(boxes, footprints, maps.height, cycles_of_job(0, maps.width) / cost, parts);
       // Where the tallest box would overflow the band, a job takes no more rows than fit.
-      const int64_t most_rows = greater<int64_t>(sizes.band_rows(maps.width, channel_step), 1);
-      const int step = extent.ring() <= most_rows ? maps.height : static_cast<int>(most_rows);
+      const int64_t max_rows = max_of<int64_t>(sizes.band_rows(maps.width, channel_step), 1);
+      const int step = extent.ring() <= max_rows ? maps.height : static_cast<int>(max_rows);
       for (Span rows; rows.end < maps.height;) {
-        rows = {rows.end, lesser(rows.end + step, *std::ranges::upper_bound(borders, rows.end))};
+        rows = {rows.end, min_of(rows.end + step, *std::ranges::upper_bound(borders, rows.end))};
         for (int64_t channel = 0; channel < channels; channel += channel_step) {
           schedule.jobs.push_back({route, level, image, boxes, channel,
-                                   lesser<int64_t>(channel_step, channels - channel), rows,
+                                   min_of<int64_t>(channel_step, channels - channel), rows,
                                    Span{0, maps.width}, extent.band_height});
         }
       }

@@ -18,7 +18,8 @@
 #include <vector>
 
 #include "core/maps.h"
-#include "cpu/runtime.h"
+#include "cpu/buffer.h"
+#include "cpu/parallel.h"
 
 namespace detops {
 inline namespace DETOPS_ISA {
@@ -26,7 +27,7 @@ inline namespace DETOPS_ISA {
 // The pixels that a box touches.
 struct Footprint {
   // Boxes whose top rows are this close are visited left to right.
-  static constexpr int kShelf = 8;
+  static constexpr int kBucketRows = 8;
 
   int level = 0;
   int64_t image = 0;
@@ -36,12 +37,12 @@ struct Footprint {
   bool empty() const { return rows.empty() || columns.empty(); }
 
   // Neither this box nor a later one of its map touches a row above this.
-  int shelf() const { return rows.begin & -kShelf; }
+  int row_bucket() const { return rows.begin & -kBucketRows; }
 };
 
 double total_cycles(std::span<const Footprint> footprints);
 
-// The boxes by level, image, shelf and left edge.
+// The boxes by level, image, row bucket and left edge.
 std::vector<int64_t> spatial_order(std::span<const Footprint> footprints);
 
 enum class Route { kInPlace, kNarrow, kBand, kPlane };
@@ -49,7 +50,7 @@ enum class Route { kInPlace, kNarrow, kBand, kPlane };
 // What a kernel offers besides bands.
 struct Routes {
   Route direct = Route::kInPlace;  // or kNarrow: the one way in which it reads channels_last
-  int price_of_plane = 3;          // 1 if it vectorises along rows
+  int plane_cost = 3;              // the relative cost of a plane: 1 if it vectorises along rows
 };
 
 // What decides how much scratch a route needs.
@@ -58,11 +59,11 @@ struct PackSizes {
   int lane_bytes;
   int64_t packs_per_box;  // its bins, and the kernel's workspace
 
-  bool bins_fit_blocks() const { return packs_per_box <= kMostBinBytes / (lanes * lane_bytes); }
+  bool bins_fit_blocks() const { return packs_per_box <= kMaxBinBytes / (lanes * lane_bytes); }
 
   // The most rows that a band of `channels` may hold.
   int64_t band_rows(int width, int channels) const {
-    return kMostPixelBytes / (int64_t{greater(width, 1)} * channels * lane_bytes);
+    return kMaxPixelBytes / (int64_t{max_of(width, 1)} * channels * lane_bytes);
   }
 };
 
@@ -79,13 +80,13 @@ struct Job {
 class Schedule {
  public:
   // Every (box, channel) is in one job.
-  static Schedule for_pooling(const Pyramid& input, std::span<const Footprint> footprints,
+  static Schedule for_forward(const Pyramid& input, std::span<const Footprint> footprints,
                               Routes routes, PackSizes sizes);
 
   // Every element of the maps is in one job, with all the boxes that may touch it. Their order
   // does not depend on the number of threads, so neither do the sums.
-  static Schedule for_spreading(const Pyramid& output, std::span<const Footprint> footprints,
-                                PackSizes sizes);
+  static Schedule for_backward(const Pyramid& output, std::span<const Footprint> footprints,
+                               PackSizes sizes);
 
   std::vector<Job> jobs;
   double cycles = 0;

@@ -11,10 +11,10 @@ namespace {
 template <class T>
 class RowPooler {
  public:
-  using L = Sum<T>;
+  using Acc = AccType<T>;
   using Out = std::conditional_t<std::is_integral_v<T>, float, T>;
 
-  void pool(const Maps& maps, int64_t image, const TapPlan<L>& plan, int bin_row,
+  void pool(const Maps& maps, int64_t image, const TapPlan<Acc>& plan, int bin_row,
             const Maps& output, Out* out, bool stream) {
     const auto row_taps = plan.taps_of_row(bin_row);
     Offset* rows = rows_.reserve(std::ssize(row_taps));
@@ -28,30 +28,34 @@ class RowPooler {
         int count = 0;
         if (row_count > 0) {
           plan.for_each_column_tap(
-              bin, [&](int x, L weight) { columns[count++] = {x * maps.pixel_stride, weight}; });
+              bin, [&](int x, Acc weight) { columns[count++] = {x * maps.pixel_stride, weight}; });
         }
         pool_bin(static_cast<const T*>(maps.data), rows, row_count, columns, count,
                  count > 0 ? 0 : plan.fill, output.channels, out, stream);
       }
     };
     const int count = static_cast<int>(row_taps.size());
-    count >= 1 && count <= 4 ? with_constant<4>(count, pool_row) : pool_row(count);
+    if (count >= 1 && count <= 4) {
+      with_constant<4>(count, pool_row);
+    } else {
+      pool_row(count);
+    }
   }
 
  private:
-  using Pack = Block<L>;
+  using Pack = Block<Acc>;
 
   struct Offset {
     int64_t elements;
-    L weight;
+    Acc weight;
   };
 
   template <class Count>
   static DETOPS_INLINE void pool_bin(const T* data, const Offset* __restrict rows, Count row_count,
-                                     const Offset* __restrict columns, int column_count, L start,
+                                     const Offset* __restrict columns, int column_count, Acc start,
                                      int64_t channels, Out* __restrict out, bool stream) {
     for (int64_t next = 0; next < channels; next += kLanes<Pack>) {
-      const int64_t channel = lesser(next, channels - kLanes<Pack>);  // the last block overlaps
+      const int64_t channel = min_of(next, channels - kLanes<Pack>);  // the last block overlaps
       Pack sum(start);
       for (int j = 0; j < column_count; ++j) {
         const T* column = data + (channel + columns[j].elements);
@@ -70,17 +74,17 @@ class RowPooler {
 
 }  // namespace
 
-template <class L>
-void pool_channels_last(const Pyramid& input, const TapPlans<L>& plans, const Maps& output) {
-  host::mark("detops route: in place");
+template <class Acc>
+void pool_channels_last(const Pyramid& input, const TapPlans<Acc>& plans, const Maps& output) {
+  host.mark("detops route: in place");
   const std::vector<int64_t> order = spatial_order(plans.footprints);
   const double cycles = total_cycles(plans.footprints);
-  const bool stream = worth_streaming(output) && output.channels % kLanes<Block<L>> == 0;
+  const bool stream = worth_streaming(output) && output.channels % kLanes<Block<Acc>> == 0;
   // Few boxes are cut into rows, to occupy the threads.
-  const int step = output.batch >= 8 * host::thread_count() ? output.height : 1;
+  const int step = output.batch >= 8 * host.thread_count() ? output.height : 1;
   const int64_t parts = output.height / step, jobs = output.batch * parts;
 
-  with_type(SeparableTypes<L>{}, input.level[0].dtype, [&]<class T>(T) {
+  with_type(SeparableTypes<Acc>{}, input.level[0].dtype, [&]<class T>(T) {
     parallel_for<RowPooler<T>>(
         jobs, cycles * output.channels / 8 / jobs, [&](int64_t job, RowPooler<T>& pooler) {
           const int64_t box = order[job / parts];

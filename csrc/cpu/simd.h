@@ -2,24 +2,11 @@
 // Kernels are written once against it, and call whichever they are given a Pack.
 #pragma once
 
-#include <ATen/cpu/vec/functional.h>
-#include <ATen/cpu/vec/vec.h>
-
-#include <bit>
-#include <type_traits>
-
 #include "core/dtype.h"
-#include "cpu/isa.h"
-
-#if defined(CPU_CAPABILITY_AVX2) || defined(CPU_CAPABILITY_AVX512)
-#define DETOPS_X86_SIMD 1
-#endif
+#include "cpu/vec.h"
 
 namespace detops {
 inline namespace DETOPS_ISA {
-
-template <class T>
-using Vec = at::vec::Vectorized<T>;
 
 // Two cache lines of channels: enough independent sums to hide the latency of a multiply-add.
 template <class T>
@@ -76,57 +63,41 @@ inline constexpr int kLanes = sizeof(Pack) / sizeof(Lane<Pack>);
 template <class Pack>
 concept Scalar = std::is_same_v<Pack, Lane<Pack>>;
 
-#if defined(CPU_CAPABILITY_AVX512)
-template <class Byte>
-DETOPS_INLINE Vec<float> widen_bytes(const Byte* from) {
-  const __m128i bytes = _mm_loadu_si128(reinterpret_cast<const __m128i*>(from));
-  return _mm512_cvtepi32_ps(std::is_signed_v<Byte> ? _mm512_cvtepi8_epi32(bytes)
-                                                   : _mm512_cvtepu8_epi32(bytes));
-}
-#elif defined(CPU_CAPABILITY_AVX2)
-template <class Byte>
-DETOPS_INLINE Vec<float> widen_bytes(const Byte* from) {
-  const __m128i bytes = _mm_loadu_si64(from);
-  return _mm256_cvtepi32_ps(std::is_signed_v<Byte> ? _mm256_cvtepi8_epi32(bytes)
-                                                   : _mm256_cvtepu8_epi32(bytes));
-}
-#endif
-
 // Reads kLanes<Pack> values and converts them to the pack's type.
 template <class Pack, class T>
 DETOPS_INLINE Pack load(const T* from) {
-  using L = Lane<Pack>;
+  using Acc = Lane<Pack>;
   if constexpr (Scalar<Pack>) {
-    return static_cast<L>(*from);
-  } else if constexpr (std::is_same_v<Pack, Block<L>>) {
-    return Pack::generate([&](int i) { return load<Vec<L>>(from + i * kLanes<Vec<L>>); });
-  } else if constexpr (std::is_same_v<T, L>) {
-    return Pack::loadu(from);
-  } else if constexpr (std::is_same_v<L, float> && !std::is_arithmetic_v<T>) {
-    Pack widened;
-    at::vec::load_to_float(from, widened);
-    return widened;
-#ifdef DETOPS_X86_SIMD
-  } else if constexpr (std::is_same_v<L, float> && sizeof(T) == 1) {
-    return widen_bytes(from);
-#endif
+    return convert<Acc>(*from);
+  } else if constexpr (std::is_same_v<Pack, Block<Acc>>) {
+    return Pack::generate([&](int i) { return load<Vec<Acc>>(from + i * kLanes<Vec<Acc>>); });
+  } else if constexpr (std::is_same_v<T, Acc>) {
+    return native::load_bits<typename Pack::Register>(from);
   } else {
-    L widened[kLanes<Pack>];
-    for (int i = 0; i < kLanes<Pack>; ++i) widened[i] = static_cast<L>(from[i]);
-    return Pack::loadu(widened);
+    return native::widen(from);
   }
 }
 
 template <class Pack>
 DETOPS_INLINE void store(Lane<Pack>* to, const Pack& values) {
-  using L = Lane<Pack>;
+  using Acc = Lane<Pack>;
   if constexpr (Scalar<Pack>) {
     *to = values;
-  } else if constexpr (std::is_same_v<Pack, Block<L>>) {
+  } else if constexpr (std::is_same_v<Pack, Block<Acc>>) {
     DETOPS_UNROLL
-    for (int i = 0; i < Pack::kVectors; ++i) values.part[i].store(to + i * kLanes<Vec<L>>);
+    for (int i = 0; i < Pack::kVectors; ++i) store(to + i * kLanes<Vec<Acc>>, values.part[i]);
   } else {
-    values.store(to);
+    native::store_bits(to, values.lanes);
+  }
+}
+
+// Stores as many lanes as there is room for.
+template <class T>
+DETOPS_INLINE void store_up_to(int64_t room, T* to, Vec<T> values) {
+  if (room >= kLanes<Vec<T>>) [[likely]] {
+    store(to, values);
+  } else {
+    native::store_first(to, values.lanes, room);
   }
 }
 
@@ -139,77 +110,45 @@ DETOPS_INLINE void prefetch(const Lane<Pack>* from) {
   }
 }
 
-// Rounds to T. With `stream`, which needs `to` on a cache line, it goes past the caches.
-template <class T, class L>
-DETOPS_INLINE void store_as(T* to, const Block<L>& values, [[maybe_unused]] bool stream) {
-  constexpr int kStep = sizeof(L) / sizeof(T);
-  DETOPS_UNROLL
-  for (int i = 0; i < Block<L>::kVectors; i += kStep, to += kLanes<Vec<T>>) {
-    Vec<T> packed;
-    if constexpr (kStep == 1) {
-      packed = values.part[i];
+// Rounds to T. With `stream`, which needs `to` on a cache line, it goes past the caches, and
+// finish_streaming must follow before another thread reads it.
+template <class T, class Acc>
+DETOPS_INLINE void store_as(T* to, const Block<Acc>& values, bool stream) {
+  constexpr int kStep = sizeof(Acc) / sizeof(T);
+  const auto write = [&](auto bits) {
+    if (stream) {
+      native::stream(to, bits);
     } else {
-      packed = at::vec::convert_from_float<T>(values.part[i], values.part[i + 1]);
+      native::store_bits(to, bits);
     }
-#if defined(CPU_CAPABILITY_AVX512)
-    if (stream) {
-      _mm512_stream_si512(reinterpret_cast<__m512i*>(to), std::bit_cast<__m512i>(packed));
-      continue;
+  };
+  DETOPS_UNROLL
+  for (int i = 0; i < Block<Acc>::kVectors; i += kStep, to += kStep * kLanes<Vec<Acc>>) {
+    if constexpr (kStep == 1) {
+      write(values.part[i].lanes);
+    } else {
+      write(native::narrow<T>(values.part[i].lanes, values.part[i + 1].lanes));
     }
-#elif defined(CPU_CAPABILITY_AVX2)
-    if (stream) {
-      _mm256_stream_si256(reinterpret_cast<__m256i*>(to), std::bit_cast<__m256i>(packed));
-      continue;
-    }
-#endif
-    packed.store(to);
   }
 }
 
-// Must follow streaming stores, before another thread reads them.
-inline void finish_streaming() {
-#ifdef DETOPS_X86_SIMD
-  _mm_sfence();
-#endif
-}
+using native::finish_streaming;
 
 // weight * values + sum. All widths round alike, so a result never depends on the route taken.
 template <class Pack>
 DETOPS_INLINE Pack multiply_add(Lane<Pack> weight, const Pack& values, const Pack& sum) {
-  using L = Lane<Pack>;
   if constexpr (Scalar<Pack>) {
-#if defined(DETOPS_X86_SIMD) || defined(__aarch64__)
-    return std::fma(weight, values, sum);
-#else
-    return weight * values + sum;
-#endif
-  } else if constexpr (std::is_same_v<Pack, Block<L>>) {
+    return native::kHasFma ? std::fma(weight, values, sum) : weight * values + sum;
+  } else if constexpr (std::is_same_v<Pack, Block<Lane<Pack>>>) {
     return Pack::generate([&](int i) { return multiply_add(weight, values.part[i], sum.part[i]); });
   } else {
-    return at::vec::fmadd(Pack(weight), values, sum);
+    return native::multiply_add(Pack(weight).lanes, values.lanes, sum.lanes);
   }
 }
 
 template <class Pack>
 DETOPS_INLINE void add_scaled(Lane<Pack>* to, Lane<Pack> weight, const Pack& values) {
   store(to, multiply_add(weight, values, load<Pack>(to)));
-}
-
-// Bit i is set where lane i of a comparison's result is true.
-template <class T>
-DETOPS_INLINE unsigned true_lanes(const Vec<T>& comparison) {
-#if defined(CPU_CAPABILITY_AVX512)
-  if constexpr (std::is_same_v<T, float>) {
-    return _mm512_movepi32_mask(_mm512_castps_si512(comparison));
-  }
-  if constexpr (std::is_same_v<T, double>) {
-    return _mm512_movepi64_mask(_mm512_castpd_si512(comparison));
-  }
-#elif defined(CPU_CAPABILITY_AVX2)
-  if constexpr (std::is_same_v<T, float>) return _mm256_movemask_ps(comparison);
-  if constexpr (std::is_same_v<T, double>) return _mm256_movemask_pd(comparison);
-#endif
-  return ~comparison.zero_mask() & ((1u << kLanes<Vec<T>>)-1);
 }
 
 // Calls body(Vec<T>, i) over [0, count) in whole vectors, then body(T, i) over the rest.
@@ -220,29 +159,14 @@ DETOPS_INLINE void vectorize(int64_t count, Body body) {
   for (; i < count; ++i) body(T(), i);
 }
 
-// Calls body(std::integral_constant) with `count`, which must lie in [1, kMost].
-template <int kMost, class Body>
+// Calls body(std::integral_constant) with `count`, which must lie in [1, kMax].
+template <int kMax, class Body>
 DETOPS_INLINE void with_constant(int count, Body body) {
-  if constexpr (kMost > 1) {
-    if (count < kMost) return with_constant<kMost - 1>(count, body);
+  if constexpr (kMax > 1) {
+    if (count < kMax) return with_constant<kMax - 1>(count, body);
   }
-  body(std::integral_constant<int, kMost>{});
+  body(std::integral_constant<int, kMax>{});
 }
 
 }  // namespace DETOPS_ISA
-
-// Lets the geometry of core/ run on vectors, as long as they hold no NaN that matters.
-#define DETOPS_VECTOR_ORDER(T)                       \
-  template <>                                        \
-  DETOPS_INLINE Vec<T> lesser(Vec<T> a, Vec<T> b) {  \
-    return at::vec::clamp_max(a, b);                 \
-  }                                                  \
-  template <>                                        \
-  DETOPS_INLINE Vec<T> greater(Vec<T> a, Vec<T> b) { \
-    return at::vec::clamp_min(a, b);                 \
-  }
-DETOPS_VECTOR_ORDER(float)
-DETOPS_VECTOR_ORDER(double)
-#undef DETOPS_VECTOR_ORDER
-
 }  // namespace detops

@@ -3,10 +3,11 @@
 
 #include <cuda_runtime.h>
 
+#include <cassert>
 #include <stdexcept>
 #include <string>
 
-#include "core/portable.h"
+#include "core/scalar.h"
 #include "core/target.h"
 
 namespace detops::cuda {
@@ -16,8 +17,8 @@ inline constexpr unsigned kAllLanes = 0xffffffffu;
 inline constexpr int kThreads = 256;
 
 // Per multiprocessor, for a kernel that computes in these types: float64 needs more registers.
-template <class... Real>
-inline constexpr int kLeastBlocks = ((sizeof(Real) == 8) || ...) ? 1 : 2;
+template <class... Coord>
+inline constexpr int kMinBlocks = ((sizeof(Coord) == 8) || ...) ? 1 : 2;
 
 // One block per job, as far as a grid goes. Kernels that may have more jobs stride over them.
 template <class... Parameters, class... Arguments>
@@ -25,7 +26,7 @@ void launch(void (*kernel)(Parameters...), int64_t jobs, int threads, const Cont
             const Arguments&... arguments) {
   if (jobs == 0) return;
   cudaLaunchConfig_t config{};
-  config.gridDim = dim3(static_cast<unsigned>(lesser<int64_t>(jobs, INT32_MAX)));
+  config.gridDim = dim3(static_cast<unsigned>(min_of<int64_t>(jobs, INT32_MAX)));
   config.blockDim = dim3(threads);
   config.stream = static_cast<cudaStream_t>(context.stream());
   const cudaError_t status = cudaLaunchKernelEx(&config, kernel, arguments...);

@@ -1,19 +1,16 @@
 // What the kernels that pool boxes from maps share.
 #pragma once
 
-#include <torch/headeronly/macros/Macros.h>
-
-#include "core/maps.h"
-#include "core/region.h"
+#include "core/policies.h"
 #include "cuda/launch.cuh"
 
 namespace detops::cuda {
 
 // One thread per box should call this.
-__device__ __forceinline__ void assert_batch_index(Fate fate) {
-  if (fate != Fate::kBadIndex) return;
-  CUDA_KERNEL_ASSERT(
-      !"detops: expected a batch index of -1 or a whole number below the batch size");
+__device__ __forceinline__ void assert_batch_index(RoiStatus status) {
+  if (status != RoiStatus::kBadIndex) return;
+  __assert_fail("detops: expected a batch index of -1 or a whole number below the batch size",
+                __FILE__, __LINE__, __func__);
 }
 
 struct Footprint {
@@ -51,10 +48,10 @@ struct Element {
 // The element at `offset` in dense `maps`, so that neighbouring threads write neighbours.
 __device__ __forceinline__ Element element_at(const Maps& maps, int64_t offset) {
   Element element{};
-  if (maps.channels_innermost()) element.channel = take_digit(offset, maps.channels);
-  element.x = take_digit(offset, maps.width);
-  element.y = take_digit(offset, maps.height);
-  if (!maps.channels_innermost()) element.channel = take_digit(offset, maps.channels);
+  if (maps.channels_innermost()) element.channel = unravel(offset, maps.channels);
+  element.x = unravel(offset, maps.width);
+  element.y = unravel(offset, maps.height);
+  if (!maps.channels_innermost()) element.channel = unravel(offset, maps.channels);
   element.image = offset;
   return element;
 }

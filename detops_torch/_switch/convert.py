@@ -11,7 +11,7 @@ from torch import jit, nn
 from ..ops.max_pool import MaxPool2d
 from .conditions import Obstacle
 from .rule import Converted, Step, steps_of
-from .tensors import has_kernels
+from .tensors import advice_for, has_kernels
 
 _Model = TypeVar("_Model", bound=nn.Module)
 
@@ -140,7 +140,7 @@ def explain(model: nn.Module) -> str:
         if not _is_any(module, subclass_of):
             continue
         weights = [*module.parameters()] or [*model.parameters()]
-        foreign = sorted({str(w.device) for w in weights if not has_kernels(w.device)})
+        foreign = sorted({w.device for w in weights if not has_kernels(w.device)}, key=str)
         exceptions = [text for step in steps_of(module) if (text := _exception(name, module, step))]
         if type(module) in subclass_of:
             verdict = "not converted: it was skipped, or convert() has not seen it"
@@ -149,7 +149,8 @@ def explain(model: nn.Module) -> str:
             base = f"{ours.__module__}.{ours.__name__}"
             verdict = f"not converted: it is your own subclass; derive it from {base} instead"
         elif foreign:
-            verdict = f"runs as stock, because detops has no kernels for {', '.join(foreign)}"
+            devices = ", ".join(map(str, foreign)) + advice_for(foreign[0])
+            verdict = f"runs as stock, because detops has no kernels for {devices}"
         elif len(exceptions) == len([*steps_of(module)]):
             verdict = "\n    ".join(["converted, but", *exceptions])
         else:

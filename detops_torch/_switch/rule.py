@@ -81,7 +81,7 @@ class Step:
         return on_device and not self.obstacles(module)
 
     def choose(self, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if not isinstance(module, self.owner):  # a wrapper kept this method through revert()
+        if self.owner not in type(module).__mro__:  # a wrapper kept this method through revert()
             return MethodType(getattr(type(module), self.name), module)
         ours = getattr(module, f"_detops_{self.name}")
         if not module._has_stock_form():

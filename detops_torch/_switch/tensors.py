@@ -1,7 +1,6 @@
 """Which tensors detops has kernels for."""
 
 import functools
-import re
 import warnings
 from typing import Any
 
@@ -9,33 +8,27 @@ import torch
 from torch import Tensor, fx
 from torch.autograd import forward_ad
 
-from .._library import BUILD
+from .._library import BUILD, gpu_obstacle
 from .._private import constant_when_compiled
 
-
-def runs_on_gpu(architectures: str, major: int, minor: int) -> bool:
-    """Machine code runs on later minor versions too, and PTX on anything later."""
-    return any(
-        (int(high), int(low)) <= (major, minor) and bool(ptx or int(high) == major)
-        for high, low, ptx in re.findall(r"(\d+)\.(\d)[af]?(\+PTX)?", architectures)
-    )
-
-
-@functools.cache
-def _built_for(gpu: int) -> bool:
-    return runs_on_gpu(BUILD["cuda_architectures"], *torch.cuda.get_device_capability(gpu))
+_known_obstacle = functools.cache(gpu_obstacle)
 
 
 @constant_when_compiled
 def _gpu_has_kernels(gpu: int) -> bool:
     # Fake CUDA tensors need no GPU.
-    return bool(BUILD["cuda"]) and (not torch.cuda.is_available() or _built_for(gpu))
+    return not _known_obstacle(gpu) if torch.cuda.is_available() else bool(BUILD["cuda"])
 
 
 def has_kernels(device: torch.device) -> bool:
     if device.type == "cuda":
         return _gpu_has_kernels(device.index)
     return device.type in ("cpu", "meta")
+
+
+def advice_for(device: torch.device) -> str:
+    """To end a sentence about a device without kernels. pip hides what the build said of CUDA."""
+    return f". {_known_obstacle(device.index)}" if device.type == "cuda" else ""
 
 
 @constant_when_compiled
@@ -52,9 +45,10 @@ def _is_plain(tensor: Tensor) -> bool:
 
 
 @functools.cache
-def _warn_once(device_type: str) -> None:
+def _warn_once(device_type: str, advice: str) -> None:
     warnings.warn(
-        f"detops has no kernels for this {device_type} device, so the stock code runs there",
+        f"detops has no kernels for this {device_type} device, "
+        f"so the stock code runs there{advice}",
         stacklevel=2,
     )
 
@@ -64,7 +58,7 @@ def supports(value: Any) -> bool:
     if isinstance(value, Tensor):
         if not value.is_cpu and not has_kernels(value.device):
             if not torch.compiler.is_dynamo_compiling():
-                _warn_once(value.device.type)
+                _warn_once(value.device.type, advice_for(value.device))
             return False
         return _is_plain(value) and forward_ad.unpack_dual(value).tangent is None
     if isinstance(value, dict):

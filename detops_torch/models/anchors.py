@@ -5,13 +5,13 @@ from torchvision.models.detection import anchor_utils
 from torchvision.models.detection.image_list import ImageList
 
 from .._switch.rule import Converted
-from ._steps import widened
+from ._precision import at_least_float32
 from ._stock import step
 
 
 def _wide_stand_ins(feature_maps: list[Tensor]) -> list[Tensor]:
     """Empty tensors with the sizes and device of the maps."""
-    return [widened(maps[:, :0]) for maps in feature_maps]
+    return [at_least_float32(maps[:, :0]) for maps in feature_maps]
 
 
 class AnchorGenerator(anchor_utils.AnchorGenerator, Converted):

@@ -8,8 +8,11 @@ from torchvision.models import detection
 
 from .._switch.conditions import Condition
 from .._switch.rule import Converted
-from . import _steps, _stock
+from . import _stock
+from ._postprocess import clip_boxes, nms_and_gather, topk_above
+from ._precision import all_at_least_float32, at_least_float32
 from ._stock import step
+from ._targets import match_anchors
 
 
 def _candidates(
@@ -18,9 +21,9 @@ def _candidates(
     """Deltas, anchors, scores and labels of one image, from [anchors, ...] tensors per level."""
     columns: list[list[Tensor]] = [[], [], [], []]
     for level_scores, level_deltas, level_anchors in zip(scores, deltas, anchors):
-        best, classes = _steps.best_above(level_scores, threshold, most), level_scores.size(1)
+        best, classes = topk_above(level_scores, threshold, most), level_scores.size(1)
         rows = best.div(classes, rounding_mode="floor")
-        columns[0].append(_steps.widened(level_deltas[rows]))
+        columns[0].append(at_least_float32(level_deltas[rows]))
         columns[1].append(level_anchors[rows])
         columns[2].append(level_scores.flatten()[best])
         columns[3].append(best % classes)
@@ -32,7 +35,7 @@ def _of_image(levels: list[Tensor], image: int) -> list[Tensor]:
 
 
 def _probabilities(levels: list[Tensor], image: int) -> list[Tensor]:
-    return [_steps.widened(level[image]).sigmoid() for level in levels]
+    return [at_least_float32(level[image]).sigmoid() for level in levels]
 
 
 def _postprocessing_of(home: ModuleType) -> list[Condition]:
@@ -53,10 +56,10 @@ class RetinaNet(detection.RetinaNet, Converted):
         anchors: list[Tensor],
     ) -> dict[str, Tensor]:
         matches = [
-            _steps.matched(self.proposal_matcher, target["boxes"], image_anchors)
+            match_anchors(self.proposal_matcher, target["boxes"], image_anchors)
             for target, image_anchors in zip(targets, anchors)
         ]
-        return self.head.compute_loss(targets, _steps.all_widened(head_outputs), anchors, matches)
+        return self.head.compute_loss(targets, all_at_least_float32(head_outputs), anchors, matches)
 
     @step(_stock.BOX_CODER, *_postprocessing_of(detection.retinanet))
     def postprocess_detections(
@@ -74,9 +77,9 @@ class RetinaNet(detection.RetinaNet, Converted):
                 self.score_thresh,
                 self.topk_candidates,
             )
-            boxes = _steps.clipped(self.box_coder.decode_single(deltas, priors), shape)
+            boxes = clip_boxes(self.box_coder.decode_single(deltas, priors), shape)
             limits = self.nms_thresh, self.detections_per_img
-            found.append(_steps.suppressed(boxes, scores, labels, *limits))
+            found.append(nms_and_gather(boxes, scores, labels, *limits))
         return found
 
 
@@ -89,7 +92,7 @@ class FCOS(detection.FCOS, Converted):
         anchors: list[Tensor],
         num_anchors_per_level: list[int],
     ) -> dict[str, Tensor]:
-        outputs = _steps.all_widened(head_outputs)
+        outputs = all_at_least_float32(head_outputs)
         return self._stock_compute_loss(targets, outputs, anchors, num_anchors_per_level)
 
     @step(
@@ -112,7 +115,7 @@ class FCOS(detection.FCOS, Converted):
                 self.score_thresh,
                 self.topk_candidates,
             )
-            boxes = _steps.clipped(self.box_coder.decode(deltas, priors), shape)
+            boxes = clip_boxes(self.box_coder.decode(deltas, priors), shape)
             limits = self.nms_thresh, self.detections_per_img
-            found.append(_steps.suppressed(boxes, scores, labels, *limits))
+            found.append(nms_and_gather(boxes, scores, labels, *limits))
         return found

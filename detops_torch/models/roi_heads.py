@@ -9,8 +9,11 @@ from .._switch.tensors import from_kernels, to_kernels
 from .._tracing import exporting_to_onnx
 from ..ops.keypoints import heatmaps_to_keypoints
 from ..ops.roi_align import roi_align
-from . import _steps, _stock
+from . import _stock
+from ._postprocess import clip_boxes, has_min_size, nms_and_gather, nonzero_indices
+from ._precision import at_least_float32, in_model_dtype
 from ._stock import step
+from ._targets import match_anchors, require_targets, training_labels
 
 _MASK_STEPS = "maskrcnn_inference", "maskrcnn_loss", "project_masks_on_boxes", "roi_align"
 _KEYPOINT_STEPS = "keypointrcnn_inference", "heatmaps_to_keypoints"
@@ -36,7 +39,7 @@ def _mask_loss(
         masks = target["masks"].unsqueeze(1)
         # Bytes are read as they are, and give float32.
         is_bytes = masks.dtype in [torch.bool, torch.uint8] and image_boxes.dtype == torch.float32
-        masks = masks.to(torch.uint8 if is_bytes else image_boxes.dtype)
+        masks = masks if is_bytes else masks.to(image_boxes.dtype)
         rois = torch.cat([owners.unsqueeze(1).to(image_boxes), image_boxes], 1)
         wanted.append(roi_align(to_kernels(masks), to_kernels(rois), logits.size(-1)).to(rois))
         labels.append(target["labels"][owners])
@@ -90,7 +93,7 @@ class RoIHeads(roi_heads.RoIHeads, Converted):
         detections: list[dict[str, Tensor]] = []
         losses: dict[str, Tensor] = {}
         if self.training:
-            losses = self._losses(features, proposals, image_shapes, _steps.required(targets))
+            losses = self._losses(features, proposals, image_shapes, require_targets(targets))
         else:
             detections = self._detections(features, proposals, image_shapes)
         return detections, losses
@@ -103,7 +106,7 @@ class RoIHeads(roi_heads.RoIHeads, Converted):
         found = [{"boxes": b, "labels": c, "scores": s} for b, c, s in zip(boxes, labels, scores)]
         counts = [image_boxes.size(0) for image_boxes in boxes]
 
-        boxes = _steps.in_model_dtype(boxes, proposals[0])
+        boxes = in_model_dtype(boxes, proposals[0])
         mask_logits = self._predict_masks(features, boxes, shapes)
         if mask_logits is not None:
             masks = _of_own_class(mask_logits, labels).sigmoid()
@@ -125,13 +128,13 @@ class RoIHeads(roi_heads.RoIHeads, Converted):
         _check_dtypes(targets, self.has_keypoint())
         proposals, matches, labels, wanted = self.select_training_samples(proposals, targets)
         logits, deltas = self._predict_boxes(features, proposals, shapes)
-        wanted = [_steps.widened(codes) for codes in wanted]
+        wanted = [at_least_float32(codes) for codes in wanted]
         by_class, by_box = roi_heads.fastrcnn_loss(logits, deltas, labels, wanted)
         losses = {"loss_classifier": by_class, "loss_box_reg": by_box}
         if not self.has_mask() and not self.has_keypoint():
             return losses
 
-        objects = [_steps.indices_of(image_labels > 0) for image_labels in labels]
+        objects = [nonzero_indices(image_labels > 0) for image_labels in labels]
         boxes = [image_boxes[at] for image_boxes, at in zip(proposals, objects)]
         owners = [image_matches[at] for image_matches, at in zip(matches, objects)]
         mask_logits = self._predict_masks(features, boxes, shapes)
@@ -151,7 +154,7 @@ class RoIHeads(roi_heads.RoIHeads, Converted):
         logits, deltas = self.box_predictor(
             self.box_head(self.box_roi_pool(features, boxes, shapes))
         )
-        return _steps.widened(logits), _steps.widened(deltas)
+        return at_least_float32(logits), at_least_float32(deltas)
 
     def _predict_masks(
         self, features: dict[str, Tensor], boxes: list[Tensor], shapes: list[tuple[int, int]]
@@ -228,12 +231,10 @@ class RoIHeads(roi_heads.RoIHeads, Converted):
             pairs = (scores[:, 1:] > self.score_thresh).nonzero()
             rows, labels = pairs[:, 0], pairs[:, 1] + 1
             own_deltas = deltas.reshape(deltas.size(0), classes, 4)[rows, labels]
-            boxes = _steps.clipped(self.box_coder.decode_single(own_deltas, boxes[rows]), shape)
-            at = _steps.indices_of(_steps.has_sides_of(boxes, 1e-2))
+            boxes = clip_boxes(self.box_coder.decode_single(own_deltas, boxes[rows]), shape)
+            at = nonzero_indices(has_min_size(boxes, 1e-2))
             limits = self.nms_thresh, self.detections_per_img
-            found.append(
-                _steps.suppressed(boxes[at], scores[rows, labels][at], labels[at], *limits)
-            )
+            found.append(nms_and_gather(boxes[at], scores[rows, labels][at], labels[at], *limits))
         return _column(found, "boxes"), _column(found, "scores"), _column(found, "labels")
 
     @step(_stock.box_ops_of(roi_heads), _stock.BOX_IOU, _stock.IOU_INTERNALS, *_stock.MATCHER)
@@ -242,9 +243,9 @@ class RoIHeads(roi_heads.RoIHeads, Converted):
     ) -> tuple[list[Tensor], list[Tensor]]:
         owners, labels = [], []
         for boxes, targets, classes in zip(proposals, gt_boxes, gt_labels):
-            matches = _steps.matched(self.proposal_matcher, targets, boxes)
+            matches = match_anchors(self.proposal_matcher, targets, boxes)
             owners.append(matches.clamp(min=0))
             # An image without boxes may still carry a label, of any shape.
             matched_classes = owners[-1] if targets.numel() == 0 else classes[owners[-1]].long()
-            labels.append(_steps.training_labels(matched_classes, matches))
+            labels.append(training_labels(matched_classes, matches))
         return owners, labels

@@ -7,8 +7,11 @@ from torchvision.models.detection.image_list import ImageList
 
 from .._switch.conditions import held_function
 from .._switch.rule import Converted
-from . import _steps, _stock
+from . import _stock
+from ._postprocess import clip_boxes, has_min_size, nms_and_gather, nonzero_indices
+from ._precision import at_least_float32, in_model_dtype
 from ._stock import step
+from ._targets import match_anchors, require_targets, training_labels
 
 _BOX_SIMILARITY = held_function("box_similarity", "torchvision", "box_iou")
 _PROPOSAL_LIMITS = _stock.setting(
@@ -29,18 +32,18 @@ class RegionProposalNetwork(rpn.RegionProposalNetwork, Converted):
         anchors = self.anchor_generator(images, levels)
         per_level = [maps.size(1) * maps.size(2) * maps.size(3) for maps in logit_maps]
         logits, deltas = rpn.concat_box_prediction_layers(logit_maps, delta_maps)
-        logits, deltas = _steps.widened(logits), _steps.widened(deltas)
+        logits, deltas = at_least_float32(logits), at_least_float32(deltas)
 
         boxes = self.box_coder.decode_single(deltas.detach(), torch.cat(anchors))
         boxes = boxes.view(len(anchors), -1, 4)
         proposals, _ = self.filter_proposals(boxes, logits, images.image_sizes, per_level)
         losses: dict[str, Tensor] = {}
         if self.training:
-            labels, wanted = self.assign_targets_to_anchors(anchors, _steps.required(targets))
+            labels, wanted = self.assign_targets_to_anchors(anchors, require_targets(targets))
             losses["loss_objectness"], losses["loss_rpn_box_reg"] = self.compute_loss(
                 logits, deltas, labels, self.box_coder.encode(wanted, anchors)
             )
-        return _steps.in_model_dtype(proposals, images.tensors), losses
+        return in_model_dtype(proposals, images.tensors), losses
 
     @step(_stock.box_ops_of(rpn), _stock.NMS, _stock.SMALL_BOXES, _PROPOSAL_LIMITS)
     def filter_proposals(
@@ -59,11 +62,11 @@ class RegionProposalNetwork(rpn.RegionProposalNetwork, Converted):
 
         all_boxes, all_scores = [], []
         for image, shape in enumerate(image_shapes):
-            boxes = _steps.clipped(proposals[image][best[image]], shape)
+            boxes = clip_boxes(proposals[image][best[image]], shape)
             scores = logits[image][best[image]].sigmoid()
-            valid = _steps.has_sides_of(boxes, self.min_size) & (scores >= self.score_thresh)
-            at = _steps.indices_of(valid)
-            kept = _steps.suppressed(
+            valid = has_min_size(boxes, self.min_size) & (scores >= self.score_thresh)
+            at = nonzero_indices(valid)
+            kept = nms_and_gather(
                 boxes[at], scores[at], levels[image][at], self.nms_thresh, self.post_nms_top_n()
             )
             all_boxes.append(kept["boxes"])
@@ -77,8 +80,8 @@ class RegionProposalNetwork(rpn.RegionProposalNetwork, Converted):
         labels, wanted = [], []
         for image_anchors, target in zip(anchors, targets):
             boxes = target["boxes"]
-            matches = _steps.matched(self.proposal_matcher, boxes, image_anchors)
-            labels.append(_steps.training_labels(torch.ones_like(matches), matches).float())
+            matches = match_anchors(self.proposal_matcher, boxes, image_anchors)
+            labels.append(training_labels(torch.ones_like(matches), matches).float())
             if boxes.numel() == 0:
                 wanted.append(torch.zeros_like(image_anchors, dtype=torch.float32))
             else:

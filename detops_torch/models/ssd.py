@@ -7,8 +7,11 @@ from torchvision.models.detection import _utils, ssd
 from .._switch.rule import Converted
 from .._switch.tensors import from_kernels, to_kernels
 from ..ops.box_iou import box_iou
-from . import _steps, _stock
+from . import _stock
+from ._postprocess import clip_boxes, nms_and_gather
+from ._precision import all_at_least_float32
 from ._stock import step
+from ._targets import require_targets
 
 
 def _check_boxes(targets: list[dict[str, Tensor]]) -> None:
@@ -34,18 +37,18 @@ class SSD(ssd.SSD, Converted):
         self, images: list[Tensor], targets: list[dict[str, Tensor]] | None = None
     ) -> tuple[dict[str, Tensor], list[dict[str, Tensor]]]:
         if self.training:
-            _check_boxes(_steps.required(targets))
+            _check_boxes(require_targets(targets))
         original_sizes = [(image.size(-2), image.size(-1)) for image in images]
         batch, targets = self.transform(images, targets)
         features = self.backbone(batch.tensors)
         levels = [features] if isinstance(features, Tensor) else list(features.values())
-        outputs = _steps.all_widened(self.head(levels))
+        outputs = all_at_least_float32(self.head(levels))
         anchors = self.anchor_generator(batch, levels)
 
         losses: dict[str, Tensor] = {}
         found: list[dict[str, Tensor]] = []
         if self.training:
-            wanted = _steps.required(targets)
+            wanted = require_targets(targets)
             matches = [self._match(t["boxes"], priors) for t, priors in zip(wanted, anchors)]
             losses = self.compute_loss(wanted, outputs, anchors, matches)
         else:
@@ -84,13 +87,11 @@ class SSD(ssd.SSD, Converted):
         found: list[dict[str, Tensor]] = []
         for image, shape in enumerate(image_shapes):
             deltas = head_outputs["bbox_regression"][image]
-            boxes = _steps.clipped(
-                self.box_coder.decode_single(deltas, image_anchors[image]), shape
-            )
+            boxes = clip_boxes(self.box_coder.decode_single(deltas, image_anchors[image]), shape)
             by_class = head_outputs["cls_logits"][image].softmax(1)[:, 1:].t()
             scores, rows = by_class.topk(min(self.topk_candidates, by_class.size(1)))
             pairs = (scores > self.score_thresh).nonzero()
             classes, ranks = pairs[:, 0], pairs[:, 1]
             candidates = boxes[rows[classes, ranks]], scores[classes, ranks], classes + 1
-            found.append(_steps.suppressed(*candidates, self.nms_thresh, self.detections_per_img))
+            found.append(nms_and_gather(*candidates, self.nms_thresh, self.detections_per_img))
         return found

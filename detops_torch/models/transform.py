@@ -48,6 +48,7 @@ class GeneralizedRCNNTransform(transform.GeneralizedRCNNTransform, Converted):
     @step(
         _stock.functions(transform, "paste_masks_in_image"),
         _stock.functions(roi_heads, *_PASTING_STEPS),
+        _stock.functional_of(roi_heads),
     )
     def postprocess(
         self,

@@ -56,26 +56,26 @@ def refuse(what: str, why: str) -> NotImplementedError:
     return NotImplementedError(f"detops cannot export {what} to ONNX: {why}")
 
 
-def real(value: Value) -> Value:
+def to_float32(value: Value) -> Value:
     return op.Cast(value, to=FLOAT)
 
 
-def whole(value: Value) -> Value:
+def to_int64(value: Value) -> Value:
     return op.Cast(value, to=INT64)
 
 
 def geometry(value: Value) -> Value:
     if value.dtype == DOUBLE:
         raise refuse("float64 data", "these operators are translated in float32")
-    return real(value)
+    return to_float32(value)
 
 
-def exactly_real(value: Value) -> Value:
+def to_float32_exactly(value: Value) -> Value:
     if dtype_name(value) in _WIDER_THAN_FLOAT:
         raise refuse(
             f"{dtype_name(value)} data", "float32, which runtimes implement, cannot hold it"
         )
-    return real(value)
+    return to_float32(value)
 
 
 def like_sampled(result: Value, source: Value) -> Value:
@@ -129,7 +129,9 @@ def per_box(flags: Value) -> Value:
     return op.Unsqueeze(flags, [1, 2, 3])
 
 
-def blanked(result: Value, present: Value, finite: Value, lost: float = math.nan) -> Value:
+def mask_invalid_rows(
+    result: Value, present: Value, finite: Value, lost: float = math.nan
+) -> Value:
     return op.Where(per_box(present), op.Where(per_box(finite), result, lost), 0.0)
 
 

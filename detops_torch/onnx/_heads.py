@@ -31,13 +31,13 @@ def match_boxes(
     # it as they like, so 2 stands for it. A last row that never wins stands in for no targets.
     overlaps = box_iou(targets, anchors)
     overlaps = op.Pad(op.Where(op.IsNaN(overlaps), 2.0, overlaps), [0, 0, 1, 0], -2.0)
-    best, winner = op.ReduceMax(overlaps, [0], keepdims=0), op.ArgMax(overlaps, keepdims=0)
+    best, argmax = op.ReduceMax(overlaps, [0], keepdims=0), op.ArgMax(overlaps, keepdims=0)
     low, high = (min(max(float(threshold), -1.0), 1.5) for threshold in (low, high))
-    matches = op.Where(best < low, -1, op.Where(best < high, -2, winner))
+    matches = op.Where(best < low, -1, op.Where(best < high, -2, argmax))
     if not allow_low_quality:
         return matches
     is_best = op.And(op.Equal(overlaps, op.ReduceMax(overlaps, [1])), op.Abs(overlaps) < 2.0)
-    return op.Where(op.ReduceSum(g.whole(is_best), [0], keepdims=0) > 0, winner, matches)
+    return op.Where(op.ReduceSum(g.to_int64(is_best), [0], keepdims=0) > 0, argmax, matches)
 
 
 def _paste_weights(
@@ -46,10 +46,13 @@ def _paste_weights(
     """[K, 1, image_size, size]: the weight of each pixel of the mask in each pixel of the image."""
     half, middle = g.per_box((high - low) * 0.5 * growth), g.per_box((high + low) * 0.5)
     first, last = g.truncated(middle - half), g.truncated(middle + half)
-    pixel, padded = op.Unsqueeze(g.real(g.count_to(image_size)), [1]), g.real(size + 2 * padding)
+    pixel, padded = (
+        op.Unsqueeze(g.to_float32(g.count_to(image_size)), [1]),
+        g.to_float32(size + 2 * padding),
+    )
     source = padded / op.Max(last - first + 1.0, 1.0) * (pixel - first + 0.5) - 0.5
-    distance = op.Abs(op.Clip(source, 0.0, padded - 1.0) - g.real(g.count_to(size) + padding))
-    return op.Relu(1.0 - distance) * g.real(op.And(pixel >= first, pixel <= last))
+    distance = op.Abs(op.Clip(source, 0.0, padded - 1.0) - g.to_float32(g.count_to(size) + padding))
+    return op.Relu(1.0 - distance) * g.to_float32(op.And(pixel >= first, pixel <= last))
 
 
 def paste_masks(
@@ -62,7 +65,7 @@ def paste_masks(
 ) -> Value:
     corners, mask_height, mask_width = g.geometry(boxes), g.size_of(masks, 2), g.size_of(masks, 3)
     x1, y1, x2, y2 = g.columns(corners)
-    growth = g.real(mask_width + 2 * padding) / g.real(mask_width)
+    growth = g.to_float32(mask_width + 2 * padding) / g.to_float32(mask_width)
     down = _paste_weights(y1, y2, growth, mask_height, padding, height)
     across = op.Transpose(
         _paste_weights(x1, x2, growth, mask_width, padding, width), perm=[0, 1, 3, 2]
@@ -78,7 +81,7 @@ def _peak(maps: Value, grids: Value, box: Value) -> Value:
     size = op.Concat(op.Shape(one, end=2), op.Gather(grids, box), axis=0)
     resized = op.Resize(one, None, None, size, mode="cubic", cubic_coeff_a=-0.75)
     flat = op.Reshape(resized, [0, 0, -1])
-    return op.Concat(op.ReduceMax(flat, [2]), g.real(op.ArgMax(flat, axis=2)), axis=2)
+    return op.Concat(op.ReduceMax(flat, [2]), g.to_float32(op.ArgMax(flat, axis=2)), axis=2)
 
 
 def _peaks(maps: Value, grids: Value) -> Value:
@@ -96,10 +99,10 @@ def heatmaps_to_keypoints(maps: Value, boxes: Value) -> tuple[Value, Value]:
     finite = g.finite_rows(corners)
     x1, y1, x2, y2 = g.columns(op.Unsqueeze(g.zeroed_unless(finite, corners), [1]))
     width, height = op.Max(x2 - x1, 1.0), op.Max(y2 - y1, 1.0)
-    across, down = (g.whole(op.Ceil(op.Min(side, 2048.0))) for side in (width, height))
+    across, down = (g.to_int64(op.Ceil(op.Min(side, 2048.0))) for side in (width, height))
     scores, places = g.columns(_peaks(g.geometry(maps), op.Concat(down, across, axis=1)), 2)
-    peaks = g.whole(places)
-    x = (g.real(peaks % across) + 0.5) * (width / g.real(across)) + x1
-    y = (g.real(peaks / across) + 0.5) * (height / g.real(down)) + y1
+    peaks = g.to_int64(places)
+    x = (g.to_float32(peaks % across) + 0.5) * (width / g.to_float32(across)) + x1
+    y = (g.to_float32(peaks / across) + 0.5) * (height / g.to_float32(down)) + y1
     keypoints = op.Where(op.Unsqueeze(finite, [1, 2]), g.stacked(x, y, x * 0.0 + 1.0), math.nan)
     return keypoints, op.Where(op.Unsqueeze(finite, [1]), scores, math.nan)

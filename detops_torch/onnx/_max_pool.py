@@ -62,7 +62,7 @@ class _Window:
         return op.Pad(tensor, g.shape_of(0, 0, *(axis.pad for axis in axes), 0, 0, *ends), fill)
 
     def maps(self) -> Value:
-        return self.input if self.input.dtype == g.DOUBLE else g.exactly_real(self.input)
+        return self.input if self.input.dtype == g.DOUBLE else g.to_float32_exactly(self.input)
 
     def fill(self, maps: Value) -> Value:
         """Below every pixel. Infinity would ruin the range that a quantizer measures."""
@@ -76,7 +76,9 @@ class _Window:
         if not g.is_floating(self.input):
             values = op.Max(values, float(numpy.iinfo(g.array_of(0, self.input.dtype).dtype).min))
         elif self.may_be_empty:  # onnxruntime starts from the lowest finite number
-            values = op.Where(g.real(values) <= -g.LARGEST, op.CastLike(-math.inf, values), values)
+            values = op.Where(
+                g.to_float32(values) <= -g.LARGEST, op.CastLike(-math.inf, values), values
+            )
         return op.Cast(values, to=self.input.dtype)
 
 

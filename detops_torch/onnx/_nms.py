@@ -41,19 +41,20 @@ def _ranked_flags(
 
     With a `floor`, the order is only as long as the most scores of any row that pass it.
     """
-    values = g.exactly_real(scores)
+    values = g.to_float32_exactly(scores)
     if floor is None:
         count = g.size_of(scores, 1)
         keys = op.Where(op.IsNaN(values), math.inf, op.Min(values, g.LARGEST))
     else:
         passing = values > _rounded_like(scores, floor)
-        counts = op.ReduceSum(g.whole(passing), [1], keepdims=0)
+        counts = op.ReduceSum(g.to_int64(passing), [1], keepdims=0)
         count = op.Cast(
-            op.ReduceMax(g.real(op.Concat(counts, g.shape_of(0), axis=0)), keepdims=0), to=g.INT64
+            op.ReduceMax(g.to_float32(op.Concat(counts, g.shape_of(0), axis=0)), keepdims=0),
+            to=g.INT64,
         )
         keys = op.Where(passing, values, -math.inf)
     order = op.TopK(keys, g.shape_of(count))[1]
-    ranks = op.Expand(-g.real(g.count_to(count)), op.Shape(order))
+    ranks = op.Expand(-g.to_float32(g.count_to(count)), op.Shape(order))
     priorities = op.ScatterElements(op.Expand(_OUT, op.Shape(values)), order, ranks, axis=1)
     if floor is not None:
         priorities = op.Where(passing, priorities, _OUT)
@@ -61,7 +62,7 @@ def _ranked_flags(
 
 
 def _rounded_like(scores: Value, threshold: float) -> Value:
-    return g.real(op.CastLike(op.Constant(value_float=threshold), scores))
+    return g.to_float32(op.CastLike(op.Constant(value_float=threshold), scores))
 
 
 def _distinct(labels: Value) -> Value:
@@ -79,7 +80,7 @@ def _by_label(
         priorities = op.Unsqueeze(priorities, [1])
         if labels is not None:
             # Runtimes implement few operators for the narrower types.
-            wide = g.exactly_real(labels) if g.is_floating(labels) else g.whole(labels)
+            wide = g.to_float32_exactly(labels) if g.is_floating(labels) else g.to_int64(labels)
             is_member = op.Equal(op.Unsqueeze(wide, [1]), op.Unsqueeze(_distinct(wide), [1]))
             priorities = op.Where(is_member, priorities, _OUT)
         return _selected_flags(boxes, priorities, iou_threshold, most)
@@ -113,7 +114,7 @@ def _padded(order: Value, flags: Value, most: Value) -> tuple[Value, Value]:
     places = op.Where(flags > 0, op.Min(op.CumSum(flags, 1, exclusive=1), limit), limit)
     rows = op.Expand(-1, g.shape_of(g.size_of(order, 0), limit + 1))
     indices = op.Slice(op.ScatterElements(rows, places, order, axis=1), [0], [-1], [1])
-    return indices, op.ReduceSum(g.whole(indices >= 0), [1], keepdims=0)
+    return indices, op.ReduceSum(g.to_int64(indices >= 0), [1], keepdims=0)
 
 
 def nms_padded(
@@ -139,10 +140,12 @@ def multiclass_nms(
     dtype, rows = scores.dtype, g.count_to(g.size_of(scores, 1))
     if score_threshold is not None:
         # Few boxes have a score that passes, and all else is done on those alone.
-        passing = g.real(g.exactly_real(scores) > _rounded_like(scores, score_threshold))
+        passing = g.to_float32(
+            g.to_float32_exactly(scores) > _rounded_like(scores, score_threshold)
+        )
         by_box = op.ReduceSum(op.ReduceSum(passing, [2], keepdims=0), [0], keepdims=0)
         # The first stays too, since before opset 14 Reshape cannot give an empty axis.
-        rows = g.indices_of(by_box + g.real(op.Equal(rows, 0)))
+        rows = g.indices_of(by_box + g.to_float32(op.Equal(rows, 0)))
         corners, scores = op.Gather(corners, rows, axis=1), op.Gather(scores, rows, axis=1)
     batch, count, classes = (g.size_of(scores, axis) for axis in range(3))
     corners = op.Transpose(op.Expand(corners, g.shape_of(1, 1, classes, 1)), perm=[0, 2, 1, 3])
@@ -178,7 +181,7 @@ def non_max_suppression(
     )
     return op.NonMaxSuppression(
         g.zeroed_unless(g.finite_rows(corners), corners),
-        g.exactly_real(scores),
+        g.to_float32_exactly(scores),
         op.Where(limit > 0, limit, _NO_LIMIT),  # in ONNX, 0 means no output
         [float(iou_threshold)],
         floor,

@@ -19,7 +19,7 @@ __all__ = [
 
 
 class _Rois(NamedTuple):
-    """Rows that a runtime can pool safely, and which of the results to blank."""
+    """Rows that a runtime can pool safely, and which of the results to mask."""
 
     images: Value
     boxes: Value
@@ -27,8 +27,8 @@ class _Rois(NamedTuple):
     finite: Value
 
 
-def _rois(images: Value, boxes: Value, input: Value, strays_are_padding: bool) -> _Rois:
-    if strays_are_padding:
+def _rois(images: Value, boxes: Value, input: Value, out_of_range_is_padding: bool) -> _Rois:
+    if out_of_range_is_padding:
         present = op.And(images >= 0, images < g.size_of(input, 0))
     else:
         present = op.Not(op.Equal(images, -1))
@@ -36,12 +36,12 @@ def _rois(images: Value, boxes: Value, input: Value, strays_are_padding: bool) -
     return _Rois(op.Where(present, images, 0), g.zeroed_unless(finite, boxes), present, finite)
 
 
-def _split(rois: Value, input: Value, strays_are_padding: bool = False) -> _Rois:
+def _split(rois: Value, input: Value, out_of_range_is_padding: bool = False) -> _Rois:
     rows = g.geometry(rois)
     if rois.shape is not None and rois.shape[1] == 4:
         rows = op.Pad(rows, [0, 1, 0, 0])
-    images, boxes = g.whole(op.Gather(rows, 0, axis=1)), op.Slice(rows, [1], [5], [1])
-    return _rois(images, boxes, input, strays_are_padding)
+    images, boxes = g.to_int64(op.Gather(rows, 0, axis=1)), op.Slice(rows, [1], [5], [1])
+    return _rois(images, boxes, input, out_of_range_is_padding)
 
 
 def _static(*sizes: Value) -> None:
@@ -95,22 +95,22 @@ def roi_align(
     else:
         why = "ONNX's max means 'onnx_max'; pass that, or a positive sampling_ratio"
         raise g.refuse("roi_align's mode 'max' with adaptive sampling", why)
-    return g.like_sampled(g.blanked(pooled, rows.present, rows.finite), input)
+    return g.like_sampled(g.mask_invalid_rows(pooled, rows.present, rows.finite), input)
 
 
 def _map_extent(input: Value) -> Value:
-    return g.real(op.Gather(op.Shape(input), [3, 2, 3, 2]))
+    return g.to_float32(op.Gather(op.Shape(input), [3, 2, 3, 2]))
 
 
 def roi_align_normalized(
     input: Value, rois: Value, scale: float, height: int, width: int, ratio: int
 ) -> Value:
-    rows = _split(rois, input, strays_are_padding=True)
+    rows = _split(rois, input, out_of_range_is_padding=True)
     # Half-pixel mode has no least size, and its shift is undone. The zeros make the border fade.
     rows = rows._replace(boxes=rows.boxes * scale * _map_extent(input) + 0.5)
     maps = op.Pad(g.geometry(input), [0, 0, 0, 0, 0, 0, 1, 1])
     pooled = _sampled(maps, rows, 1.0, (height, width), ratio, True)
-    return g.like_sampled(g.blanked(pooled, rows.present, rows.finite), input)
+    return g.like_sampled(g.mask_invalid_rows(pooled, rows.present, rows.finite), input)
 
 
 def multi_scale_roi_align(
@@ -129,7 +129,7 @@ def multi_scale_roi_align(
     area, levels = (x2 - x1) * (y2 - y1), rows.images * 0
     first, last = (int(-math.log2(scale)) for scale in (scales[0], scales[-1]))
     for level in range(first + 1, min(last + 1, first + len(scales))):
-        levels += g.whole(area >= (canonical_scale * 2 ** (level - canonical_level - 1e-6)) ** 2)
+        levels += g.to_int64(area >= (canonical_scale * 2 ** (level - canonical_level - 1e-6)) ** 2)
 
     members, pooled = [], []
     for level, (maps, scale) in enumerate(zip(features, scales)):
@@ -138,32 +138,32 @@ def multi_scale_roi_align(
         pooled.append(_sampled(g.geometry(maps), some, scale, (height, width), ratio, aligned))
     places = op.ScatterElements(levels, op.Concat(*members, axis=0), g.count_to(g.size_of(rois, 0)))
     merged = op.Gather(op.Concat(*pooled, axis=0), places)
-    return g.like_sampled(g.blanked(merged, rows.present, rows.finite), features[0])
+    return g.like_sampled(g.mask_invalid_rows(merged, rows.present, rows.finite), features[0])
 
 
 def _maxima_like(input: Value, pooled: Value, rows: _Rois) -> Value:
     lost = math.nan if g.is_floating(input) else 0.0
-    return op.Cast(g.blanked(pooled, rows.present, rows.finite, lost), to=input.dtype)
+    return op.Cast(g.mask_invalid_rows(pooled, rows.present, rows.finite, lost), to=input.dtype)
 
 
 def roi_pool(input: Value, rois: Value, scale: float, height: int, width: int) -> Value:
     _static(height, width)
     rows = _split(rois, input)
-    table = g.stacked(g.real(rows.images), *g.columns(rows.boxes))
-    maps = g.exactly_real(input)
+    table = g.stacked(g.to_float32(rows.images), *g.columns(rows.boxes))
+    maps = g.to_float32_exactly(input)
     pooled = op.MaxRoiPool(maps, table, pooled_shape=[height, width], spatial_scale=scale)
     return _maxima_like(input, pooled, rows)
 
 
 def _bin_edges(low: Value, high: Value, bins: int, size: Value, nnapi: bool) -> list[Value]:
     """The first pixel of each bin, and the one after its last, as [K, bins]."""
-    low, high, size = op.Unsqueeze(low, [1]), op.Unsqueeze(high, [1]), g.real(size)
+    low, high, size = op.Unsqueeze(low, [1]), op.Unsqueeze(high, [1]), g.to_float32(size)
     if nnapi:
         first, length = g.rounded_away(low), g.rounded_away(high) - g.rounded_away(low) + 1.0
     else:
         first = g.truncated(low * size)
         length = g.truncated(high * size) - first
-    step, index = op.Max(length, 1.0) / g.real(g.scalar(bins)), g.real(g.count_to(bins))
+    step, index = op.Max(length, 1.0) / g.to_float32(g.scalar(bins)), g.to_float32(g.count_to(bins))
     if nnapi:
         edges = op.Floor(index * step + first), op.Ceil((index + 1.0) * step + first)
     else:
@@ -183,7 +183,7 @@ def _pool_each_bin(
         op.Unsqueeze(e, [1]) for e in _bin_edges(x1, x2, width, g.size_of(maps, 3), nnapi)
     )
     count = g.size_of(rows.boxes, 0)
-    fields = op.Unsqueeze(g.real(rows.images), [1, 2]), left, top, right - 1.0, bottom - 1.0
+    fields = op.Unsqueeze(g.to_float32(rows.images), [1, 2]), left, top, right - 1.0, bottom - 1.0
     table = g.stacked(*(op.Expand(field, g.shape_of(count, height, width)) for field in fields))
     pooled = op.MaxRoiPool(maps, op.Flatten(table, axis=3), pooled_shape=[1, 1])
     pooled = g.reshaped(pooled, count, height, width, g.size_of(maps, 1))
@@ -193,14 +193,14 @@ def _pool_each_bin(
 def roi_pool_nhwc(
     input: Value, rois: Value, scale: float, height: int, width: int, zero_point: int = 0
 ) -> Value:
-    maps, rows = op.Transpose(g.exactly_real(input), perm=[0, 3, 1, 2]), _split(rois, input)
+    maps, rows = op.Transpose(g.to_float32_exactly(input), perm=[0, 3, 1, 2]), _split(rois, input)
     pooled = _pool_each_bin(maps, rows, scale, height, width, True, float(zero_point))
     return _maxima_like(input, pooled, rows)
 
 
 def roi_pool_normalized(input: Value, rois: Value, scale: float, height: int, width: int) -> Value:
-    rows = _split(rois, input, strays_are_padding=True)
-    pooled = _pool_each_bin(g.exactly_real(input), rows, scale, height, width, False, 0.0)
+    rows = _split(rois, input, out_of_range_is_padding=True)
+    pooled = _pool_each_bin(g.to_float32_exactly(input), rows, scale, height, width, False, 0.0)
     return _maxima_like(input, op.Transpose(pooled, perm=[0, 3, 1, 2]), rows)
 
 
@@ -208,18 +208,18 @@ def _crop_taps(
     low: Value, high: Value, samples: int, size: Value, nearest: bool, axes: list[int]
 ) -> tuple[list[tuple[Value, Value]], Value]:
     """(pixel, weight) taps, and whether each sample is on the image, unsqueezed at `axes`."""
-    low, high, last = op.Unsqueeze(low, [1]), op.Unsqueeze(high, [1]), g.real(size - 1)
+    low, high, last = op.Unsqueeze(low, [1]), op.Unsqueeze(high, [1]), g.to_float32(size - 1)
     if samples > 1:
-        steps = g.real(g.count_to(samples - 1)) * ((high - low) * last / float(samples - 1))
+        steps = g.to_float32(g.count_to(samples - 1)) * ((high - low) * last / float(samples - 1))
         at = op.Concat(low * last + steps, high * last, axis=1)
     else:
         at = (low + high) * 0.5 * last
     at = op.Unsqueeze(at, axes)
     inside, at = op.And(at >= 0.0, at <= last), op.Clip(at, 0.0, last)
     if nearest:
-        return [(g.whole(g.rounded_away(at)), at * 0.0 + 1.0)], inside
+        return [(g.to_int64(g.rounded_away(at)), at * 0.0 + 1.0)], inside
     fraction = at - op.Floor(at)
-    return [(g.whole(at), 1.0 - fraction), (g.whole(op.Ceil(at)), fraction)], inside
+    return [(g.to_int64(at), 1.0 - fraction), (g.to_int64(op.Ceil(at)), fraction)], inside
 
 
 def crop_and_resize(
@@ -233,7 +233,7 @@ def crop_and_resize(
 ) -> Value:
     # GridSample would round ties of "nearest" to even.
     _static(height, width)
-    rows = _rois(g.whole(box_indices), g.geometry(boxes), image, strays_are_padding=True)
+    rows = _rois(g.to_int64(box_indices), g.geometry(boxes), image, out_of_range_is_padding=True)
     y1, x1, y2, x2 = g.columns(rows.boxes)
     image_height = g.size_of(image, 1)
     image_width = g.size_of(image, 2)
@@ -246,4 +246,4 @@ def crop_and_resize(
         for (y, y_weight), (x, x_weight) in itertools.product(down, across)
     ]
     crops = op.Where(op.And(inside_y, inside_x), op.Sum(*terms), float(extrapolation_value))
-    return g.like_sampled(g.blanked(crops, rows.present, rows.finite), image)
+    return g.like_sampled(g.mask_invalid_rows(crops, rows.present, rows.finite), image)

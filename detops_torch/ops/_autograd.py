@@ -31,15 +31,18 @@ def _argument_names(name: str) -> list[str]:
 def backward_of(
     name: str,
     *,
+    with_respect_to: Sequence[str] = (),
     layout_only: Sequence[str] | Callable[[Call], Sequence[str]] = (),
     keeps_indices: bool = False,
 ) -> Callable[[_Backward], _Backward]:
     """Registers `function(call, *grads)`, which returns gradients by argument name.
 
     `call` has the operator's arguments as attributes, and in `call.needs` the names of those that
-    need a gradient. The arguments in `layout_only` keep only `shape` and `channels_last`. With
-    `keeps_indices`, the operator's second result is there too, as `call.indices`.
+    need a gradient. The function is called only if one of `with_respect_to` does, which by default
+    is the first argument. The arguments in `layout_only` keep only `shape` and `channels_last`.
+    With `keeps_indices`, the operator's second result is there too, as `call.indices`.
     """
+    differentiable = with_respect_to or _argument_names(name)[:1]
 
     def setup_context(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
         arguments = dict(zip(_argument_names(name), inputs))
@@ -59,8 +62,7 @@ def backward_of(
             needs = {key for key, flag in zip(names, needed) if flag}
             saved = dict(zip(ctx.saved_names, ctx.saved_tensors))
             call = Call(**ctx.arguments, **saved, needs=needs)
-            # Boxes alone may need a gradient, beside integer features that have none to give.
-            idle = needs == {"rois"}
+            idle = needs.isdisjoint(differentiable)
             idle |= grads[0] is None  # only with `keeps_indices`, where none is materialised
             gradients = {} if idle else function(call, *grads)
             return tuple(gradients.get(key) for key in names[: len(needed)])

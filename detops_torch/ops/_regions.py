@@ -20,7 +20,7 @@ else:
 def pair(size: BroadcastingList2[int]) -> list[int]:
     if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips only a whole branch)
         if type(size) is int or not isinstance(size, Iterable) or getattr(size, "ndim", 1) == 0:
-            return [size, size]
+            return [size, size]  # type: ignore[list-item]
     sides = list(size)  # type: ignore[arg-type]
     if len(sides) != 1 and len(sides) != 2:
         raise ValueError(f"expected a size of one number or two, got {sides}")

@@ -19,7 +19,8 @@ def scripted_resize(image: Tensor, least: float, most: float) -> Tensor:
 def _side(image: Tensor, axis: int, least: float, most: float) -> int:
     sides = image.shape[1:]
     scale = torch.sym_min(least / torch.sym_min(*sides), most / torch.sym_max(*sides))
-    return torch.sym_int(image.size(axis) * scale)
+    # Without the lower bound, torch 2.15 cannot load the program again.
+    return torch.sym_max(torch.sym_int(image.size(axis) * scale), 1)
 
 
 # torch's ONNX exporter does arithmetic on sizes in float32. As an operator, a side gets a

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from ._autograd import Call, backward_of
+from ._fake import Checks, fake_of
 from ._transforms import support_vmap
 
 
@@ -42,16 +43,24 @@ def match_boxes(
     )
 
 
-@torch.library.register_fake("detops::box_iou")
-@torch.library.register_fake("detops::box_iou_rotated")
-def _(boxes1: Tensor, boxes2: Tensor, *_: object) -> Tensor:
+_WIDTHS = {"cxcywhr": 5, "xywhr": 5, "xyxyxyxy": 8}
+
+
+@fake_of("box_iou", "box_iou_rotated")
+def _box_iou_fake(check: Checks, boxes1: Tensor, boxes2: Tensor, fmt: str = "xyxy") -> Tensor:
+    width = 5 if check.name == "box_iou_rotated" else _WIDTHS.get(fmt, 4)
+    for name, boxes in (("boxes1", boxes1), ("boxes2", boxes2)):
+        check.expect(boxes.dim() >= 2, lambda: f"boxes of shape [..., N, {width}]")
+        check.shape(name, boxes, *boxes.shape[:-2], "N", width)
     batch = torch.broadcast_shapes(boxes1.shape[:-2], boxes2.shape[:-2])
     dtype = torch.float64 if torch.float64 in (boxes1.dtype, boxes2.dtype) else torch.float32
     return boxes1.new_empty(*batch, boxes1.shape[-2], boxes2.shape[-2], dtype=dtype)
 
 
-@torch.library.register_fake("detops::match_boxes")
-def _(targets: Tensor, anchors: Tensor, *_: object) -> Tensor:
+@fake_of("match_boxes")
+def _match_boxes_fake(check: Checks, targets: Tensor, anchors: Tensor, *_: object) -> Tensor:
+    check.shape("targets", targets, "M", 4)
+    check.shape("anchors", anchors, "N", 4)
     return anchors.new_empty(anchors.shape[0], dtype=torch.int64)
 
 
@@ -59,8 +68,8 @@ def _(targets: Tensor, anchors: Tensor, *_: object) -> Tensor:
 _TO_CORNERS = {"xyxy": (0.0, 0.0, 1.0), "xywh": (0.0, 1.0, 1.0), "cxcywh": (-0.5, 1.0, 0.5)}
 
 
-@backward_of("box_iou")
-def _(call: Call, grad: Tensor) -> dict[str, Tensor]:
+@backward_of("box_iou", with_respect_to=["boxes1", "boxes2"])
+def _box_iou_backward(call: Call, grad: Tensor) -> dict[str, Tensor]:
     if call.fmt not in _TO_CORNERS:
         raise NotImplementedError(f"detops::box_iou has no gradient in the format {call.fmt!r}")
     a, c, d = _TO_CORNERS[call.fmt]
@@ -70,12 +79,12 @@ def _(call: Call, grad: Tensor) -> dict[str, Tensor]:
         lows.append(first + a * second)
         highs.append(c * first + d * second)
     sizes = [high - low for low, high in zip(lows, highs)]
-    reach = torch.minimum(*highs) - torch.maximum(*lows)
-    shared = reach.relu()
+    overlap = torch.minimum(*highs) - torch.maximum(*lows)
+    shared = overlap.relu()
     intersection = shared.prod(-1, keepdim=True)
     union = sizes[0].prod(-1, keepdim=True) + sizes[1].prod(-1, keepdim=True) - intersection
     scaled = grad.unsqueeze(-1) / union.square()
-    by_shared = scaled * (union + intersection) * shared.flip(-1) * (reach > 0)
+    by_shared = scaled * (union + intersection) * shared.flip(-1) * (overlap > 0)
 
     gradients = {}
     for own, name in enumerate(["boxes1", "boxes2"]):

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ._autograd import Call, backward_of
+from ._fake import Checks, fake_of
 from ._module import OperatorModule
 from ._regions import (
     BroadcastingList2,
@@ -68,14 +69,35 @@ class CropAndResize(OperatorModule):
         )
 
 
-@torch.library.register_fake("detops::crop_and_resize")
-@torch.library.register_fake("detops::_crop_slope")
-def _(image: Tensor, boxes: Tensor, indices: Tensor, height: int, width: int, *_: object) -> Tensor:
+@fake_of("crop_and_resize", "_crop_slope")
+def _crop_and_resize_fake(
+    check: Checks,
+    image: Tensor,
+    boxes: Tensor,
+    indices: Tensor,
+    height: int,
+    width: int,
+    *_: object,
+) -> Tensor:
+    check.shape("image", image, "N", "H", "W", "C")
+    check.shape("boxes", boxes, "K", 4)
+    check.shape("box_indices", indices, boxes.size(0))
     return to_nhwc(empty_sampled(to_nchw(image), boxes, height, width))
 
 
-@torch.library.register_fake("detops::_crop_and_resize_backward")
-def _(grad: Tensor, boxes: Tensor, _: Tensor, size: Sequence[int], last: bool, __: str) -> Tensor:
+@fake_of("_crop_and_resize_backward")
+def _crop_and_resize_backward_fake(
+    check: Checks,
+    grad: Tensor,
+    boxes: Tensor,
+    indices: Tensor,
+    size: Sequence[int],
+    last: bool,
+    method: str,
+) -> Tensor:
+    check.shape("boxes", boxes, "K", 4)
+    check.shape("grad", grad, boxes.size(0), "height", "width", size[1])
+    check.shape("box_indices", indices, boxes.size(0))
     return to_nhwc(empty_maps(grad, size, last))
 
 
@@ -97,8 +119,8 @@ def _box_gradient(call: Call, grad: Tensor) -> Tensor:
     return torch.stack([y1, x1, y2, x2], 1).where(finite, 0).to(call.boxes).view_as(call.boxes)
 
 
-@backward_of("crop_and_resize")
-def _(call: Call, grad: Tensor) -> dict[str, Tensor]:
+@backward_of("crop_and_resize", with_respect_to=["image", "boxes"])
+def _crop_and_resize_backward(call: Call, grad: Tensor) -> dict[str, Tensor]:
     gradients = {}
     if "image" in call.needs:
         maps = to_nchw(call.image)
@@ -113,14 +135,14 @@ def _(call: Call, grad: Tensor) -> dict[str, Tensor]:
 _NO_SECOND_DERIVATIVE = "detops::crop_and_resize has no second derivative that involves boxes"
 
 
-@backward_of("_crop_and_resize_backward", layout_only=["grad"])
-def _(call: Call, grad: Tensor) -> dict[str, Tensor]:
+@backward_of("_crop_and_resize_backward", with_respect_to=["grad", "boxes"], layout_only=["grad"])
+def _crop_and_resize_double_backward(call: Call, grad: Tensor) -> dict[str, Tensor]:
     if "boxes" in call.needs:
         raise NotImplementedError(_NO_SECOND_DERIVATIVE)
     crop = call.boxes, call.box_indices, *call.grad.shape[1:3], call.method
     return {"grad": torch.ops.detops.crop_and_resize(grad, *crop)}
 
 
-@backward_of("_crop_slope")
-def _(call: Call, grad: Tensor) -> dict[str, Tensor]:
+@backward_of("_crop_slope", with_respect_to=["image", "boxes"])
+def _crop_slope_backward(call: Call, grad: Tensor) -> dict[str, Tensor]:
     raise NotImplementedError(_NO_SECOND_DERIVATIVE)

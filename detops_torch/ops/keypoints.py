@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from ._fake import Checks, fake_of
 from ._transforms import support_vmap
 
 torch.fx.wrap("_with_gradients")
@@ -48,8 +49,12 @@ def _with_gradients(
     return _carrying(keypoints, places), _carrying(scores, peaks.view_as(scores))
 
 
-@torch.library.register_fake("detops::heatmaps_to_keypoints")
-def _(maps: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor]:
+@fake_of("heatmaps_to_keypoints")
+def _heatmaps_to_keypoints_fake(
+    check: Checks, maps: Tensor, boxes: Tensor
+) -> tuple[Tensor, Tensor]:
+    check.maps("maps", maps)
+    check.shape("boxes", boxes, maps.size(0), 4)
     scores = maps.new_empty(maps.shape[:2], dtype=torch.float32)
     return scores.new_empty(*scores.shape, 3), scores
 

@@ -10,6 +10,7 @@ from .._switch.conditions import functions
 from .._switch.rule import Converted, step
 from .._tracing import variables
 from ._autograd import Call, backward_of
+from ._fake import Checks, fake_of
 from ._module import OperatorModule
 from ._regions import BroadcastingList2, empty_maps, is_channels_last, pair
 from ._windows import window_axes
@@ -184,27 +185,38 @@ class MaxPool2d(nn.MaxPool2d, Converted):
             return _max_pool2d(input, window, self.ceil_mode, self.training)
 
 
-@torch.library.register_fake("detops::max_pool")
-def _empty_maxima(input: Tensor, *window: Any) -> Tensor:
+@fake_of("max_pool")
+def _max_pool_fake(check: Checks, input: Tensor, *window: Any) -> Tensor:
+    check.expect(
+        input.dim() == len(window[0]) + 2,
+        lambda: f"input with the axes of kernel_shape, got {list(input.shape)}",
+    )
     windows = [axis.windows for axis in window_axes(input.shape[2:], *window[:6])]
     return empty_maps(input, [*input.shape[:2], *windows], is_channels_last(input))
 
 
-@torch.library.register_fake("detops::max_pool_with_indices")
-def _(input: Tensor, *window: Any) -> tuple[Tensor, Tensor]:
-    values = _empty_maxima(input, *window)
+@fake_of("max_pool_with_indices")
+def _max_pool_with_indices_fake(
+    check: Checks, input: Tensor, *window: Any
+) -> tuple[Tensor, Tensor]:
+    values = _max_pool_fake(check, input, *window)
     return values, empty_maps(values.long(), values.shape, is_channels_last(input))
 
 
-@torch.library.register_fake("detops::spatial_pyramid_pool")
-def _(input: Tensor, kernel_sizes: Sequence[int]) -> Tensor:
+@fake_of("spatial_pyramid_pool")
+def _spatial_pyramid_pool_fake(check: Checks, input: Tensor, kernel_sizes: Sequence[int]) -> Tensor:
+    check.maps("input", input)
     batch, channels, height, width = input.shape
     size = batch, (1 + len(kernel_sizes)) * channels, height, width
     return empty_maps(input, size, is_channels_last(input))
 
 
-@torch.library.register_fake("detops::_max_pool_backward")
-def _(grad: Tensor, indices: Tensor, size: Sequence[int], last: bool, *_: object) -> Tensor:
+@fake_of("_max_pool_backward")
+def _max_pool_backward_fake(
+    check: Checks, grad: Tensor, indices: Tensor, size: Sequence[int], last: bool, *_: object
+) -> Tensor:
+    check.expect(grad.dim() == len(size), lambda: f"grad of {len(size)} axes, got {grad.dim()}")
+    check.shape("indices", indices, *grad.shape)
     return empty_maps(grad, size, last)
 
 
@@ -219,7 +231,7 @@ def _attributes(call: Call) -> tuple[Any, ...]:
 
 
 @backward_of("max_pool")
-def _(call: Call, grad: Tensor) -> dict[str, Tensor]:
+def _max_pool_backward(call: Call, grad: Tensor) -> dict[str, Tensor]:
     return {"input": _input_gradient(call.input, grad, *_attributes(call))}
 
 
@@ -228,7 +240,9 @@ def _(call: Call, grad: Tensor) -> dict[str, Tensor]:
     layout_only=lambda call: [] if call.storage_order else ["input"],
     keeps_indices=True,
 )
-def _(call: Call, grad: Tensor, _: None) -> dict[str, Tensor]:
+def _max_pool_with_indices_backward(
+    call: Call, grad: Tensor, grad_indices: None
+) -> dict[str, Tensor]:
     if call.storage_order:
         return {"input": _input_gradient(call.input, grad, *_attributes(call))}
     layout = call.input.shape, call.input.channels_last
@@ -240,7 +254,7 @@ def _(call: Call, grad: Tensor, _: None) -> dict[str, Tensor]:
 
 
 @backward_of("spatial_pyramid_pool")
-def _(call: Call, grad: Tensor) -> dict[str, Tensor]:
+def _spatial_pyramid_pool_backward(call: Call, grad: Tensor) -> dict[str, Tensor]:
     wide = grad.to(torch.promote_types(grad.dtype, torch.float32))
     total, *by_pool = wide.tensor_split(1 + len(call.kernel_sizes), 1)
     for size, part in zip(call.kernel_sizes, by_pool):
@@ -250,6 +264,6 @@ def _(call: Call, grad: Tensor) -> dict[str, Tensor]:
 
 
 @backward_of("_max_pool_backward", layout_only=["grad"])
-def _(call: Call, grad: Tensor) -> dict[str, Tensor]:
+def _max_pool_double_backward(call: Call, grad: Tensor) -> dict[str, Tensor]:
     # The index -1 picks the zero at the end.
     return {"grad": nn.functional.pad(grad.flatten(), (0, 1))[call.indices]}

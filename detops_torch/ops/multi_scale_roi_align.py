@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ._autograd import Call, backward_of
+from ._fake import Checks, fake_of
 from ._regions import BroadcastingList2, as_rois, empty_maps, empty_sampled, size_pair
 
 torch.fx.wrap("_pyramid_rois")
@@ -47,20 +48,38 @@ def multi_scale_roi_align(
     )
 
 
-@torch.library.register_fake("detops::multi_scale_roi_align")
-def _(
-    levels: list[Tensor], rois: Tensor, _: object, height: int, width: int, *__: object
+@fake_of("multi_scale_roi_align")
+def _multi_scale_roi_align_fake(
+    check: Checks,
+    levels: list[Tensor],
+    rois: Tensor,
+    scales: list[float],
+    height: int,
+    width: int,
+    *_: object,
 ) -> Tensor:
+    check.expect(
+        0 < len(levels) == len(scales),
+        lambda: f"one of spatial_scales for each of the {len(levels)} feature maps",
+    )
+    check.maps("features", levels[0])
+    for level in levels[1:]:
+        check.shape("features", level, *levels[0].shape[:2], "H", "W")
+    check.shape("boxes", rois, "K", 5)
     return empty_sampled(levels[0], rois, height, width)
 
 
-@torch.library.register_fake("detops::_multi_scale_roi_align_backward")
-def _(grad: Tensor, _: Tensor, sizes: Sequence[int], last: list[int], *__: object) -> list[Tensor]:
+@fake_of("_multi_scale_roi_align_backward")
+def _multi_scale_roi_align_backward_fake(
+    check: Checks, grad: Tensor, rois: Tensor, sizes: Sequence[int], last: list[int], *_: object
+) -> list[Tensor]:
+    check.maps("grad", grad)
+    check.shape("boxes", rois, grad.size(0), 5)
     return [empty_maps(grad, sizes[4 * i : 4 * i + 4], bool(flag)) for i, flag in enumerate(last)]
 
 
 @backward_of("multi_scale_roi_align", layout_only=["features"])
-def _(call: Call, grad: Tensor) -> dict[str, list[Tensor]]:
+def _multi_scale_roi_align_backward(call: Call, grad: Tensor) -> dict[str, list[Tensor]]:
     sizes = [size for level in call.features for size in level.shape]
     formats = [int(level.channels_last) for level in call.features]
     options = call.sampling_ratio, call.aligned, call.canonical_scale, call.canonical_level
@@ -71,7 +90,7 @@ def _(call: Call, grad: Tensor) -> dict[str, list[Tensor]]:
 
 
 @backward_of("_multi_scale_roi_align_backward", layout_only=["grad"])
-def _(call: Call, grads: list[Tensor]) -> dict[str, Tensor]:
+def _multi_scale_roi_align_double_backward(call: Call, grads: list[Tensor]) -> dict[str, Tensor]:
     options = call.sampling_ratio, call.aligned, call.canonical_scale, call.canonical_level
     pooled = torch.ops.detops.multi_scale_roi_align(
         grads, call.rois, call.spatial_scales, *call.grad.shape[2:], *options

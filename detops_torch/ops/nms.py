@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from .._tracing import variable, variable_or_none
+from ._fake import Checks, fake_of
 from ._module import OperatorModule
 from ._transforms import support_vmap
 
@@ -183,35 +184,67 @@ class NonMaxSuppression(OperatorModule):
         )
 
 
-@torch.library.register_fake("detops::nms_padded")
-def _padded(
-    boxes: Tensor, scores: Tensor, iou: float, limit: int, *_: object
-) -> tuple[Tensor, ...]:
+def _empty_padded(boxes: Tensor, limit: int) -> tuple[Tensor, Tensor]:
     indices = boxes.new_empty(boxes.shape[0], limit, dtype=torch.int64)
     return indices, indices.new_empty(boxes.shape[0])
 
 
-@torch.library.register_fake("detops::multiclass_nms")
-def _(boxes: Tensor, scores: Tensor, iou: float, limit: int, *_: object) -> tuple[Tensor, ...]:
-    indices, counts = _padded(boxes, scores, iou, limit)
+@fake_of("nms_padded")
+def _nms_padded_fake(
+    check: Checks,
+    boxes: Tensor,
+    scores: Tensor,
+    iou: float,
+    limit: int,
+    threshold: float | None = None,
+    labels: Tensor | None = None,
+) -> tuple[Tensor, ...]:
+    check.shape("boxes", boxes, "B", "N", 4)
+    check.shape("scores", scores, *boxes.shape[:2])
+    if labels is not None:
+        check.shape("labels", labels, *boxes.shape[:2])
+    return _empty_padded(boxes, limit)
+
+
+@fake_of("multiclass_nms")
+def _multiclass_nms_fake(
+    check: Checks, boxes: Tensor, scores: Tensor, iou: float, limit: int, *_: object
+) -> tuple[Tensor, ...]:
+    check.shape("scores", scores, "B", "N", "C")
+    check.shape("boxes", boxes, *scores.shape[: 3 if boxes.dim() == 4 else 2], 4)
+    indices, counts = _empty_padded(boxes, limit)
     return indices, torch.empty_like(indices), counts
 
 
-@torch.library.register_fake("detops::non_max_suppression")
-def _(boxes: Tensor, *_: object) -> Tensor:
+@fake_of("non_max_suppression")
+def _non_max_suppression_fake(check: Checks, boxes: Tensor, scores: Tensor, *_: object) -> Tensor:
+    check.shape("boxes", boxes, "B", "N", 4)
+    check.shape("scores", scores, boxes.size(0), "C", boxes.size(1))
     return boxes.new_empty(torch.library.get_ctx().new_dynamic_size(), 3, dtype=torch.int64)
 
 
-@torch.library.register_fake("detops::nms")
-@torch.library.register_fake("detops::batched_nms")
-@torch.library.register_fake("detops::nms_rotated")
-def _kept(boxes: Tensor, *_: object) -> Tensor:
+def _is_empty(tensor: Tensor) -> bool:
+    """False for a symbolic size, which must not be fixed by asking."""
+    return any(isinstance(size, int) and size == 0 for size in tensor.shape)
+
+
+@fake_of("nms", "batched_nms", "nms_rotated")
+def _nms_fake(check: Checks, boxes: Tensor, scores: Tensor, *options: object) -> Tensor:
+    idxs = [option for option in options if isinstance(option, Tensor)]
+    if check.name == "batched_nms" and all(_is_empty(t) for t in (boxes, scores, *idxs)):
+        boxes, scores, idxs = boxes.flatten(), scores.flatten(), []  # as torchvision allows
+    check.shape("boxes", boxes, "N", 5 if check.name == "nms_rotated" else 4)
+    check.shape("scores", scores, boxes.size(0))
+    for groups in idxs:
+        check.shape("idxs", groups, boxes.size(0))
     return boxes.new_empty(torch.library.get_ctx().new_dynamic_size(), dtype=torch.int64)
 
 
-@torch.library.register_fake("detops::soft_nms")
-def _(boxes: Tensor, scores: Tensor, *_: object) -> tuple[Tensor, Tensor]:
-    kept = _kept(boxes)
+@fake_of("soft_nms")
+def _soft_nms_fake(
+    check: Checks, boxes: Tensor, scores: Tensor, *options: object
+) -> tuple[Tensor, Tensor]:
+    kept = _nms_fake(check, boxes, scores, *options)
     return kept, scores.new_empty(kept.shape)
 
 

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from ._autograd import Call, backward_of
+from ._fake import Checks, fake_of
 from ._regions import BroadcastingList2, size_pair
 
 
@@ -30,22 +31,29 @@ def paste_masks(
     return torch.ops.detops.paste_masks(masks, boxes, height, width, padding, threshold)
 
 
-@torch.library.register_fake("detops::paste_masks")
-@torch.library.register_fake("detops::_paste_masks_backward")
-def _(
-    masks: Tensor, _: Tensor, height: int, width: int, __: int = 1, threshold: float | None = None
+@fake_of("paste_masks", "_paste_masks_backward")
+def _paste_masks_fake(
+    check: Checks,
+    masks: Tensor,
+    boxes: Tensor,
+    height: int,
+    width: int,
+    padding: int = 1,
+    threshold: float | None = None,
 ) -> Tensor:
+    check.shape("masks", masks, "K", 1, "height", "width")
+    check.shape("boxes", boxes, masks.size(0), 4)
     dtype = masks.dtype if threshold is None else torch.bool
     return masks.new_empty(masks.shape[0], 1, height, width, dtype=dtype)
 
 
 @backward_of("paste_masks", layout_only=["masks"])
-def _(call: Call, grad: Tensor) -> dict[str, Tensor]:
+def _paste_masks_backward(call: Call, grad: Tensor) -> dict[str, Tensor]:
     arguments = grad, call.boxes, *call.masks.shape[2:], call.padding
     return {"masks": torch.ops.detops._paste_masks_backward(*arguments)}
 
 
 @backward_of("_paste_masks_backward", layout_only=["grad"])
-def _(call: Call, grad: Tensor) -> dict[str, Tensor]:
+def _paste_masks_double_backward(call: Call, grad: Tensor) -> dict[str, Tensor]:
     pasted = torch.ops.detops.paste_masks(grad, call.boxes, *call.grad.shape[2:], call.padding)
     return {"grad": pasted.where(call.boxes.isfinite().all(1).view(-1, 1, 1, 1), 0)}

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from .._fx import as_leaf, is_feature_leaf
 from ._autograd import Call, backward_of
+from ._fake import Checks, fake_of
 from ._module import PoolingModule, SamplingModule
 from ._regions import BroadcastingList2, as_rois, empty_maps, is_channels_last, size_pair
 
@@ -65,28 +66,39 @@ class PSRoIPool(PoolingModule):
         return ps_roi_pool(input, rois, self.output_size, self.spatial_scale)
 
 
-@torch.library.register_fake("detops::ps_roi_align")
-@torch.library.register_fake("detops::ps_roi_pool")
-def _(input: Tensor, rois: Tensor, scale: float, height: int, width: int, *_: object) -> Tensor:
+@fake_of("ps_roi_align", "ps_roi_pool")
+def _ps_roi_align_fake(
+    check: Checks, input: Tensor, rois: Tensor, scale: float, height: int, width: int, *_: object
+) -> Tensor:
+    check.maps("input", input)
+    check.shape("boxes", rois, "K", 5)
+    check.expect(
+        input.size(1) % (height * width) == 0,
+        lambda: f"input with a multiple of {height} x {width} channels, got {input.size(1)}",
+    )
     size = rois.shape[0], input.shape[1] // (height * width), height, width
     return empty_maps(input, size, is_channels_last(input))
 
 
-@torch.library.register_fake("detops::_ps_roi_backward")
-def _(grad: Tensor, rois: Tensor, size: Sequence[int], channels_last: bool, *_: object) -> Tensor:
+@fake_of("_ps_roi_backward")
+def _ps_roi_backward_fake(
+    check: Checks, grad: Tensor, rois: Tensor, size: Sequence[int], channels_last: bool, *_: object
+) -> Tensor:
+    check.maps("grad", grad)
+    check.shape("boxes", rois, grad.size(0), 5)
     return empty_maps(grad, size, channels_last)
 
 
 @backward_of("ps_roi_align", layout_only=["input"])
 @backward_of("ps_roi_pool", layout_only=["input"])
-def _(call: Call, grad: Tensor) -> dict[str, Tensor]:
+def _ps_roi_align_backward(call: Call, grad: Tensor) -> dict[str, Tensor]:
     layout = call.input.shape, call.input.channels_last
     options = call.spatial_scale, getattr(call, "sampling_ratio", None)
     return {"input": torch.ops.detops._ps_roi_backward(grad, call.rois, *layout, *options)}
 
 
 @backward_of("_ps_roi_backward", layout_only=["grad"])
-def _(call: Call, grad: Tensor) -> dict[str, Tensor]:
+def _ps_roi_double_backward(call: Call, grad: Tensor) -> dict[str, Tensor]:
     arguments = grad, call.rois, call.spatial_scale, *call.grad.shape[2:]
     if call.sampling_ratio is None:
         return {"grad": torch.ops.detops.ps_roi_pool(*arguments)}

@@ -6,11 +6,12 @@ import torch
 from torch import Tensor
 
 from .._fx import as_leaf, is_feature_leaf
+from ._argmax import argmax_backward, empty_argmax
 from ._autograd import Call, backward_of
+from ._fake import Checks, fake_of
 from ._module import SamplingModule
 from ._regions import BroadcastingList2, as_rois, empty_maps, empty_sampled, size_pair
 from ._transforms import support_vmap
-from ._winners import empty_winners, spread_to_winners
 
 torch.fx.wrap("as_rois")
 
@@ -27,8 +28,8 @@ def roi_align(
     """Cuts each box into bins, and averages a grid of bilinear samples in each.
 
     Args:
-        input: [N, C, H, W] features. uint8 masks are read as they are, and give float32. A
-            quantized tensor gives one of the same scale and zero point.
+        input: [N, C, H, W] features. uint8 or bool masks are read as they are, and give float32.
+            A quantized tensor gives one of the same scale and zero point.
         boxes: [K, 5] rows of (batch index, x1, y1, x2, y2), or a [k, 4] tensor per image. A batch
             index of -1 marks a padding row, which gives zeros.
         output_size: the bins, as one number or (height, width).
@@ -107,44 +108,55 @@ class RoIAlignNormalized(SamplingModule):
         )
 
 
-@torch.library.register_fake("detops::roi_align")
-@torch.library.register_fake("detops::roi_align_normalized")
-def _(input: Tensor, rois: Tensor, scale: float, height: int, width: int, *_: object) -> Tensor:
+@fake_of("roi_align", "roi_align_normalized")
+def _roi_align_fake(
+    check: Checks, input: Tensor, rois: Tensor, scale: float, height: int, width: int, *_: object
+) -> Tensor:
+    check.maps("input", input)
+    check.shape("boxes", rois, "K", 5)
     return empty_sampled(input, rois, height, width)
 
 
-@torch.library.register_fake("detops::_roi_align_winners")
-def _(input: Tensor, rois: Tensor, scale: float, height: int, width: int, *_: object) -> Tensor:
-    return empty_winners(input, rois, 3, height, width)
+@fake_of("_roi_align_winners")
+def _roi_align_argmax_fake(
+    check: Checks, input: Tensor, rois: Tensor, scale: float, height: int, width: int, *_: object
+) -> Tensor:
+    check.maps("input", input)
+    check.shape("boxes", rois, "K", 5)
+    return empty_argmax(input, rois, 3, height, width)
 
 
-@torch.library.register_fake("detops::_roi_align_backward")
-def _(grad: Tensor, rois: Tensor, size: Sequence[int], channels_last: bool, *_: object) -> Tensor:
+@fake_of("_roi_align_backward")
+def _roi_align_backward_fake(
+    check: Checks, grad: Tensor, rois: Tensor, size: Sequence[int], channels_last: bool, *_: object
+) -> Tensor:
+    check.maps("grad", grad)
+    check.shape("boxes", rois, grad.size(0), 5)
     return empty_maps(grad, size, channels_last)
 
 
-def _spread_mean(call: Call, grad: Tensor, aligned: bool, normalized: bool) -> Tensor:
+def _mean_gradient(call: Call, grad: Tensor, aligned: bool, normalized: bool) -> Tensor:
     layout = call.input.shape, call.input.channels_last
     options = call.spatial_scale, call.sampling_ratio, aligned, normalized
     return torch.ops.detops._roi_align_backward(grad, call.rois, *layout, *options)
 
 
 @backward_of("roi_align", layout_only=lambda call: ["input"] if call.mode == "avg" else [])
-def _(call: Call, grad: Tensor) -> dict[str, Tensor]:
+def _roi_align_backward(call: Call, grad: Tensor) -> dict[str, Tensor]:
     if call.mode == "avg":
-        return {"input": _spread_mean(call, grad, call.aligned, False)}
+        return {"input": _mean_gradient(call, grad, call.aligned, False)}
     options = call.spatial_scale, *grad.shape[2:], call.sampling_ratio, call.aligned, call.mode
-    winners = torch.ops.detops._roi_align_winners(call.input.detach(), call.rois.detach(), *options)
-    return {"input": spread_to_winners(grad, winners, call.input, call.rois[:, 0])}
+    argmax = torch.ops.detops._roi_align_winners(call.input.detach(), call.rois.detach(), *options)
+    return {"input": argmax_backward(grad, argmax, call.input, call.rois[:, 0])}
 
 
 @backward_of("roi_align_normalized", layout_only=["input"])
-def _(call: Call, grad: Tensor) -> dict[str, Tensor]:
-    return {"input": _spread_mean(call, grad, False, True)}
+def _roi_align_normalized_backward(call: Call, grad: Tensor) -> dict[str, Tensor]:
+    return {"input": _mean_gradient(call, grad, False, True)}
 
 
 @backward_of("_roi_align_backward", layout_only=["grad"])
-def _(call: Call, grad: Tensor) -> dict[str, Tensor]:
+def _roi_align_double_backward(call: Call, grad: Tensor) -> dict[str, Tensor]:
     arguments = grad, call.rois, call.spatial_scale, *call.grad.shape[2:], call.sampling_ratio
     if call.normalized:
         return {"grad": torch.ops.detops.roi_align_normalized(*arguments)}

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ._autograd import Call, backward_of
+from ._fake import Checks, fake_of
 from ._module import SamplingModule
 from ._regions import BroadcastingList2, as_rois, empty_maps, empty_pooled, size_pair
 
@@ -40,23 +41,31 @@ class RoIAlignRotated(SamplingModule):
         )
 
 
-@torch.library.register_fake("detops::roi_align_rotated")
-def _(input: Tensor, rois: Tensor, scale: float, height: int, width: int, ratio: int) -> Tensor:
+@fake_of("roi_align_rotated")
+def _roi_align_rotated_fake(
+    check: Checks, input: Tensor, rois: Tensor, scale: float, height: int, width: int, ratio: int
+) -> Tensor:
+    check.maps("input", input)
+    check.shape("boxes", rois, "K", 6)
     return empty_pooled(input, rois, height, width)
 
 
-@torch.library.register_fake("detops::_roi_align_rotated_backward")
-def _(grad: Tensor, rois: Tensor, size: Sequence[int], channels_last: bool, *_: object) -> Tensor:
+@fake_of("_roi_align_rotated_backward")
+def _roi_align_rotated_backward_fake(
+    check: Checks, grad: Tensor, rois: Tensor, size: Sequence[int], channels_last: bool, *_: object
+) -> Tensor:
+    check.maps("grad", grad)
+    check.shape("boxes", rois, grad.size(0), 6)
     return empty_maps(grad, size, channels_last)
 
 
 @backward_of("roi_align_rotated", layout_only=["input"])
-def _(call: Call, grad: Tensor) -> dict[str, Tensor]:
+def _roi_align_rotated_backward(call: Call, grad: Tensor) -> dict[str, Tensor]:
     options = call.input.shape, call.input.channels_last, call.spatial_scale, call.sampling_ratio
     return {"input": torch.ops.detops._roi_align_rotated_backward(grad, call.rois, *options)}
 
 
 @backward_of("_roi_align_rotated_backward", layout_only=["grad"])
-def _(call: Call, grad: Tensor) -> dict[str, Tensor]:
+def _roi_align_rotated_double_backward(call: Call, grad: Tensor) -> dict[str, Tensor]:
     options = call.spatial_scale, *call.grad.shape[2:], call.sampling_ratio
     return {"grad": torch.ops.detops.roi_align_rotated(grad, call.rois, *options)}

@@ -4,7 +4,9 @@ import torch
 from torch import Tensor, nn
 
 from .._fx import as_leaf, is_feature_leaf
+from ._argmax import argmax_backward, empty_argmax
 from ._autograd import Call, backward_of
+from ._fake import Checks, fake_of
 from ._module import PoolingModule
 from ._regions import (
     BroadcastingList2,
@@ -16,7 +18,6 @@ from ._regions import (
     with_columns,
 )
 from ._transforms import support_vmap
-from ._winners import empty_winners, spread_to_winners
 
 torch.fx.wrap("as_rois")
 
@@ -98,40 +99,53 @@ class RoIPoolNHWC(PoolingModule):
         return roi_pool_nhwc(input, rois, self.output_size, self.spatial_scale, self.zero_point)
 
 
-@torch.library.register_fake("detops::roi_pool")
-@torch.library.register_fake("detops::roi_pool_normalized")
-def _(input: Tensor, rois: Tensor, scale: float, height: int, width: int) -> Tensor:
+@fake_of("roi_pool", "roi_pool_normalized")
+def _roi_pool_fake(
+    check: Checks, input: Tensor, rois: Tensor, scale: float, height: int, width: int
+) -> Tensor:
+    check.maps("input", input)
+    check.shape("boxes", rois, "K", 5)
     return empty_pooled(input, rois, height, width)
 
 
-@torch.library.register_fake("detops::roi_pool_nhwc")
-def _(input: Tensor, rois: Tensor, scale: float, height: int, width: int, *_: object) -> Tensor:
+@fake_of("roi_pool_nhwc")
+def _roi_pool_nhwc_fake(
+    check: Checks, input: Tensor, rois: Tensor, scale: float, height: int, width: int, *_: object
+) -> Tensor:
+    check.shape("input", input, "N", "H", "W", "C")
+    columns = rois.size(1) if rois.dim() == 2 else 5
+    check.shape("boxes", rois, "K", columns)
+    check.expect((columns == 4) | (columns == 5), lambda: f"boxes of 4 or 5 columns, got {columns}")
     return to_nhwc(empty_pooled(to_nchw(input), rois, height, width))
 
 
-@torch.library.register_fake("detops::_roi_pool_winners")
-def _(input: Tensor, rois: Tensor, scale: float, height: int, width: int, rule: str) -> Tensor:
-    return empty_winners(input, rois, 2, height, width)
+@fake_of("_roi_pool_winners")
+def _roi_pool_argmax_fake(
+    check: Checks, input: Tensor, rois: Tensor, scale: float, height: int, width: int, rule: str
+) -> Tensor:
+    check.maps("input", input)
+    check.shape("boxes", rois, "K", 5)
+    return empty_argmax(input, rois, 2, height, width)
 
 
 def _input_gradient(call: Call, input: Tensor, rois: Tensor, grad: Tensor, rule: str) -> Tensor:
     options = call.spatial_scale, call.pooled_height, call.pooled_width, rule
-    winners = torch.ops.detops._roi_pool_winners(input.detach(), rois.detach(), *options)
-    return spread_to_winners(grad, winners, input, rois[:, 0])
+    argmax = torch.ops.detops._roi_pool_winners(input.detach(), rois.detach(), *options)
+    return argmax_backward(grad, argmax, input, rois[:, 0])
 
 
 @backward_of("roi_pool")
-def _(call: Call, grad: Tensor) -> dict[str, Tensor]:
+def _roi_pool_backward(call: Call, grad: Tensor) -> dict[str, Tensor]:
     return {"input": _input_gradient(call, call.input, call.rois, grad, "torchvision")}
 
 
 @backward_of("roi_pool_normalized")
-def _(call: Call, grad: Tensor) -> dict[str, Tensor]:
+def _roi_pool_normalized_backward(call: Call, grad: Tensor) -> dict[str, Tensor]:
     return {"input": _input_gradient(call, call.input, call.rois, grad, "normalized")}
 
 
 @backward_of("roi_pool_nhwc")
-def _(call: Call, grad: Tensor) -> dict[str, Tensor]:
+def _roi_pool_nhwc_backward(call: Call, grad: Tensor) -> dict[str, Tensor]:
     given = with_columns(call.rois, 5)
     rois = nn.functional.pad(given, (5 - given.shape[1], 0))
     gradient = _input_gradient(call, to_nchw(call.input), rois, to_nchw(grad), "nnapi")

@@ -1,19 +1,22 @@
 # A libdetops whose CUDA kernels run on the CPU. It is never installed.
 
-set(binding binding)
-if(NOT with_cuda)
-  set(binding emulated_binding)
-  add_binding(${binding} DETOPS_WITH_CUDA)
+if(kCuda IN_LIST targets)
+  set(operators $<TARGET_OBJECTS:detops_operators>)
+else()
+  write_unity_file(operators.cpp "${targets};kCuda" ${operator_sources})
+  set(operators ${CMAKE_CURRENT_BINARY_DIR}/operators.cpp)
 endif()
 
-set(sources device.cpp planted_faults.cpp scheduler.cpp)
+set(kernels)
 foreach(cuda_source ${cuda_sources})
   file(RELATIVE_PATH name ${PROJECT_SOURCE_DIR}/csrc/ops ${cuda_source})
   file(CONFIGURE OUTPUT ${name}.cpp CONTENT "#include \"${cuda_source}\"\n")
-  list(APPEND sources ${CMAKE_CURRENT_BINARY_DIR}/${name}.cpp)
+  list(APPEND kernels ${CMAKE_CURRENT_BINARY_DIR}/${name}.cpp)
 endforeach()
 
-add_detops_library(detops_emulated ${binding} ${sources})
+add_library(detops_emulated SHARED
+  ${operators} ${kernels} gpu.cpp memory.cpp planted_faults.cpp scheduler.cpp)
+target_link_libraries(detops_emulated PRIVATE detops_settings detops_torch detops_kernels)
 target_include_directories(detops_emulated BEFORE PRIVATE include)
 # Fibers cannot work with a shadow stack.
 target_compile_options(detops_emulated PRIVATE -O1 -fcf-protection=none)

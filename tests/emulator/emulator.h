@@ -11,7 +11,7 @@
 
 namespace emulator {
 
-inline constexpr unsigned kMostThreads = 1024;
+inline constexpr unsigned kMaxThreads = 1024;
 
 // Our kernels are one-dimensional.
 struct dim3 {
@@ -25,10 +25,10 @@ inline dim3 threadIdx, blockIdx, blockDim, gridDim;
 void run_grid(unsigned blocks, unsigned threads, const std::function<void()>& kernel);
 
 // Waits for every thread of the block, and returns whether any voted.
-bool meet_block(bool vote);
+bool sync_block(bool vote);
 
 // Waits for all 32 lanes, and returns the value that each passed.
-const std::array<int64_t, 32>& meet_warp(unsigned mask, int64_t value);
+const std::array<int64_t, 32>& sync_warp(unsigned mask, int64_t value);
 
 // Throws if anything wrote just outside an output or scratch tensor.
 void check_red_zones();

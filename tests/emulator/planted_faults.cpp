@@ -1,5 +1,8 @@
 // A kernel with faults to order, to show that the emulator catches them.
-#include "binding/binding.h"
+#include <torch/library.h>
+
+#include "binding/context.h"
+#include "binding/memory.h"
 #include "cuda/launch.cuh"
 
 namespace detops {

@@ -15,9 +15,9 @@
 namespace emulator {
 namespace {
 
-// A barrier whose result stays readable until the meeting after next begins.
+// A barrier whose result stays readable until the round after next begins.
 template <class Result>
-struct Meeting {
+struct Barrier {
   unsigned round = 0, arrived = 0;
   Result results[2]{};
 };
@@ -29,9 +29,9 @@ struct Thread {
   unsigned round_joined;
 };
 
-Thread threads[kMostThreads];
-Meeting<bool> block_meeting;
-Meeting<std::array<int64_t, 32>> warp_meetings[kMostThreads / 32];
+Thread threads[kMaxThreads];
+Barrier<bool> block_barrier;
+Barrier<std::array<int64_t, 32>> warp_barriers[kMaxThreads / 32];
 const std::function<void()>* current_kernel;
 std::exception_ptr failure;
 
@@ -48,16 +48,16 @@ std::exception_ptr failure;
 
 // The last thread to arrive pauses too, so that the order alone decides who goes on first.
 template <class Result>
-const Result& attend(Meeting<Result>& meeting, unsigned attendees) {
+const Result& arrive_and_wait(Barrier<Result>& barrier, unsigned participants) {
   Thread& self = threads[threadIdx.x];
-  self.awaited_round = &meeting.round;
-  self.round_joined = meeting.round;
-  if (++meeting.arrived == attendees) {
-    meeting.arrived = 0;
-    ++meeting.round;
+  self.awaited_round = &barrier.round;
+  self.round_joined = barrier.round;
+  if (++barrier.arrived == participants) {
+    barrier.arrived = 0;
+    ++barrier.round;
   }
   self.fiber->pause();
-  return meeting.results[self.round_joined % 2];
+  return barrier.results[self.round_joined % 2];
 }
 
 std::vector<unsigned> in_chosen_order(unsigned count) {
@@ -77,8 +77,8 @@ std::vector<unsigned> in_chosen_order(unsigned count) {
 }
 
 void run_block() {
-  block_meeting.arrived = 0;
-  for (auto& meeting : warp_meetings) meeting.arrived = 0;
+  block_barrier.arrived = 0;
+  for (auto& barrier : warp_barriers) barrier.arrived = 0;
   const std::vector<unsigned> order = in_chosen_order(blockDim.x);
   for (const unsigned i : order) {
     if (!threads[i].fiber) threads[i].fiber = std::make_unique<Fiber>(run_kernels_forever);
@@ -103,17 +103,17 @@ void run_block() {
 
 }  // namespace
 
-bool meet_block(bool vote) {
-  bool& any = block_meeting.results[block_meeting.round % 2];
-  any = vote || (any && block_meeting.arrived > 0);
-  return attend(block_meeting, blockDim.x);
+bool sync_block(bool vote) {
+  bool& any = block_barrier.results[block_barrier.round % 2];
+  any = vote || (any && block_barrier.arrived > 0);
+  return arrive_and_wait(block_barrier, blockDim.x);
 }
 
-const std::array<int64_t, 32>& meet_warp(unsigned mask, int64_t value) {
+const std::array<int64_t, 32>& sync_warp(unsigned mask, int64_t value) {
   if (mask != ~0u) throw std::logic_error("emulator: only whole warps are supported");
-  auto& meeting = warp_meetings[threadIdx.x / 32];
-  meeting.results[meeting.round % 2][threadIdx.x % 32] = value;
-  return attend(meeting, 32);
+  auto& barrier = warp_barriers[threadIdx.x / 32];
+  barrier.results[barrier.round % 2][threadIdx.x % 32] = value;
+  return arrive_and_wait(barrier, 32);
 }
 
 void run_grid(unsigned blocks, unsigned block_size, const std::function<void()>& kernel) {

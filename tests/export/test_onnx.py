@@ -247,7 +247,7 @@ def test_multiclass_nms_sorts_only_what_passes():
     check(*inputs_of(samples))
     check(boxes.contiguous(), scores * 0)
     sizes = sizes_of_inputs(check.proto, "TopK", inputs_of(samples))
-    assert len(sizes) == 1 and sizes[0] <= 2 * 30 * 20
+    assert len(sizes) == 1 and sizes[0] <= 2 * 31 * 20  # the first box always stays
 
 
 def test_graphs_avoid_what_tensorrt_lacks():

@@ -4,6 +4,7 @@ import pytest
 import torch
 from detectors import (
     AWKWARD_SIZES,
+    EXPORTED_FAMILIES,
     FAMILIES,
     Flattened,
     Resizing,
@@ -12,6 +13,7 @@ from detectors import (
     pictures,
 )
 from onnx_support import exported, proto_of, runner
+from support import extended
 
 from detops_torch import convert, jit
 
@@ -19,7 +21,15 @@ pytestmark = pytest.mark.slow
 ANY_SIZE = dict.fromkeys((1, 2), torch.export.Dim.DYNAMIC)
 
 
-@pytest.mark.parametrize("family, most", [(f, 12) for f in FAMILIES] + [("mask_rcnn", 0)])
+@pytest.mark.parametrize(
+    "family, most",
+    [
+        ("mask_rcnn", 12),
+        ("ssd", 12),
+        extended("mask_rcnn", 0),
+        *(extended(f, 12) for f in FAMILIES if f not in EXPORTED_FAMILIES),
+    ],
+)
 def test_any_image_size(family, most):
     model, images = (
         Flattened(limit_detections(convert(detector(family)), most)),
@@ -33,6 +43,7 @@ def test_any_image_size(family, most):
         check(*pictures(size))
 
 
+@pytest.mark.extended
 def test_a_batch_is_a_fixed_number_of_images_of_any_sizes():
     model, images = Flattened(convert(detector("fcos"))), pictures((100, 140), (120, 90))
     check = exported(model, tuple(images), dynamic_shapes=((ANY_SIZE, ANY_SIZE),))

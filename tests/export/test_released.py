@@ -55,6 +55,8 @@ def test_released_pickles_still_run(path):
 @pytest.mark.skipif(torch.__version__ < "2.14", reason="torch cannot read a later torch's programs")
 @pytest.mark.parametrize("path", sorted(RELEASED.glob("*.pt2")), ids=lambda path: path.name)
 def test_released_programs_still_run(path):
+    if path.name == "mask_rcnn-0.1.0.pt2" and torch.__version__.startswith("2.15."):
+        pytest.skip("torch 2.15 cannot load a size that was truncated from a float")
     extra = {"data": ""}
     program = torch.export.load(path, extra_files=extra)
     inputs, expected = torch.load(io.BytesIO(base64.b64decode(extra["data"])))

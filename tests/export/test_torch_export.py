@@ -4,23 +4,31 @@ import io
 
 import pytest
 import torch
-from detectors import FAMILIES, assert_same_detections, detector, limit_detections, pictures
+from detectors import (
+    EXPORTED_FAMILIES,
+    assert_same_detections,
+    detector,
+    limit_detections,
+    pictures,
+)
 from samples import (
     NAMES,
     Calls,
     all_samples,
     inputs_of,
     leaves,
+    names_where,
     results_and_gradients,
     varying_axes,
 )
+from support import extended
 from torch.autograd import forward_ad
 from torch.testing import assert_close
 from torch.utils._pytree import tree_map
 
 from detops_torch import convert
 
-DIFFERENTIABLE = [name for name, sample in all_samples("cpu").items() if sample.differentiable]
+DIFFERENTIABLE = names_where(lambda sample: sample.differentiable)
 
 
 @pytest.fixture(autouse=True)
@@ -42,8 +50,17 @@ def test_operator_exports_with_dynamic_sizes(name):
     assert_close(reloaded(program)(*inputs_of(second)), Calls(second)(*inputs_of(second)))
 
 
+@pytest.mark.parametrize("name, axes", [("nms", [0, 0]), ("ps_roi_pool", [1, 0])])
+def test_sizes_that_must_agree_may_have_names_of_their_own(name, axes):
+    samples = [all_samples("cpu")[name]]
+    sizes = [tensor.size(axis) for tensor, axis in zip(inputs_of(samples), axes)]
+    dynamic = tuple({axes[i]: torch.export.Dim(f"n{i}", min=sizes[i])} for i in range(2))
+    program = torch.export.export(Calls(samples), inputs_of(samples), dynamic_shapes=(dynamic,))
+    assert_close(program.module()(*inputs_of(samples)), Calls(samples)(*inputs_of(samples)))
+
+
 @pytest.mark.parametrize("most", [0, 1, 12])
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", EXPORTED_FAMILIES)
 @torch.no_grad()
 def test_detector_exports(family, most):
     model = limit_detections(convert(detector(family)), most)
@@ -52,7 +69,7 @@ def test_detector_exports(family, most):
     assert_same_detections(exported(images), model(images))
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", EXPORTED_FAMILIES)
 @torch.no_grad()
 def test_detector_exports_with_dynamic_image_size(family):
     model, dynamic = convert(detector(family)), dict.fromkeys((1, 2), torch.export.Dim.DYNAMIC)
@@ -64,7 +81,7 @@ def test_detector_exports_with_dynamic_image_size(family):
 
 
 @pytest.mark.parametrize("most", [0, 1, 12])
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", EXPORTED_FAMILIES)
 @torch.no_grad()
 def test_detector_compiles_to_one_graph(family, most):
     model, images = limit_detections(convert(detector(family)), most), pictures((96, 128))
@@ -73,7 +90,7 @@ def test_detector_compiles_to_one_graph(family, most):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("family", ["mask_rcnn", "retinanet"])
+@pytest.mark.parametrize("family", ["mask_rcnn", extended("retinanet")])
 @torch.no_grad()
 def test_detector_under_inductor(family):
     model, images = convert(detector(family)), pictures((96, 128))
@@ -89,6 +106,7 @@ def test_operator_under_inductor(device, name):
 
 
 @pytest.mark.slow
+@pytest.mark.extended
 def test_aot_inductor(tmp_path):
     samples = [all_samples("cpu")[name] for name in ("roi_align", "max_pool", "batched_nms")]
     program = torch.export.export(Calls(samples), inputs_of(samples))
@@ -134,7 +152,7 @@ def test_no_gradient_and_vmap_where_shapes_are_static(name):
     assert not any(r.requires_grad for r in leaves(sample.call(first.requires_grad_(), *rest)))
     inputs = first.detach(), first.detach() * 0.9
     mapped = torch.func.vmap(lambda x: sample.call(x, *rest))
-    if name in ("nms", "batched_nms", "nms_rotated", "soft_nms", "non_max_suppression"):
+    if sample.data_dependent:
         with pytest.raises(RuntimeError):
             mapped(torch.stack([inputs[0], inputs[0] * 0]))
         return

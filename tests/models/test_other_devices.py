@@ -20,12 +20,12 @@ from detops_torch import convert, explain, jit
 from detops_torch._library import BUILD
 from detops_torch._switch import tensors
 from detops_torch._switch.rule import steps_of
-from detops_torch.models import _steps, roi_heads, transform
+from detops_torch.models import _targets, roi_heads, transform
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*always returns a", "ignore:detops has no kernels")
 
 
-@pytest.fixture(scope="module", autouse=True)
+@pytest.fixture(scope="session", autouse=True)
 def lazy_device():
     pytest.importorskip("torch._lazy.ts_backend").init()
 
@@ -87,7 +87,7 @@ def test_a_detector_scripted_there_holds_the_stock_code():
 def test_steps_scripted_elsewhere_go_through_the_cpu():
     boxes = random_boxes(9, 20)
     for step, inputs in (
-        (_steps.matched, (_utils.Matcher(0.5, 0.3), boxes[:3], boxes)),
+        (_targets.match_anchors, (_utils.Matcher(0.5, 0.3), boxes[:3], boxes)),
         (transform._pasted, (torch.rand(9, 1, 4, 4), boxes, (20, 20))),
         (roi_heads._keypoints, (torch.rand(9, 2, 4, 4), boxes)),
     ):
@@ -109,19 +109,16 @@ def test_cuda_tensors_in_a_build_without_cuda(monkeypatch):
         assert tensors.supports(torch.ones(1))
 
 
-@pytest.mark.parametrize(
-    "built, gpu, runs",
-    [
-        ("7.5 8.0 9.0+PTX", (8, 6), True),
-        ("7.5 8.0 9.0+PTX", (12, 0), True),
-        ("7.5 8.0 9.0+PTX", (7, 0), False),
-        ("9.0", (8, 0), False),
-        ("9.0", (10, 0), False),
-        ("8.6", (8, 0), False),
-    ],
-)
-def test_gpus_that_a_build_serves(built, gpu, runs):
-    assert tensors.runs_on_gpu(built, *gpu) is runs
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
+def test_a_gpu_that_the_kernels_cannot_use_is_explained(monkeypatch):
+    reason = "driver is missing" if BUILD["cuda"] else "built without CUDA"
+    assert not torch.ops.detops._has_kernels(torch.device("cuda"))
+    with FakeTensorMode():
+        on_gpu = torch.ones(1, device="cuda")
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    tensors._warn_once.cache_clear()
+    with pytest.warns(UserWarning, match=f"the stock code runs there. .*{reason}"):
+        assert not tensors.supports(on_gpu)
 
 
 def test_tensor_subclasses_of_transforms_stay_fast():

@@ -1,12 +1,23 @@
 """What every operator must have, so that none is left half done."""
 
 import cProfile
+import re
 
 import pytest
 import torch
-from samples import NAMES, all_samples, leaves, raw_calls, results_and_gradients, with_gradients
+from samples import (
+    NAMES,
+    all_samples,
+    leaves,
+    names_where,
+    raw_calls,
+    results_and_gradients,
+    with_gradients,
+)
 from support import ROOT, not_emulated
-from torch.utils._pytree import tree_map
+from torch._subclasses import FakeTensorMode
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
+from torch.utils._pytree import tree_flatten, tree_map, tree_map_only, tree_unflatten
 
 import detops_torch
 
@@ -17,7 +28,7 @@ REGISTERED = {
 }
 every_sample = pytest.mark.parametrize("name", NAMES)
 every_differentiable_sample = pytest.mark.parametrize(
-    "name", [name for name, sample in all_samples("cpu").items() if sample.differentiable]
+    "name", names_where(lambda sample: sample.differentiable)
 )
 
 
@@ -51,7 +62,7 @@ def test_opcheck(device, name, channels_last):
         if index == 0 and not channels_last:
             torch.library.opcheck(func, args)
         else:
-            args = torch.utils._pytree.tree_map_only(torch.Tensor, torch.Tensor.detach, args)
+            args = tree_map_only(torch.Tensor, torch.Tensor.detach, args)
             torch.library.opcheck(func, args, test_utils=checks)
 
 
@@ -63,6 +74,31 @@ def test_raw_operators_refuse_malformed_tensors(name):
                 for bad in (value.detach().cfloat(), value.detach().flatten()[0]):
                     with pytest.raises(RuntimeError, match=r"detops::\w+: expected"):
                         func(*args[:i], bad, *args[i + 1 :])
+
+
+@not_emulated
+@every_sample
+def test_fake_kernels_refuse_the_shapes_that_real_ones_do(name):
+    def refuses(func, args):
+        try:
+            func(*args)
+        except RuntimeError as error:
+            assert re.search(r"detops::\w+: expected|broadcast", str(error))
+            return True
+        return False
+
+    for index, (func, args) in enumerate(raw_calls(all_samples("cpu")[name])):
+        flat, structure = tree_flatten(tree_map_only(torch.Tensor, torch.Tensor.detach, args))
+        for i, tensor in enumerate(flat):
+            if not isinstance(tensor, torch.Tensor):
+                continue
+            # Backward operators get their sizes from our own code, so only ranks are checked.
+            longer = [torch.cat([tensor] * 2, axis) for axis in range(tensor.dim()) if index == 0]
+            for changed in (tensor[None], tensor.flatten()[0], *longer):
+                real = tree_unflatten([*flat[:i], changed, *flat[i + 1 :]], structure)
+                with FakeTensorMode(shape_env=ShapeEnv(), static_shapes=True) as mode:
+                    fake = refuses(func, tree_map_only(torch.Tensor, mode.from_tensor, real))
+                assert fake == refuses(func, real), (func, i, changed.shape)
 
 
 @every_differentiable_sample
@@ -113,10 +149,6 @@ def without_boxes(name):
     return sample._replace(tensors=[sample.tensors[0][:0]]) if len(sample.tensors) == 1 else sample
 
 
-# These have static shapes: indices of -1, and then counts of 0.
-PADDED = {"nms_padded": [(2, 4), (2,)], "multiclass_nms": [(2, 9), (2, 9), (2,)]}
-
-
 @every_sample
 def test_no_boxes(device, name):
     sample, usual = without_boxes(name), leaves(all_samples("cpu")[name].call())
@@ -124,18 +156,13 @@ def test_no_boxes(device, name):
     results = results_and_gradients(sample)
     outputs, gradients = results[: len(usual)], results[len(usual) :]
     assert [output.dtype for output in outputs] == [output.dtype for output in usual]
-    if name in PADDED:
-        fills = [-1] * (len(outputs) - 1) + [0]
-        expected = [torch.full(*pair, device=device) for pair in zip(PADDED[name], fills)]
-        assert_identical(outputs, expected)
-    else:
-        shapes = [(0, 0) if "box_iou" in name else (0, *full.shape[1:]) for full in usual]
-        assert [output.shape for output in outputs] == shapes
+    expected = sample.empty_results or [full[:0] for full in usual]
+    assert_identical([output.cpu() for output in outputs], expected)
     inputs = leaves(sample.tensors[: sample.differentiable])
     assert_identical(gradients, [torch.zeros_like(tensor) for tensor in inputs])
 
 
-@pytest.mark.parametrize("name", [name for name in NAMES if "box_iou" not in name])
+@pytest.mark.parametrize("name", names_where(lambda sample: sample.takes_bare_empty))
 def test_no_boxes_without_columns(name):
     """As torch.tensor([]) gives them. torchvision's box_iou refuses them too."""
     sample = without_boxes(name)

@@ -3,7 +3,7 @@
 
 namespace detops {
 
-// The CPU kernels in use: "baseline", "AVX2" or "AVX-512".
+// The CPU kernels in use: "baseline", "AVX2", "AVX-512" or "NEON".
 __attribute__((visibility("default"))) const char* instruction_set();
 
 }  // namespace detops

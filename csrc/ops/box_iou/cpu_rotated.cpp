@@ -1,5 +1,7 @@
+#include <algorithm>
+
 #include "cpu/box_chunk.h"
-#include "cpu/runtime.h"
+#include "cpu/parallel.h"
 #include "ops/box_iou/box_iou.h"
 
 namespace detops {
@@ -14,7 +16,7 @@ RotatedBox<double> rotated_at(Array boxes, int64_t index) {
 }
 
 void fill_tile(const RotatedIou& task, int64_t image, int64_t top, int64_t left) {
-  const int columns = static_cast<int>(lesser<int64_t>(kColumnsPerJob, task.columns - left));
+  const int columns = static_cast<int>(min_of<int64_t>(kColumnsPerJob, task.columns - left));
   Boxes chunks[kColumnsPerJob / Boxes::kCapacity];
   for (int i = 0; i < columns; ++i) {
     Boxes& chunk = chunks[i / Boxes::kCapacity];
@@ -23,15 +25,15 @@ void fill_tile(const RotatedIou& task, int64_t image, int64_t top, int64_t left)
   }
 
   const int64_t first_row = image * task.rows + top;
-  for (int64_t row = first_row; row < first_row + lesser<int64_t>(kRowsPerJob, task.rows - top);
+  for (int64_t row = first_row; row < first_row + min_of<int64_t>(kRowsPerJob, task.rows - top);
        ++row) {
     const Boxes box = Boxes::repeating(rotated_at(task.first, row));
     alignas(kCacheLine) double overlaps[kColumnsPerJob];
     for (int i = 0; i < columns; i += Boxes::kCapacity) {
       store(overlaps + i, box.iou_with(chunks[i / Boxes::kCapacity]));
     }
-    with_type(Reals{}, task.output.dtype, [&]<class Real>(Real) {
-      std::copy_n(overlaps, columns, task.output.as<Real>() + row * task.columns + left);
+    with_type(ComputeTypes{}, task.output.dtype, [&]<class Coord>(Coord) {
+      std::copy_n(overlaps, columns, task.output.as<Coord>() + row * task.columns + left);
     });
   }
 }
@@ -42,7 +44,7 @@ template <>
 void RotatedIou::run<kTarget>(Context&) const {
   const int64_t across = ceil_div(columns, kColumnsPerJob), down = ceil_div(rows, kRowsPerJob);
   const double cycles =
-      10.0 * lesser<int64_t>(rows + 8, kRowsPerJob) * lesser<int64_t>(columns + 8, kColumnsPerJob);
+      10.0 * min_of<int64_t>(rows + 8, kRowsPerJob) * min_of<int64_t>(columns + 8, kColumnsPerJob);
   parallel_for(batch * down * across, cycles, [&](int64_t job, Stateless) {
     fill_tile(*this, job / across / down, job / across % down * kRowsPerJob,
               job % across * kColumnsPerJob);

@@ -5,15 +5,15 @@ namespace detops {
 
 template <>
 void CropForward::run<kTarget>(Context&) const {
-  with_type(Reals{}, boxes.boxes.dtype, [&]<class Real>(Real) {
-    pool_separable<Real>(image, boxes, crops, extrapolation_value);
+  with_type(ComputeTypes{}, boxes.boxes.dtype, [&]<class Coord>(Coord) {
+    pool_separable<Coord>(image, boxes, crops, extrapolation_value);
   });
 }
 
 template <>
 void CropBackward::run<kTarget>(Context&) const {
-  with_type(Reals{}, boxes.boxes.dtype,
-            [&]<class Real>(Real) { spread_separable<Real>(grad_crops, boxes, grad_image); });
+  with_type(ComputeTypes{}, boxes.boxes.dtype,
+            [&]<class Coord>(Coord) { separable_backward<Coord>(grad_crops, boxes, grad_image); });
 }
 
 }  // namespace detops

@@ -14,48 +14,48 @@ enum class Lookup : uint8_t {
   kSlope,  // the derivative of kLinear by position, for the gradient of the boxes
 };
 
-template <class Real>
+template <class Coord>
 struct CropAxis {
-  Real first, step, last;
+  Coord first, step, last;
   int samples, size;
   Lookup lookup;
 
-  static DETOPS_INLINE CropAxis over(Real low, Real high, int samples, int size, Lookup lookup) {
-    const auto span = static_cast<Real>(size - 1);
+  static DETOPS_INLINE CropAxis over(Coord low, Coord high, int samples, int size, Lookup lookup) {
+    const auto span = static_cast<Coord>(size - 1);
     if (samples > 1) {
       return {low * span, (high - low) * span / (samples - 1), high * span, samples, size, lookup};
     }
-    const Real middle = Real(0.5) * (low + high) * span;
+    const Coord middle = Coord(0.5) * (low + high) * span;
     return {middle, 0, middle, samples, size, lookup};
   }
 
-  // The last is not reached by steps, whose rounding could push it off the image.
-  DETOPS_INLINE Real position(int i) const { return i == samples - 1 ? last : first + i * step; }
+  // The last sample is placed directly, since rounding in the steps could push it off the image.
+  DETOPS_INLINE Coord position(int i) const { return i == samples - 1 ? last : first + i * step; }
 
   template <class Visit>
   DETOPS_INLINE void for_each_tap(int i, Span window, Visit visit) const {
-    const Real at = position(i);
+    const Coord at = position(i);
     if (!(at >= 0 && at <= size - 1)) return;
-    const auto emit = [&](int pixel, Real weight) {
+    const auto emit = [&](int pixel, Coord weight) {
       if (window.contains(pixel)) visit(pixel, weight);
     };
     const int low = static_cast<int>(at);
-    const Real fraction = at - low;
+    const Coord fraction = at - low;
     if (lookup == Lookup::kNearest) {
-      emit(low + (fraction >= Real(0.5)), 1);
+      emit(low + (fraction >= Coord(0.5)), 1);
     } else if (lookup == Lookup::kLinear) {
       emit(low, 1 - fraction);
       if (fraction > 0) emit(low + 1, fraction);
     } else if (size > 1) {
-      emit(lesser(low, size - 2), -1);
-      emit(lesser(low, size - 2) + 1, 1);
+      emit(min_of(low, size - 2), -1);
+      emit(min_of(low, size - 2) + 1, 1);
     }
   }
 
-  DETOPS_INLINE Span reach(Span some) const {
-    const Real a = position(some.begin), b = position(some.end - 1);
-    return {static_cast<int>(clamp<Real>(lesser(a, b) - 2, 0, size)),
-            static_cast<int>(clamp<Real>(greater(a, b) + 3, 0, size))};
+  DETOPS_INLINE Span pixel_span(Span some) const {
+    const Coord a = position(some.begin), b = position(some.end - 1);
+    return {static_cast<int>(clamp<Coord>(min_of(a, b) - 2, 0, size)),
+            static_cast<int>(clamp<Coord>(max_of(a, b) + 3, 0, size))};
   }
 };
 
@@ -64,16 +64,17 @@ struct CropBoxes {
   const int64_t* images;  // [K]
   Lookup down, across;
 
-  template <class Real>
-  DETOPS_INLINE Region<CropAxis<Real>> place(int64_t row, const Pyramid& pyramid,
-                                             const Maps& crops) const {
+  template <class Coord>
+  DETOPS_INLINE Region<CropAxis<Coord>> region_of(int64_t row, const Pyramid& pyramid,
+                                                  const Maps& crops) const {
     const Maps& maps = pyramid.level[0];
-    if (images[row] < 0 || images[row] >= maps.batch) return {Fate::kPadding};
-    const Real* box = boxes.as<Real>() + 4 * row;
-    const auto y = CropAxis<Real>::over(box[0], box[2], crops.height, maps.height, down);
-    const auto x = CropAxis<Real>::over(box[1], box[3], crops.width, maps.width, across);
-    if (!all_finite(y.first, y.step, y.last, x.first, x.step, x.last)) return {Fate::kNonFinite};
-    return {Fate::kPooled, 0, images[row], y, x};
+    if (images[row] < 0 || images[row] >= maps.batch) return {RoiStatus::kPadding};
+    const Coord* box = boxes.as<Coord>() + 4 * row;
+    const auto y = CropAxis<Coord>::over(box[0], box[2], crops.height, maps.height, down);
+    const auto x = CropAxis<Coord>::over(box[1], box[3], crops.width, maps.width, across);
+    if (!all_finite(y.first, y.step, y.last, x.first, x.step, x.last))
+      return {RoiStatus::kNonFinite};
+    return {RoiStatus::kPooled, 0, images[row], y, x};
   }
 };
 
@@ -84,7 +85,7 @@ struct CropForward {
   Maps crops;
 
   template <Target>
-  void run(Context&) const;
+  DETOPS_EXPORT void run(Context&) const;
 };
 
 struct CropBackward {
@@ -93,7 +94,7 @@ struct CropBackward {
   Pyramid grad_image;
 
   template <Target>
-  void run(Context&) const;
+  DETOPS_EXPORT void run(Context&) const;
 };
 
 }  // namespace detops

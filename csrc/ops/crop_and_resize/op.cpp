@@ -16,7 +16,10 @@ class Cropper {
                  box_indices.scalar_type());
     corners_ = as_geometry(boxes);
     images_ = box_indices.to(at::kLong).contiguous();
-    boxes_ = {array_of(corners_), images_.const_data_ptr<int64_t>(), down, across};
+    boxes_ = {.boxes = array_of(corners_),
+              .images = images_.const_data_ptr<int64_t>(),
+              .down = down,
+              .across = across};
   }
 
   at::Tensor crop(const at::Tensor& image, int64_t height, int64_t width, double outside) const {
@@ -29,12 +32,15 @@ class Cropper {
     const at::Tensor crops = allocate({corners_.size(0), maps.size(1), height, width},
                                       image.options().dtype(type), format_of(maps));
     if (crops.numel() > 0) {
-      run(check_.device(), CropForward{pyramid_of(source), boxes_, outside, maps_of(crops)});
+      run(check_.device(), CropForward{.image = pyramid_of(source),
+                                       .boxes = boxes_,
+                                       .extrapolation_value = outside,
+                                       .crops = maps_of(crops)});
     }
     return to_nhwc(crops);
   }
 
-  at::Tensor spread(const at::Tensor& grad, at::IntArrayRef maps_size, bool channels_last) const {
+  at::Tensor backward(const at::Tensor& grad, at::IntArrayRef maps_size, bool channels_last) const {
     check_.map_sizes("image", maps_size);
     check_.shape("grad", grad, {corners_.size(0), "height", "width", maps_size[1]});
     check_.floating("grad", grad);
@@ -42,7 +48,9 @@ class Cropper {
     const at::Tensor grad_image = allocate(maps_size, grad.options(), format_if(channels_last));
     if (grad_image.numel() > 0) {
       const at::Tensor dense = as_dense(to_nchw(grad));
-      run(check_.device(), CropBackward{maps_of(dense), boxes_, pyramid_of(grad_image)});
+      run(check_.device(),
+          CropBackward{
+              .grad_crops = maps_of(dense), .boxes = boxes_, .grad_image = pyramid_of(grad_image)});
     }
     return to_nhwc(grad_image);
   }
@@ -81,7 +89,8 @@ at::Tensor crop_and_resize_backward(const at::Tensor& grad, const at::Tensor& bo
                                     bool channels_last, std::string_view method) {
   const Checks check("_crop_and_resize_backward", grad);
   const Lookup lookup = lookup_of(check, method);
-  return Cropper(check, boxes, box_indices, lookup, lookup).spread(grad, maps_size, channels_last);
+  return Cropper(check, boxes, box_indices, lookup, lookup)
+      .backward(grad, maps_size, channels_last);
 }
 
 }  // namespace

@@ -10,12 +10,12 @@
 namespace detops {
 
 // The four pixels around a grid point, with torch's weights. The border pixels repeat.
-template <class S>
+template <class Acc>
 struct CubicTaps {
   int pixel[4];
-  S weight[4];
+  Acc weight[4];
 
-  // Pack is S, or a vector of it. Nothing is fused, so every device finds the same peak.
+  // Pack is Acc, or a vector of it. Nothing is fused, so every device finds the same peak.
   template <class Pack, class Read>
   DETOPS_INLINE Pack blend(Read read) const {
     Pack sum = Pack(weight[0]) * read(pixel[0]);
@@ -27,22 +27,22 @@ struct CubicTaps {
 
 struct GridAxis {
   // A larger box gets a coarser grid than its pixels, so that cost does not follow the box.
-  static constexpr int kMostPoints = 2048;
+  static constexpr int kMaxPoints = 2048;
 
   int points, size;  // size: of the heatmap
 
-  template <class Real>
-  static DETOPS_INLINE GridAxis over(Real length, int size) {
-    return {static_cast<int>(std::ceil(clamp<Real>(length, 1, kMostPoints))), size};
+  template <class Coord>
+  static DETOPS_INLINE GridAxis over(Coord length, int size) {
+    return {static_cast<int>(std::ceil(clamp<Coord>(length, 1, kMaxPoints))), size};
   }
 
-  template <class S>
-  DETOPS_INLINE CubicTaps<S> taps(int point) const {
-    constexpr S kA = -0.75;
-    const S at = static_cast<S>(size) / points * (point + S(0.5)) - S(0.5);
-    const S low = std::floor(at), t = at - low;
-    const auto near = [](S d) { return ((kA + 2) * d - (kA + 3)) * d * d + 1; };
-    const auto far = [](S d) { return ((kA * d - 5 * kA) * d + 8 * kA) * d - 4 * kA; };
+  template <class Acc>
+  DETOPS_INLINE CubicTaps<Acc> taps(int point) const {
+    constexpr Acc kA = -0.75;
+    const Acc at = static_cast<Acc>(size) / points * (point + Acc(0.5)) - Acc(0.5);
+    const Acc low = std::floor(at), t = at - low;
+    const auto near = [](Acc d) { return ((kA + 2) * d - (kA + 3)) * d * d + 1; };
+    const auto far = [](Acc d) { return ((kA * d - 5 * kA) * d + 8 * kA) * d - 4 * kA; };
     const auto pixel = [&](int step) { return clamp(static_cast<int>(low) + step, 0, size - 1); };
     return {{pixel(-1), pixel(0), pixel(1), pixel(2)},
             {far(t + 1), near(t), near(1 - t), far(1 - t + 1)}};
@@ -53,16 +53,16 @@ struct Grid {
   GridAxis y, x;
 };
 
-template <class S>
+template <class Acc>
 struct Peak {
-  S value;
-  int place;  // in row-major order
+  Acc value;
+  int index;  // in row-major order
 
-  static DETOPS_INLINE Peak none() { return {kLowest<S>, INT32_MAX}; }
+  static DETOPS_INLINE Peak none() { return {kLowest<Acc>, INT32_MAX}; }
 
-  DETOPS_INLINE void offer(Peak other) {
-    const bool ties = !Order<S>::beats(value, other.value);
-    if (Order<S>::beats(other.value, value) || (ties && other.place < place)) *this = other;
+  DETOPS_INLINE void update(Peak other) {
+    const bool ties = !Order<Acc>::beats(value, other.value);
+    if (Order<Acc>::beats(other.value, value) || (ties && other.index < index)) *this = other;
   }
 };
 
@@ -77,38 +77,41 @@ struct FindKeypoints {
     return boxes.dtype.bytes == 8 ? grid_in(box<double>(map)) : grid_in(box<float>(map));
   }
 
-  template <class S>
-  DETOPS_INLINE void report(int64_t map, Peak<S> peak) const {
-    boxes.dtype.bytes == 8 ? report_in(box<double>(map), map, peak)
-                           : report_in(box<float>(map), map, peak);
+  template <class Acc>
+  DETOPS_INLINE void report(int64_t map, Peak<Acc> peak) const {
+    if (boxes.dtype.bytes == 8) {
+      report_in(box<double>(map), map, peak);
+    } else {
+      report_in(box<float>(map), map, peak);
+    }
   }
 
   template <Target>
-  void run(Context&) const;
+  DETOPS_EXPORT void run(Context&) const;
 
  private:
-  template <class Real>
-  DETOPS_INLINE Box<Real> box(int64_t map) const {
-    return Box<Real>::from(boxes.as<Real>() + 4 * quotient(map, heatmaps.channels));
+  template <class Coord>
+  DETOPS_INLINE Box<Coord> box(int64_t map) const {
+    return Box<Coord>::from(boxes.as<Coord>() + 4 * quotient(map, heatmaps.channels));
   }
 
-  template <class Real>
-  DETOPS_INLINE Grid grid_in(const Box<Real>& box) const {
+  template <class Coord>
+  DETOPS_INLINE Grid grid_in(const Box<Coord>& box) const {
     return {GridAxis::over(box.height(), heatmaps.height),
             GridAxis::over(box.width(), heatmaps.width)};
   }
 
-  template <class Real, class S>
-  DETOPS_INLINE void report_in(const Box<Real>& box, int64_t map, Peak<S> peak) const {
+  template <class Coord, class Acc>
+  DETOPS_INLINE void report_in(const Box<Coord>& box, int64_t map, Peak<Acc> peak) const {
     const auto [down, across] = grid_in(box);
-    const auto position = [](int point, GridAxis axis, Real start, Real length) {
-      return (point + Real(0.5)) * (greater(length, Real(1)) / axis.points) + start;
+    const auto position = [](int point, GridAxis axis, Coord start, Coord length) {
+      return (point + Coord(0.5)) * (max_of(length, Coord(1)) / axis.points) + start;
     };
     const auto write = [&](float& to, auto value) {
       to = box.finite() ? static_cast<float>(value) : kNaN<float>;
     };
-    write(keypoints[3 * map], position(peak.place % across.points, across, box.x1, box.width()));
-    write(keypoints[3 * map + 1], position(peak.place / across.points, down, box.y1, box.height()));
+    write(keypoints[3 * map], position(peak.index % across.points, across, box.x1, box.width()));
+    write(keypoints[3 * map + 1], position(peak.index / across.points, down, box.y1, box.height()));
     write(keypoints[3 * map + 2], 1);
     write(scores[map], peak.value);
   }

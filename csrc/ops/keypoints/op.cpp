@@ -11,12 +11,14 @@ std::tuple<at::Tensor, at::Tensor> heatmaps_to_keypoints(const at::Tensor& maps,
   check.floating("maps", maps);
   check.output_size(maps.size(2), maps.size(3), "maps with sides");
   check.shape("boxes", boxes, {maps.size(0), 4});
-  const at::Tensor wide = maps.to(sum_type(maps)).contiguous(), corners = as_geometry(boxes);
+  const at::Tensor wide = maps.to(acc_type(maps)).contiguous(), corners = as_geometry(boxes);
   const at::TensorOptions options = maps.options().dtype(at::kFloat);
   const at::Tensor keypoints = allocate({maps.size(0), maps.size(1), 3}, options);
   const at::Tensor scores = allocate({maps.size(0), maps.size(1)}, options);
-  run(check.device(), FindKeypoints{maps_of(wide), array_of(corners), keypoints.data_ptr<float>(),
-                                    scores.data_ptr<float>()});
+  run(check.device(), FindKeypoints{.heatmaps = maps_of(wide),
+                                    .boxes = array_of(corners),
+                                    .keypoints = keypoints.data_ptr<float>(),
+                                    .scores = scores.data_ptr<float>()});
   return {keypoints, scores};
 }
 

@@ -8,7 +8,7 @@
 namespace detops {
 inline namespace DETOPS_ISA {
 
-template <class L>
+template <class Acc>
 class BlockPooler {
  public:
   static bool suits(const Volume& input, const Window& window, const Patch& patch) {
@@ -26,7 +26,7 @@ class BlockPooler {
     const WindowAxis down = window.axis[1], across = window.axis[2];
     const int64_t width = input.size[2], in_step = input.pixel_stride,
                   out_step = output.pixel_stride;
-    const Pack padding(kLowest<L>);
+    const Pack padding(kLowest<Acc>);
     Pack* lines = lines_.reserve(height * width);
     Pack* parts = parts_.reserve(output.size[2]);
 
@@ -54,7 +54,7 @@ class BlockPooler {
   }
 
  private:
-  using Pack = Block<L>;
+  using Pack = Block<Acc>;
 
   Buffer<Pack> lines_, parts_;
 };

@@ -9,63 +9,60 @@ namespace {
 
 constexpr int64_t kBandBytes = 24 << 10;
 
-template <class L>
+template <class Acc>
 class PatchPooler {
  public:
   void pool(const Volume& input, const Window& window, const Volume& output, const Patch& patch,
-            L lowest) {
-    if constexpr (std::is_floating_point_v<L>) {
+            Acc lowest) {
+    if constexpr (std::is_floating_point_v<Acc>) {
       if (block_.suits(input, window, patch)) {
-        return with_type(FloatsSummedIn<L>{}, input.array.dtype, [&]<class T>(T) {
+        return with_type(FloatsWithAcc<Acc>{}, input.array.dtype, [&]<class T>(T) {
           block_.template pool<T>(input, window, output, patch);
         });
       }
     }
     const Strip out = patch.strip(output, patch.z, patch.y, patch.rows);
-    L* result = is_packed<L>(out) ? out.first.as<L>() : result_.reserve(out.pixels * patch.lanes);
+    Acc* result =
+        is_packed<Acc>(out) ? out.first.as<Acc>() : result_.reserve(out.pixels * patch.lanes);
     pool_packed(input, window, patch, output.size[2], lowest, result);
-    if (!is_packed<L>(out)) deinterleave(result, patch.lanes, out);
+    if (!is_packed<Acc>(out)) deinterleave(result, patch.lanes, out);
   }
 
  private:
   void pool_packed(const Volume& input, const Window& window, const Patch& patch, int64_t width,
-                   L lowest, L* result) {
-#ifdef DETOPS_X86_SIMD
-    if constexpr (std::is_same_v<L, float>) {
+                   Acc lowest, Acc* result) {
+    if constexpr (std::is_same_v<Acc, float>) {
       if (plane_.try_pool(input, window, patch, width, lowest, result)) return;
     }
-#endif
     padded_.pool(input, window, patch, width, lowest, result);
   }
 
-#ifdef DETOPS_X86_SIMD
   PlanePooler plane_;
-#endif
-  BlockPooler<L> block_;
-  PaddedPooler<L> padded_;
-  Buffer<L> result_;
+  BlockPooler<Acc> block_;
+  PaddedPooler<Acc> padded_;
+  Buffer<Acc> result_;
 };
 
-template <class L>
-void pool_in_bands(const MaxPool& task, L lowest) {
+template <class Acc>
+void pool_in_bands(const MaxPool& task, Acc lowest) {
   const Volume &input = task.input, &output = task.outputs[0];
   const WindowAxis& down = task.windows[task.count - 1].axis[1];
   // A band repeats the rows that it shares with the next, so tall windows want tall, narrow bands.
-  const int64_t shared_rows = greater<int64_t>(down.extent() - down.stride, 0);
-  const int64_t widest = shared_rows > 1 ? kLanes<Block<L>> : 1024;
-  const int64_t lanes = input.channels_innermost() ? lesser(input.channels, widest) : 1;
-  const int64_t row_bytes = down.stride * input.size[2] * lanes * sizeof(L);
-  const int64_t wanted = greater(kBandBytes / row_bytes, 4 * (shared_rows - 1));
+  const int64_t shared_rows = max_of<int64_t>(down.extent() - down.stride, 0);
+  const int64_t widest = shared_rows > 1 ? kLanes<Block<Acc>> : 1024;
+  const int64_t lanes = input.channels_innermost() ? min_of(input.channels, widest) : 1;
+  const int64_t row_bytes = down.stride * input.size[2] * lanes * sizeof(Acc);
+  const int64_t wanted = max_of(kBandBytes / row_bytes, 4 * (shared_rows - 1));
   const int64_t rows = clamp<int64_t>(wanted, 1, output.size[1]);
   const int64_t bands = ceil_div(output.size[1], rows), groups = ceil_div(input.channels, lanes);
 
   const int64_t patches = input.batch * groups * output.size[0] * bands;
   const double cycles = 0.5 * task.count * rows * row_bytes + 100;
-  parallel_for<PatchPooler<L>>(patches, cycles, [&](int64_t index, PatchPooler<L>& pooler) {
-    const int64_t y = rows * take_digit(index, bands), z = take_digit(index, output.size[0]);
-    const int64_t channel = lanes * take_digit(index, groups);
-    const Patch patch{index, channel, static_cast<int>(lesser(lanes, input.channels - channel)),
-                      z,     y,       lesser(rows, output.size[1] - y)};
+  parallel_for<PatchPooler<Acc>>(patches, cycles, [&](int64_t index, PatchPooler<Acc>& pooler) {
+    const int64_t y = rows * unravel(index, bands), z = unravel(index, output.size[0]);
+    const int64_t channel = lanes * unravel(index, groups);
+    const Patch patch{index, channel, static_cast<int>(min_of(lanes, input.channels - channel)),
+                      z,     y,       min_of(rows, output.size[1] - y)};
     for (int i = 0; i < task.count; ++i) {
       pooler.pool(input, task.windows[i], task.outputs[i], patch, lowest);
     }
@@ -74,7 +71,8 @@ void pool_in_bands(const MaxPool& task, L lowest) {
 
 template <class T>
 void pool_by_definition(const Volume& input, const Window& window, const Volume& output) {
-  const MaxPoolWithIndices task{input, window, {}, output, nullptr};
+  const MaxPoolWithIndices task{
+      .input = input, .window = window, .indexing = {}, .output = output, .indices = nullptr};
   parallel_for(output.numel(), 100,
                [&](int64_t i, Stateless) { task.pool_one<T>(output.voxel(i)); });
 }
@@ -94,7 +92,7 @@ void MaxPool::run<kTarget>(Context&) const {
     if (std::is_same_v<T, uint64_t> || !suits_bands(*this)) {
       for (int i = 0; i < count; ++i) pool_by_definition<T>(input, windows[i], outputs[i]);
     } else if constexpr (!std::is_integral_v<T>) {
-      pool_in_bands(*this, kLowest<Sum<T>>);
+      pool_in_bands(*this, kLowest<AccType<T>>);
     } else {
       pool_in_bands<std::conditional_t<sizeof(T) <= 2, float, int64_t>>(*this, kLowest<T>);
     }

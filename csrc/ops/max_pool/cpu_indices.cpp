@@ -6,19 +6,20 @@
 #include <algorithm>
 #include <vector>
 
+#include "cpu/buffer.h"
 #include "cpu/interleave.h"
 #include "cpu/order.h"
-#include "cpu/runtime.h"
+#include "cpu/parallel.h"
 #include "ops/max_pool/max_pool.h"
 
 namespace detops {
 namespace {
 
-template <class L>
-class RowLocator {
+template <class Acc>
+class RowArgmax {
  public:
   // `corner` is the row's first window. Returns false if a window holds only -inf, since its
-  // winner cannot be told from padding.
+  // argmax cannot be told from padding.
   bool pool(const MaxPoolWithIndices& task, const Voxel& corner) {
     const int64_t length = task.output.size[2] * task.input.pixel_stride;
     const Volume& input = task.input;
@@ -26,16 +27,16 @@ class RowLocator {
     zs_ = deep.taps(corner.z, input.size[0]);
     ys_ = down.taps(corner.y, input.size[1]);
     first_pixel_ = input.pixel(zs_.begin, ys_.begin, -across.pad);
-    L* maxima = maxima_.reserve(length + kLanes<V>);
-    L* winners = winners_.reserve(length + kLanes<V>);
-    if (input.pixel_stride >= kLanes<Block<L>> && !input.array.dtype.integral()) {
-      with_type(FloatsSummedIn<L>{}, input.array.dtype,
+    Acc* maxima = maxima_.reserve(length + kLanes<V>);
+    Acc* argmax = argmax_.reserve(length + kLanes<V>);
+    if (input.pixel_stride >= kLanes<Block<Acc>> && !input.array.dtype.integral()) {
+      with_type(FloatsWithAcc<Acc>{}, input.array.dtype,
                 [&]<class T>(T) { search_in_place<T>(task, corner.image); });
     } else {
       read_lines(task, corner);
       search_lines(length);
     }
-    if (std::count(winners, winners + length, L(kNowhere)) > 0) return false;
+    if (std::count(argmax, argmax + length, Acc(kNoIndex)) > 0) return false;
 
     deinterleave(maxima, 1, Strip::flat(task.output.from(corner), length));
     write_indices(task, corner, task.indices + task.output.offset(corner));
@@ -43,19 +44,19 @@ class RowLocator {
   }
 
  private:
-  using V = Vec<L>;
+  using V = Vec<Acc>;
 
   struct Tap {
     int64_t offset;  // in the lines, or in the image
-    L pixel;         // of the input, counted from the window's first row
+    Acc pixel;       // of the input, counted from the window's first row
   };
 
   template <class Pack, class T>
   DETOPS_INLINE void search(const T* from, int64_t to) const {
-    auto best = Maximum<Pack, 1>::of_nothing(kLowest<L>);
-    for (const Tap& tap : taps_) best.offer(load<Pack>(from + tap.offset), {tap.pixel});
+    auto best = Maximum<Pack, 1>::of_empty(kLowest<Acc>);
+    for (const Tap& tap : taps_) best.update(load<Pack>(from + tap.offset), {tap.pixel});
     store(maxima_.data() + to, best.value);
-    store(winners_.data() + to, best.source[0]);
+    store(argmax_.data() + to, best.argmax[0]);
   }
 
   template <class T>
@@ -68,13 +69,14 @@ class RowLocator {
     for (int64_t window = 0; window < task.output.size[2]; ++window) {
       const int64_t shift = window * across.stride;
       Taps xs = across.taps(window, input.size[2]);
-      xs.begin -= shift, xs.end -= shift;
+      xs.begin -= shift;
+      xs.end -= shift;
       if (window == 0 || xs.begin != listed.begin || xs.end != listed.end) {
         list_taps(input, listed = xs);
       }
-      for (int64_t next = 0; next < lanes; next += kLanes<Block<L>>) {
-        const int64_t lane = lesser(next, lanes - kLanes<Block<L>>);  // the last block overlaps
-        search<Block<L>>(data + (shift * lanes + lane), window * lanes + lane);
+      for (int64_t next = 0; next < lanes; next += kLanes<Block<Acc>>) {
+        const int64_t lane = min_of(next, lanes - kLanes<Block<Acc>>);  // the last block overlaps
+        search<Block<Acc>>(data + (shift * lanes + lane), window * lanes + lane);
       }
     }
   }
@@ -85,7 +87,7 @@ class RowLocator {
       for (int64_t y = ys_.begin; y < ys_.end; y += ys_.step) {
         for (int64_t x = xs.begin; x < xs.end; x += xs.step) {
           const int64_t pixel = input.pixel(z, y, x);
-          taps_.push_back({pixel * input.pixel_stride, static_cast<L>(pixel - first_pixel_)});
+          taps_.push_back({pixel * input.pixel_stride, static_cast<Acc>(pixel - first_pixel_)});
         }
       }
     }
@@ -98,12 +100,12 @@ class RowLocator {
   void read_lines(const MaxPoolWithIndices& task, const Voxel& corner) {
     const Volume& input = task.input;
     const auto& [deep, down, across] = task.window.axis;
-    const int64_t lanes = input.pixel_stride, phases = lesser(across.stride, across.extent());
+    const int64_t lanes = input.pixel_stride, phases = min_of(across.stride, across.extent());
     const int64_t slots = ceil_div(across.span(task.output.size[2]), across.stride);
-    const int64_t rows = lesser(deep.kernel, input.size[0]) * lesser(down.kernel, input.size[1]);
+    const int64_t rows = min_of(deep.kernel, input.size[0]) * min_of(down.kernel, input.size[1]);
     if (!lines_.data()) {
       const int64_t size = rows * phases * slots * lanes + kLanes<V>;
-      std::fill_n(lines_.reserve(size), size, kLowest<L>);  // padding is never overwritten
+      std::fill_n(lines_.reserve(size), size, kLowest<Acc>);  // padding is never overwritten
     }
 
     taps_.clear();
@@ -112,11 +114,11 @@ class RowLocator {
       for (int64_t y = ys_.begin; y < ys_.end; y += ys_.step, line += phases * slots) {
         for (int64_t phase = 0; phase < phases; ++phase) {
           const int64_t first =
-              quotient(greater<int64_t>(across.pad - phase, 0) + across.stride - 1, across.stride);
+              quotient(max_of<int64_t>(across.pad - phase, 0) + across.stride - 1, across.stride);
           const int64_t x = across.start(first) + phase;
-          const int64_t pixels = lesser(
+          const int64_t pixels = min_of(
               slots - first,
-              quotient(greater<int64_t>(input.size[2] - x, 0) + across.stride - 1, across.stride));
+              quotient(max_of<int64_t>(input.size[2] - x, 0) + across.stride - 1, across.stride));
           if (pixels <= 0) continue;
           interleave(
               {input.from({corner.image, corner.channel, z, y, x}), pixels, across.stride * lanes,
@@ -125,9 +127,9 @@ class RowLocator {
         }
         for (int64_t x = 0; x < across.extent(); x += across.dilation) {
           int64_t slot = x;
-          const int64_t phase = take_digit(slot, across.stride);
+          const int64_t phase = unravel(slot, across.stride);
           taps_.push_back({(line + phase * slots + slot) * lanes,
-                           static_cast<L>(input.pixel(z, y, x - across.pad) - first_pixel_)});
+                           static_cast<Acc>(input.pixel(z, y, x - across.pad) - first_pixel_)});
         }
       }
     }
@@ -140,9 +142,9 @@ class RowLocator {
     const int64_t stride = task.window.axis[2].stride;
     const int64_t first = Indexing{}.index(input, corner.image, corner.channel, 0) + first_pixel_;
     const auto write_run = [&](int64_t begin, int64_t count, int64_t base, int64_t step) {
-      const L* winners = winners_.data();
+      const Acc* argmax = argmax_.data();
       for (int64_t i = begin; i < begin + count; ++i, base += step) {
-        indices[i] = base + static_cast<int32_t>(winners[i]);
+        indices[i] = base + static_cast<int32_t>(argmax[i]);
       }
     };
     if (lanes == 1) write_run(0, width, first, stride);
@@ -154,36 +156,36 @@ class RowLocator {
     }
   }
 
-  Buffer<L> lines_, maxima_, winners_;
+  Buffer<Acc> lines_, maxima_, argmax_;
   std::vector<Tap> taps_;
   Taps zs_{}, ys_{};
   int64_t first_pixel_ = 0;
 };
 
-// Winners are counted in floating-point lanes, which must also hold every value.
+// Both values and argmax offsets are kept in floating-point lanes, which must hold them exactly.
 bool suits_vectors(const MaxPoolWithIndices& task) {
   const auto& [deep, down, across] = task.window.axis;
-  const double reach =
+  const double largest_offset =
       (1.0 * (deep.extent() - 1) * task.input.size[1] + down.extent()) * task.input.size[2] +
       across.extent();
   const DType dtype = task.input.array.dtype;
-  return reach < (1 << 24) && !(dtype.integral() && dtype.bytes == 8) &&
+  return largest_offset < (1 << 24) && !(dtype.integral() && dtype.bytes == 8) &&
          task.input.pixel_stride <= INT32_MAX &&
          has_modest_padding(task.input, task.window, task.output);
 }
 
-template <class L>
+template <class Acc>
 void pool_rows(const MaxPoolWithIndices& task) {
   const int64_t length = task.output.size[2] * task.input.pixel_stride;
   const bool vectors = suits_vectors(task);
-  const auto pool_row = [&](int64_t row, RowLocator<L>& locator) {
+  const auto pool_row = [&](int64_t row, RowArgmax<Acc>& search) {
     const int64_t first = row * length;
-    if (vectors && locator.pool(task, task.output.voxel(first))) return;
+    if (vectors && search.pool(task, task.output.voxel(first))) return;
     with_type(Numbers{}, task.input.array.dtype, [&]<class T>(T) {
       for (int64_t i = first; i < first + length; ++i) task.pool_one<T>(task.output.voxel(i));
     });
   };
-  parallel_for<RowLocator<L>>(task.output.numel() / length, 10.0 * length, pool_row);
+  parallel_for<RowArgmax<Acc>>(task.output.numel() / length, 10.0 * length, pool_row);
 }
 
 }  // namespace
@@ -191,7 +193,11 @@ void pool_rows(const MaxPoolWithIndices& task) {
 template <>
 void MaxPoolWithIndices::run<kTarget>(Context&) const {
   const DType dtype = input.array.dtype;
-  dtype.bytes <= 2 || dtype == kDType<float> ? pool_rows<float>(*this) : pool_rows<double>(*this);
+  if (dtype.bytes <= 2 || dtype == kDType<float>) {
+    pool_rows<float>(*this);
+  } else {
+    pool_rows<double>(*this);
+  }
 }
 
 }  // namespace detops

@@ -27,12 +27,12 @@ struct GatherGradient {
     const Voxel v = input.voxel(index);
     const int64_t mine = Indexing{}.index(input, v.image, v.channel, input.pixel(v.z, v.y, v.x));
     const Taps zs = windows_over(0, v.z), ys = windows_over(1, v.y), xs = windows_over(2, v.x);
-    Sum<T> sum = 0;
+    AccType<T> sum = 0;
     for (int64_t z = zs.begin; z < zs.end; ++z) {
       for (int64_t y = ys.begin; y < ys.end; ++y) {
         for (int64_t x = xs.begin; x < xs.end; ++x) {
           const int64_t at = output.offset({v.image, v.channel, z, y, x});
-          if (task.indices[at] == mine) sum += static_cast<Sum<T>>(output.array.as<T>()[at]);
+          if (task.indices[at] == mine) sum += static_cast<AccType<T>>(output.array.as<T>()[at]);
         }
       }
     }
@@ -42,7 +42,12 @@ struct GatherGradient {
 
 template <class T>
 void pool(const Volume& input, const Window& window, const Volume& output, const Context& context) {
-  for_each(output.numel(), context, PoolWindow<T>{{input, window, {}, output, nullptr}});
+  for_each(output.numel(), context,
+           PoolWindow<T>{{.input = input,
+                          .window = window,
+                          .indexing = {},
+                          .output = output,
+                          .indices = nullptr}});
 }
 
 // Pooling the rows first makes a k x k window cost 2k reads, for one more pass over memory.
@@ -69,8 +74,11 @@ template <>
 void MaxPool::run<Target::kCuda>(Context& context) const {
   with_type(Numbers{}, input.array.dtype, [&]<class T>(T) {
     for (int i = 0; i < count; ++i) {
-      repays_two_passes(windows[i]) ? pool_separably<T>(input, windows[i], outputs[i], context)
-                                    : pool<T>(input, windows[i], outputs[i], context);
+      if (repays_two_passes(windows[i])) {
+        pool_separably<T>(input, windows[i], outputs[i], context);
+      } else {
+        pool<T>(input, windows[i], outputs[i], context);
+      }
     }
   });
 }

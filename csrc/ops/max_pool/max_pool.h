@@ -39,11 +39,11 @@ struct Volume {
   // Counts in the order of memory.
   DETOPS_INLINE Voxel voxel(int64_t index) const {
     Voxel v{};
-    if (channels_innermost()) v.channel = take_digit(index, channels);
-    v.x = take_digit(index, size[2]);
-    v.y = take_digit(index, size[1]);
-    if (size[0] > 1) v.z = take_digit(index, size[0]);
-    if (!channels_innermost()) v.channel = take_digit(index, channels);
+    if (channels_innermost()) v.channel = unravel(index, channels);
+    v.x = unravel(index, size[2]);
+    v.y = unravel(index, size[1]);
+    if (size[0] > 1) v.z = unravel(index, size[0]);
+    if (!channels_innermost()) v.channel = unravel(index, channels);
     v.image = index;
     return v;
   }
@@ -65,15 +65,15 @@ struct WindowAxis {
 
   DETOPS_INLINE Taps taps(int64_t window, int64_t size) const {
     int64_t first = start(window);
-    const int64_t end = lesser(first + extent(), size);
+    const int64_t end = min_of(first + extent(), size);
     if (first < 0) first = dilation == 1 ? 0 : first + ceil_div(-first, dilation) * dilation;
     return {first, end, dilation};
   }
 
-  // Those of the first `windows` whose extents overlap the pixels [begin, end).
+  // Among the windows [0, windows), those whose extents overlap the pixels [begin, end).
   DETOPS_INLINE Taps windows_over(int64_t begin, int64_t end, int64_t windows) const {
-    return {quotient(greater<int64_t>(begin + pad - extent() + stride, 0), stride),
-            lesser(quotient(end - 1 + pad, stride) + 1, windows), 1};
+    return {quotient(max_of<int64_t>(begin + pad - extent() + stride, 0), stride),
+            min_of(quotient(end - 1 + pad, stride) + 1, windows), 1};
   }
 };
 
@@ -90,7 +90,7 @@ struct Window {
 inline bool has_modest_padding(const Volume& input, const Window& window, const Volume& output) {
   for (int i = 1; i < 3; ++i) {
     const WindowAxis& axis = window.axis[i];
-    if (greater(axis.span(output.size[i]), axis.pad) > 4 * input.size[i] + 64) return false;
+    if (max_of(axis.span(output.size[i]), axis.pad) > 4 * input.size[i] + 64) return false;
   }
   return input.pixels() > 0;
 }
@@ -101,7 +101,7 @@ struct Indexing {
 
   DETOPS_INLINE int64_t index(const Volume& input, int64_t image, int64_t channel,
                               int64_t pixel) const {
-    if (pixel < 0) return kNowhere;
+    if (pixel < 0) return kNoIndex;
     if (column_major) {
       const int64_t row = pixel / input.size[2], x = pixel % input.size[2];
       pixel = (x * input.size[1] + row % input.size[1]) * input.size[0] + row / input.size[1];
@@ -112,15 +112,15 @@ struct Indexing {
 
 // Pools one input with several windows, while it is in cache. The outputs are alike in shape.
 struct MaxPool {
-  static constexpr int kMostWindows = 8;
+  static constexpr int kMaxWindows = 8;
 
   Volume input;
   int count;
-  Window windows[kMostWindows];
-  Volume outputs[kMostWindows];
+  Window windows[kMaxWindows];
+  Volume outputs[kMaxWindows];
 
   template <Target>
-  void run(Context&) const;
+  DETOPS_EXPORT void run(Context&) const;
 };
 
 struct MaxPoolWithIndices {
@@ -133,30 +133,33 @@ struct MaxPoolWithIndices {
   // The definition, one window at a time.
   template <class T>
   DETOPS_INLINE void pool_one(const Voxel& out) const {
-    using L = std::conditional_t<std::is_arithmetic_v<T>, T, float>;
+    using Acc = std::conditional_t<std::is_arithmetic_v<T>, T, float>;
     const T* plane = input.array.as<T>() + input.offset(out.image, out.channel, 0);
     const Taps zs = window.axis[0].taps(out.z, input.size[0]);
     const Taps ys = window.axis[1].taps(out.y, input.size[1]);
     const Taps xs = window.axis[2].taps(out.x, input.size[2]);
-    L best = kLowest<L>;
-    int64_t winner = kNowhere;
+    Acc best = kLowest<Acc>;
+    int64_t argmax = kNoIndex;
     for (int64_t z = zs.begin; z < zs.end; z += zs.step) {
       for (int64_t y = ys.begin; y < ys.end; y += ys.step) {
         for (int64_t x = xs.begin; x < xs.end; x += xs.step) {
           const int64_t pixel = input.pixel(z, y, x);
-          const L value = static_cast<L>(plane[pixel * input.pixel_stride]);
-          if (winner < 0 || Order<L>::beats(value, best)) best = value, winner = pixel;
+          const Acc value = static_cast<Acc>(plane[pixel * input.pixel_stride]);
+          if (argmax < 0 || Order<Acc>::beats(value, best)) {
+            best = value;
+            argmax = pixel;
+          }
         }
       }
     }
     output.array.as<T>()[output.offset(out)] = static_cast<T>(best);
     if (indices) {
-      indices[output.offset(out)] = indexing.index(input, out.image, out.channel, winner);
+      indices[output.offset(out)] = indexing.index(input, out.image, out.channel, argmax);
     }
   }
 
   template <Target>
-  void run(Context&) const;
+  DETOPS_EXPORT void run(Context&) const;
 };
 
 struct MaxPoolBackward {
@@ -166,7 +169,7 @@ struct MaxPoolBackward {
   Volume grad_input;
 
   template <Target>
-  void run(Context&) const;
+  DETOPS_EXPORT void run(Context&) const;
 };
 
 }  // namespace detops

@@ -34,7 +34,7 @@ struct Geometry {
                                                 {"VALID", AutoPad::kValid},
                                                 {"SAME_UPPER", AutoPad::kSameUpper},
                                                 {"SAME_LOWER", AutoPad::kSameLower}});
-    // An absent list stands for its least value throughout.
+    // If a list is absent, each entry has the least value allowed: 1, or 0 for pads.
     const auto read = [&](const char* name, at::OptionalIntArrayRef list, size_t length, size_t i,
                           int64_t least) {
       if (!list) return least;
@@ -65,7 +65,7 @@ struct Geometry {
                                bool ceil_mode) {
     if (padding == AutoPad::kSameUpper || padding == AutoPad::kSameLower) {
       const int64_t windows = ceil_div(size, axis.stride);
-      const int64_t total = greater<int64_t>((windows - 1) * axis.stride + axis.extent() - size, 0);
+      const int64_t total = max_of<int64_t>((windows - 1) * axis.stride + axis.extent() - size, 0);
       axis.pad = (total + (padding == AutoPad::kSameLower)) / 2;
       return windows;
     }
@@ -123,7 +123,10 @@ at::Tensor max_pool(const at::Tensor& input, at::IntArrayRef kernel_shape,
   const at::Tensor dense = layout.dense(input);
   const at::Tensor output = layout.make(geometry.output_size, input.options());
   if (output.numel() > 0) {
-    run(check.device(), MaxPool{layout.view(dense), 1, {geometry.window}, {layout.view(output)}});
+    run(check.device(), MaxPool{.input = layout.view(dense),
+                                .count = 1,
+                                .windows = {geometry.window},
+                                .outputs = {layout.view(output)}});
   }
   return output;
 }
@@ -142,11 +145,11 @@ std::tuple<at::Tensor, at::Tensor> max_pool_with_indices(
   const at::Tensor output = layout.make(geometry.output_size, input.options());
   const at::Tensor indices = layout.make(geometry.output_size, input.options().dtype(at::kLong));
   if (output.numel() > 0) {
-    run(check.device(), MaxPoolWithIndices{layout.view(dense),
-                                           geometry.window,
-                                           {storage_order == 1},
-                                           layout.view(output),
-                                           indices.data_ptr<int64_t>()});
+    run(check.device(), MaxPoolWithIndices{.input = layout.view(dense),
+                                           .window = geometry.window,
+                                           .indexing = {storage_order == 1},
+                                           .output = layout.view(output),
+                                           .indices = indices.data_ptr<int64_t>()});
   }
   return {output, indices};
 }
@@ -167,11 +170,13 @@ at::Tensor max_pool_backward(const at::Tensor& grad, const at::Tensor& indices,
                "grad and indices of shape ", expected, ", got ", grad.sizes(), " and ",
                indices.sizes());
   const Layout layout(channels_last);
-  const at::Tensor dense = layout.dense(grad), winners = layout.dense(indices.to(at::kLong));
+  const at::Tensor dense = layout.dense(grad), argmax = layout.dense(indices.to(at::kLong));
   const at::Tensor grad_input = layout.make(input_size, grad.options());
   if (grad_input.numel() > 0) {
-    run(check.device(), MaxPoolBackward{layout.view(dense), winners.const_data_ptr<int64_t>(),
-                                        geometry.window, layout.view(grad_input)});
+    run(check.device(), MaxPoolBackward{.grad_output = layout.view(dense),
+                                        .indices = argmax.const_data_ptr<int64_t>(),
+                                        .window = geometry.window,
+                                        .grad_input = layout.view(grad_input)});
   }
   return grad_input;
 }
@@ -180,18 +185,18 @@ at::Tensor spatial_pyramid_pool(const at::Tensor& input, at::IntArrayRef kernel_
   const Checks check("spatial_pyramid_pool", input);
   check.maps("input", input);
   const int count = static_cast<int>(kernel_sizes.size()) + 1;  // the input is a pool of size 1
-  check.within("a number of kernel_sizes", count - 1, 0, MaxPool::kMostWindows - 1);
+  check.within("a number of kernel_sizes", count - 1, 0, MaxPool::kMaxWindows - 1);
   const Layout layout = layout_of(input);
   const at::Tensor dense = layout.dense(input);
   const at::Tensor output = layout.make(
       {input.size(0), count * input.size(1), input.size(2), input.size(3)}, input.options());
 
-  MaxPool task{layout.view(dense), count, {}, {}};
+  MaxPool task{.input = layout.view(dense), .count = count, .windows = {}, .outputs = {}};
   for (int i = 0; i < count; ++i) {
     const int64_t kernel = i == 0 ? 1 : kernel_sizes[i - 1];
     check.within("kernel_sizes", kernel, 1, kLargestAttribute);
     check.expect(kernel % 2 == 1, "odd kernel_sizes, which have a centre, got ", kernel_sizes);
-    task.windows[i].axis[1] = task.windows[i].axis[2] = {kernel, 1, 1, kernel / 2};
+    task.windows[i].axis[1] = task.windows[i].axis[2] = {.kernel = kernel, .pad = kernel / 2};
     task.outputs[i] = layout.view(output);
     task.outputs[i].channels = input.size(1);
     task.outputs[i].array = array_of(output.narrow(1, i * input.size(1), input.size(1)));

@@ -1,8 +1,9 @@
 // The unit of work of max pooling without indices.
 #pragma once
 
+#include "cpu/buffer.h"
 #include "cpu/interleave.h"
-#include "cpu/runtime.h"
+#include "cpu/parallel.h"
 #include "ops/max_pool/max_pool.h"
 
 namespace detops {
@@ -25,15 +26,15 @@ struct Patch {
   }
 };
 
-template <class L>
+template <class Acc>
 bool is_packed(const Strip& strip) {
-  return strip.first.dtype == kDType<L> && strip.pixel_stride == strip.channels;
+  return strip.first.dtype == kDType<Acc> && strip.pixel_stride == strip.channels;
 }
 
 // The strip's values without gaps: in place, or else in `buffer`.
-template <class L>
-const L* packed(const Strip& strip, Buffer<L>& buffer) {
-  if (is_packed<L>(strip)) return strip.first.as<L>();
+template <class Acc>
+const Acc* packed(const Strip& strip, Buffer<Acc>& buffer) {
+  if (is_packed<Acc>(strip)) return strip.first.as<Acc>();
   interleave(strip, buffer.reserve(strip.pixels * strip.channels), strip.channels);
   return buffer.data();
 }

@@ -1,4 +1,4 @@
-// The usual windows on one plane without NaN, in x86 vectors of float32.
+// The usual windows on one plane without NaN, in vectors of float32.
 //
 // Rows are pooled into aligned lines, and a line then slides along itself in registers. Masks stand
 // in for padding, so nothing is copied.
@@ -8,12 +8,10 @@
 #include <utility>
 #include <vector>
 
-#include "cpu/lanes.h"
 #include "cpu/order.h"
 #include "ops/max_pool/patch.h"
 #include "ops/max_pool/sliding_window.h"
 
-#ifdef DETOPS_X86_SIMD
 namespace detops {
 inline namespace DETOPS_ISA {
 
@@ -23,8 +21,8 @@ class PlanePooler {
   bool try_pool(const Volume& input, const Window& window, const Patch& patch, int64_t width,
                 float lowest, float* out) {
     const WindowAxis& down = window.axis[1];
-    const int64_t top = down.start(patch.y), begin = greater<int64_t>(top, 0);
-    const int64_t count = lesser(top + down.span(patch.rows), input.size[1]) - begin;
+    const int64_t top = down.start(patch.y), begin = max_of<int64_t>(top, 0);
+    const int64_t count = min_of(top + down.span(patch.rows), input.size[1]) - begin;
     if (patch.lanes > 1 || !suits(window) || count <= 0 || patch.z >= input.size[0]) return false;
     const float* first = packed(patch.strip(input, patch.z, begin, count), widened_);
     if (has_nan(first, count * input.size[2])) return false;
@@ -35,10 +33,10 @@ class PlanePooler {
  private:
   using V = Vec<float>;
   using Pack = Block<float>;
+  using LaneMask = native::LaneMask;
+  using LaneShift = native::LaneShift;
 
   static constexpr int kWidth = kLanes<V>, kWidestKernel = 16;
-  // A shifted load beats a shift in registers, unless every one straddles two cache lines.
-  static constexpr int kMostLoads = sizeof(V) < kCacheLine ? 5 : 1;
 
   // The rows of the input under a patch.
   struct Rows {
@@ -55,12 +53,13 @@ class PlanePooler {
     // Leaves any value in the lanes of padding.
     DETOPS_INLINE Pack take(const Pack& best, const float* from) const {
       return Pack::generate(
-          [&](int i) { return greater(best.part[i], part[i].load(from + i * kWidth)); });
+          [&](int i) { return max_of(best.part[i], V(part[i].load(from + i * kWidth))); });
     }
 
     DETOPS_INLINE Pack finish(const Pack& a, const Pack& b, float padding) const {
-      return Pack::generate(
-          [&](int i) { return part[i].keep(greater(a.part[i], b.part[i]), padding); });
+      return Pack::generate([&](int i) -> V {
+        return part[i].keep(max_of(a.part[i], b.part[i]).lanes, V(padding).lanes);
+      });
     }
   };
 
@@ -105,7 +104,7 @@ class PlanePooler {
     const int64_t ahead = height * down.stride * rows.width;
     for (int64_t top = rows.top; height-- > 0; top += down.stride) {
       const int64_t begin = clamp<int64_t>(top, 0, rows.count);
-      const int64_t count = lesser(top + down.kernel, rows.count) - begin;
+      const int64_t count = min_of(top + down.kernel, rows.count) - begin;
       const float* column = rows.first + begin * rows.width - pad;
       for (const Mask& mask : masks_) {
         Pack best(rows.padding);
@@ -131,48 +130,50 @@ class PlanePooler {
           [=](int64_t y, const Pack& a, const Pack& b) {
             line(y) = mask.finish(a, b, rows.padding);
           });
-      ++lines, column += kLanes<Pack>;
+      ++lines;
+      column += kLanes<Pack>;
     }
   }
 
-  // A lane first covers kLoads pixels. Each step doubles that, and the last makes up the kernel. A
-  // line is taken from right to left, since a lane needs those after it.
+  // Shifted loads give each lane the maximum of kLoads pixels. Each shift in registers doubles
+  // that, until it covers the kernel. A line runs from right to left, since a lane needs those
+  // after it.
   template <int kKernel, int kStride>
-  void slide_along(const Pack* lines, int64_t height, int64_t width, float* out) const {
-    constexpr int kLoads = lesser(kKernel, kMostLoads),
+  DETOPS_OUTLINE void slide_along(const Pack* lines, int64_t height, int64_t width,
+                                  float* out) const {
+    constexpr int kLoads = min_of(kKernel, native::kMaxShiftedLoads),
                   kSteps = std::bit_width((kKernel - 1u) / kLoads);
+    static_assert(kKernel <= kLoads + kWidth || kKernel <= 2 * kWidth, "a shift exceeds a vector");
     std::array<LaneShift, kSteps> shifts;
     for (int i = 0; i < kSteps; ++i) {
-      shifts[i] = LaneShift(lesser(kLoads << i, kKernel - (kLoads << i)));
+      shifts[i] = LaneShift(min_of(kLoads << i, kKernel - (kLoads << i)));
     }
     const int64_t length = (width - 1) * kStride + kKernel - kLoads + 1;
     const int64_t vectors = ceil_div(length, kWidth * kStride) * kStride;
     const int64_t blocks = std::ssize(masks_);
     for (int64_t room = height * width; room > 0; room -= width, out += width, lines += blocks) {
       const float* line = reinterpret_cast<const float*>(lines);
-      std::array<V, kSteps> after;
-      after.fill(V(0));  // reaches no window
+      std::array<V, kSteps> after{};  // affects only lanes past the last window
       const auto slide = [&](int64_t vector) {
         V values = load<V>(line + vector * kWidth);
         DETOPS_UNROLL
         for (int i = 1; i < kLoads; ++i) {
-          values = greater(values, load<V>(line + vector * kWidth + i));
+          values = max_of(values, load<V>(line + vector * kWidth + i));
         }
         DETOPS_UNROLL
         for (int i = 0; i < kSteps; ++i) {
-          const V shifted = shifts[i](values, after[i]);
+          const V shifted = shifts[i](values.lanes, after[i].lanes);
           after[i] = values;
-          values = greater(values, shifted);
+          values = max_of(values, shifted);
         }
         return values;
       };
       for (int64_t i = vectors - kStride; i >= 0; i -= kStride) {
         V maxima = slide(i + kStride - 1);
-        if constexpr (kStride == 2) maxima = even_lanes(slide(i), maxima);
+        if constexpr (kStride == 2) maxima = native::even_lanes(slide(i).lanes, maxima.lanes);
         // Lanes past the row fall on later rows, which overwrite them.
         const int64_t x = i / kStride * kWidth;
-        if (x >= width) continue;
-        x + kWidth <= room ? maxima.store(out + x) : maxima.store(out + x, room - x);
+        if (x < width) store_up_to(room - x, out + x, maxima);
       }
     }
   }
@@ -185,4 +186,3 @@ class PlanePooler {
 
 }  // namespace DETOPS_ISA
 }  // namespace detops
-#endif

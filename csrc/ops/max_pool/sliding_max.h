@@ -3,8 +3,8 @@
 
 #include <array>
 
+#include "cpu/buffer.h"
 #include "cpu/order.h"
-#include "cpu/runtime.h"
 
 namespace detops {
 inline namespace DETOPS_ISA {
@@ -14,7 +14,7 @@ struct Runs {
   int64_t count, length, from_pitch, to_pitch;
 };
 
-template <class L>
+template <class Acc>
 class SlidingMax {
  public:
   // Without NaN, a maximum is one instruction instead of three.
@@ -22,31 +22,31 @@ class SlidingMax {
 
   // to[i] = the largest of from[i + k * step] for k in [0, kernel).
   // A wide kernel is built from maxima of 4, 16, ... so its cost grows with the logarithm.
-  void apply(const L* from, int64_t step, int64_t kernel, Runs runs, L* to) {
+  void apply(const Acc* from, int64_t step, int64_t kernel, Runs runs, Acc* to) {
     int64_t covered = 1;
-    for (int pass = 0; ceil_div(kernel, covered) > kMostTaps; ++pass, covered *= kGrowth) {
+    for (int pass = 0; ceil_div(kernel, covered) > kMaxTaps; ++pass, covered *= kGrowth) {
       const int64_t length =
           (runs.count - 1) * runs.from_pitch + runs.length + (kernel - covered * kGrowth) * step;
-      L* partial = partials_[pass % 2].reserve(length);
+      Acc* partial = partials_[pass % 2].reserve(length);
       combine<kGrowth>(from, step, covered, covered * kGrowth, {1, length, 0, 0}, partial);
       from = partial;
     }
-    with_constant<kMostTaps>(static_cast<int>(ceil_div(kernel, covered)), [&](auto taps) {
+    with_constant<kMaxTaps>(static_cast<int>(ceil_div(kernel, covered)), [&](auto taps) {
       combine<taps()>(from, step, covered, kernel, runs, to);
     });
   }
 
  private:
-  static constexpr int kMostTaps = 5, kGrowth = 4;
+  static constexpr int kMaxTaps = 5, kGrowth = 4;
 
   // Each element of `from` already covers `covered` taps, and each of `to` will cover `kernel`.
   template <int kTaps>
-  void combine(const L* from, int64_t step, int64_t covered, int64_t kernel, Runs runs,
-               L* to) const {
-    if constexpr (std::is_floating_point_v<L>) {
+  void combine(const Acc* from, int64_t step, int64_t covered, int64_t kernel, Runs runs,
+               Acc* to) const {
+    if constexpr (std::is_floating_point_v<Acc>) {
       if (!meets_nan) {
         return combine<kTaps>(from, step, covered, kernel, runs, to,
-                              [](auto a, auto b) { return greater(a, b); });
+                              [](auto a, auto b) { return max_of(a, b); });
       }
     }
     combine<kTaps>(from, step, covered, kernel, runs, to,
@@ -54,28 +54,28 @@ class SlidingMax {
   }
 
   template <int kTaps, class Max>
-  static void combine(const L* from, int64_t step, int64_t covered, int64_t kernel, const Runs runs,
-                      L* to, Max max) {
+  static void combine(const Acc* from, int64_t step, int64_t covered, int64_t kernel,
+                      const Runs runs, Acc* to, Max max) {
     std::array<int64_t, kTaps> shifts;
-    for (int k = 0; k < kTaps; ++k) shifts[k] = lesser(k * covered, kernel - covered) * step;
+    for (int k = 0; k < kTaps; ++k) shifts[k] = min_of(k * covered, kernel - covered) * step;
     const auto write = [&]<class Pack>(Pack, int64_t i) {
       Pack best = load<Pack>(from + i);
       DETOPS_UNROLL
       for (int k = 1; k < kTaps; ++k) best = max(best, load<Pack>(from + i + shifts[k]));
       store(to + i, best);
     };
-    const int64_t last = runs.length - kLanes<Vec<L>>;
+    const int64_t last = runs.length - kLanes<Vec<Acc>>;
     for (int64_t run = 0; run < runs.count; ++run, from += runs.from_pitch, to += runs.to_pitch) {
       if (last < 0) {
-        for (int64_t i = 0; i < runs.length; ++i) write(L(), i);
+        for (int64_t i = 0; i < runs.length; ++i) write(Acc(), i);
       } else {
-        for (int64_t i = 0; i < last; i += kLanes<Vec<L>>) write(Vec<L>(), i);
-        write(Vec<L>(), last);
+        for (int64_t i = 0; i < last; i += kLanes<Vec<Acc>>) write(Vec<Acc>(), i);
+        write(Vec<Acc>(), last);
       }
     }
   }
 
-  Buffer<L> partials_[2];
+  Buffer<Acc> partials_[2];
 };
 
 }  // namespace DETOPS_ISA

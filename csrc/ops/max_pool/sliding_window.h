@@ -16,7 +16,7 @@ template <class Pack, class Take, class Part, class Finish>
 DETOPS_INLINE void slide_window(int64_t kernel, int64_t start, int64_t windows, int64_t size,
                                 const Pack& padding, Take take, Part part, Finish finish) {
   for (int64_t first = 0; first < windows; first += kernel) {
-    const int64_t end = lesser(first + kernel, windows);
+    const int64_t end = min_of(first + kernel, windows);
     Pack best = padding;
     const auto extend = [&](int64_t i) {
       if (static_cast<uint64_t>(start + i) < static_cast<uint64_t>(size)) {
@@ -24,7 +24,10 @@ DETOPS_INLINE void slide_window(int64_t kernel, int64_t start, int64_t windows, 
       }
     };
     for (int64_t i = first + kernel - 1; i >= end; --i) extend(i);
-    for (int64_t i = end - 1; i >= first; --i) extend(i), part(i) = best;
+    for (int64_t i = end - 1; i >= first; --i) {
+      extend(i);
+      part(i) = best;
+    }
     best = padding;
     for (int64_t i = first; i < end; ++i) {
       finish(i, part(i), best);

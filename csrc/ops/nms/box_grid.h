@@ -6,16 +6,16 @@
 //   the ratio of the sides:        t < a / b < 1 / t
 //   the distance of the centres:   under max(1/2 - t, 0) * a + min(1/2, 1 - t) * b.
 //
-// So a kept box is filed in the cells that the middle part of it covers, and a candidate looks in
+// So a kept box is stored in the cells that the middle part of it covers, and a candidate looks in
 // the cells that the middle part of it covers, which from t = 1/2 up is just its centre.
 //
 // Cells have the shape of the typical box. Boxes far larger or smaller go to levels with cells of
-// their own scale, so each is filed in a few cells only. Cells are hashed into buckets, so the
+// their own scale, so each is stored in a few cells only. Cells are hashed into buckets, so the
 // extent of the image does not matter, and a collision only costs a test.
 //
 // A rotated box goes by its bounds. Its area is spread over them symmetrically, and at most twice
-// as densely as an upright box's. So a candidate looks in the same middle part, a kept box is filed
-// whole, and the bound on the ratio halves.
+// as densely as an upright box's. So a candidate looks in the same middle part, a kept box is
+// stored whole, and the bound on the ratio halves.
 #pragma once
 
 #include <algorithm>
@@ -25,18 +25,18 @@
 #include <vector>
 
 #include "cpu/box_chunk.h"
-#include "cpu/runtime.h"
+#include "cpu/buffer.h"
 
 namespace detops {
 inline namespace DETOPS_ISA {
 
 // A candidate, repeated in every lane.
-template <class Shape>
+template <BoxShape Shape>
 class Probe {
  public:
-  using Real = typename Shape::Number;
+  using Coord = typename Shape::Coord;
 
-  DETOPS_INLINE Probe(const Shape& box, Real iou_threshold)
+  DETOPS_INLINE Probe(const Shape& box, Coord iou_threshold)
       : box_(Chunk<Shape>::repeating(box)), threshold_(iou_threshold) {}
 
   DETOPS_INLINE bool suppressed_by(const Chunk<Shape>& chunk) const {
@@ -45,48 +45,48 @@ class Probe {
 
  private:
   Chunk<Shape> box_;
-  Vec<Real> threshold_;
+  Vec<Coord> threshold_;
 };
 
-template <class Shape>
+template <BoxShape Shape>
 class BoxGrid {
  public:
-  using Real = typename Shape::Number;
+  using Coord = typename Shape::Coord;
 
-  // Prepares for up to `most_boxes` boxes like those of `sample`. Needs iou_threshold >= 0.
-  void reset(std::span<const Shape> sample, int most_boxes, Real iou_threshold) {
+  // Prepares for up to `max_boxes` boxes like those of `sample`. Needs iou_threshold >= 0.
+  void reset(std::span<const Shape> sample, int max_boxes, Coord iou_threshold) {
     // The slack covers the rounding of the IoU. Cells would shrink to nothing towards 1.
-    const Real t = lesser(iou_threshold * Real(0.999) - Real(1e-5), Real(0.8));
-    least_ratio_ = greater(kRotated<Shape> ? t / 2 : t, Real(0));
-    most_ratio_ = 1 / least_ratio_;
-    kept_inset_ = kRotated<Shape> ? 0 : greater(t - Real(0.5), Real(0));
-    probe_inset_ = clamp(t, Real(0), Real(0.5));
+    const Coord t = min_of(iou_threshold * Coord(0.999) - Coord(1e-5), Coord(0.8));
+    min_ratio_ = max_of(kRotated<Shape> ? t / 2 : t, Coord(0));
+    max_ratio_ = 1 / min_ratio_;
+    kept_inset_ = kRotated<Shape> ? 0 : max_of(t - Coord(0.5), Coord(0));
+    probe_inset_ = clamp(t, Coord(0), Coord(0.5));
 
-    per_width_ = 1 / median(sample, [](const Box<Real>& box) { return box.width(); });
-    per_height_ = 1 / median(sample, [](const Box<Real>& box) { return box.height(); });
-    const Real cell_size = kCellSize * (1 - 2 * kept_inset_);
+    per_width_ = 1 / median(sample, [](const Box<Coord>& box) { return box.width(); });
+    per_height_ = 1 / median(sample, [](const Box<Coord>& box) { return box.height(); });
+    const Coord cell_size = kCellSize * (1 - 2 * kept_inset_);
     for (int level = 0; level < kLevels; ++level) {
-      const Real scale = std::ldexp(1 / cell_size, (kTypicalLevel - level) * kOctavesPerLevel);
+      const Coord scale = std::ldexp(1 / cell_size, (kTypicalLevel - level) * kOctavesPerLevel);
       levels_[level] = {per_width_ * scale, per_height_ * scale};
     }
     occupied_ = 0;
 
-    const int bucket_bits = greater<int>(std::bit_width(static_cast<unsigned>(most_boxes)) - 1, 8);
+    const int bucket_bits = max_of<int>(std::bit_width(static_cast<unsigned>(max_boxes)) - 1, 8);
     bucket_shift_ = 32 - bucket_bits;
-    const int buckets = roll_of(kLevels) + (1 << bucket_bits);
+    const int buckets = level_list(kLevels) + (1 << bucket_bits);
     std::fill_n(buckets_.reserve(buckets), buckets, Bucket{});
-    chunks_.reserve(most_boxes / 4 + 1)[0] = Chunk<Shape>::vacant();  // chunk 0 ends every list
+    chunks_.reserve(max_boxes / 4 + 1)[0] = Chunk<Shape>::vacant();  // chunk 0 ends every list
     older_.assign(1, 0);
   }
 
   void insert(const Shape& shape) {
-    if (!has_cells(shape)) return append(unfiled(), shape);
-    const Box<Real> box = shape.bounds();
+    if (!has_cells(shape)) return append(overflow_bucket(), shape);
+    const Box<Coord> box = shape.bounds();
     const int level = level_of(size_of(box));
     occupied_ |= 1u << level;
-    if (++levels_[level].boxes <= kFewBoxes) append(roll_of(level), shape);
+    if (++levels_[level].boxes <= kFewBoxes) append(level_list(level), shape);
     const Rectangle cells = cells_of(box, kept_inset_, level);
-    if (cells.area() > kMostCells) return append(unfiled(), shape);
+    if (cells.area() > kMaxCells) return append(overflow_bucket(), shape);
     for (int y = cells.rows.begin; y < cells.rows.end; ++y) {
       for (int x = cells.columns.begin; x < cells.columns.end; ++x) {
         append(bucket_of(level, x, y), shape);
@@ -96,16 +96,16 @@ class BoxGrid {
 
   DETOPS_INLINE bool suppresses(const Shape& shape, const Probe<Shape>& probe) const {
     if (!has_cells(shape)) return any_suppresses(probe);
-    const Box<Real> box = shape.bounds();
-    const Real size = size_of(box);
-    const unsigned from = ~0u << level_of(greater(Real(0), size * least_ratio_));
-    const unsigned through = ~(~1u << level_of(lesser(kInfinity<Real>, size * most_ratio_)));
+    const Box<Coord> box = shape.bounds();
+    const Coord size = size_of(box);
+    const unsigned from = ~0u << level_of(max_of(Coord(0), size * min_ratio_));
+    const unsigned through = ~(~1u << level_of(min_of(kInfinity<Coord>, size * max_ratio_)));
     for (unsigned rest = occupied_ & from & through; rest != 0; rest &= rest - 1) {
       const int level = std::countr_zero(rest);
       const Rectangle cells = cells_of(box, probe_inset_, level);
       const int boxes = levels_[level].boxes;
       if (boxes <= kFewBoxes && boxes / Chunk<Shape>::kCapacity < cells.area()) {
-        if (holds_suppressor(roll_of(level), probe)) return true;
+        if (holds_suppressor(level_list(level), probe)) return true;
         continue;
       }
       if (cells.area() > std::ssize(older_)) return any_suppresses(probe);
@@ -115,13 +115,13 @@ class BoxGrid {
         }
       }
     }
-    return holds_suppressor(unfiled(), probe);
+    return holds_suppressor(overflow_bucket(), probe);
   }
 
   // Starts to fetch the bucket that `box` will most likely meet, and returns it for prefetch_chunk.
-  DETOPS_INLINE int prefetch_bucket(const Box<Real>& box) const {
+  DETOPS_INLINE int prefetch_bucket(const Box<Coord>& box) const {
     const int level = level_of(size_of(box));
-    const Rectangle cells = cells_of(box, Real(0.5), level);
+    const Rectangle cells = cells_of(box, Coord(0.5), level);
     const int bucket = bucket_of(level, cells.columns.begin, cells.rows.begin);
     __builtin_prefetch(&buckets_[bucket]);
     return bucket;
@@ -136,12 +136,12 @@ class BoxGrid {
 
  private:
   static constexpr int kLevels = 31, kTypicalLevel = 15, kOctavesPerLevel = 4;
-  // In middle parts of a level's typical box. A wider chunk is filled by a larger cell.
-  static constexpr Real kCellSize = Chunk<Shape>::kCapacity > 8 ? 4 : 2.5;
-  static constexpr int kMostCells = 64, kFewBoxes = 256;
+  // The side of a cell, in middle parts of a typical box. Wider vectors want fuller cells.
+  static constexpr Coord kCellSize = Chunk<Shape>::kCapacity > 8 ? 4 : 2.5;
+  static constexpr int kMaxCells = 64, kFewBoxes = 256;
 
   struct Level {
-    Real cells_per_x, cells_per_y;
+    Coord cells_per_x, cells_per_y;
     int boxes = 0;
   };
 
@@ -154,27 +154,27 @@ class BoxGrid {
   // The bounds of Note [Box grid] assume areas that do not underflow, and tight bounds.
   static DETOPS_INLINE bool has_cells(const Shape& box) {
     if constexpr (kRotated<Shape>) {
-      if (lesser(box.bounds().width(), box.bounds().height()) < 1e5 * box.slack()) return false;
+      if (min_of(box.bounds().width(), box.bounds().height()) < 1e5 * box.slack()) return false;
     }
-    return box.area() >= std::numeric_limits<Real>::min() / std::numeric_limits<Real>::epsilon();
+    return box.area() >= std::numeric_limits<Coord>::min() / std::numeric_limits<Coord>::epsilon();
   }
 
   template <class Measure>
-  static Real median(std::span<const Shape> boxes, Measure measure) {
-    std::array<Real, 63> values;
+  static Coord median(std::span<const Shape> boxes, Measure measure) {
+    std::array<Coord, 63> values;
     for (size_t i = 0; i < values.size(); ++i) {
       values[i] = measure(boxes[i * boxes.size() / values.size()].bounds());
     }
     std::ranges::nth_element(values, values.begin() + values.size() / 2);
-    return clamp<Real>(values[values.size() / 2], 1e-15, 1e15);
+    return clamp<Coord>(values[values.size() / 2], 1e-15, 1e15);
   }
 
-  DETOPS_INLINE Real size_of(const Box<Real>& box) const {
-    return greater(box.width() * per_width_, box.height() * per_height_);
+  DETOPS_INLINE Coord size_of(const Box<Coord>& box) const {
+    return max_of(box.width() * per_width_, box.height() * per_height_);
   }
 
   // The typical level holds sizes from 1/4 to 4.
-  static DETOPS_INLINE int level_of(Real size) {
+  static DETOPS_INLINE int level_of(Coord size) {
     const int octave =
         static_cast<int>(std::bit_cast<uint32_t>(static_cast<float>(size)) >> 23 & 255) - 127;
     const int from_lowest = octave + kOctavesPerLevel / 2 + kTypicalLevel * kOctavesPerLevel;
@@ -182,30 +182,30 @@ class BoxGrid {
   }
 
   // Every step rounds monotonically, so intervals that meet still share a cell.
-  static DETOPS_INLINE Span cell_span(Real low, Real high, Real inset, Real cells_per_unit) {
-    const auto cell = [&](Real at) {
-      return static_cast<int>(std::floor(clamp<Real>(at * cells_per_unit, -1e9, 1e9)));
+  static DETOPS_INLINE Span cell_span(Coord low, Coord high, Coord inset, Coord cells_per_unit) {
+    const auto cell = [&](Coord at) {
+      return static_cast<int>(std::floor(clamp<Coord>(at * cells_per_unit, -1e9, 1e9)));
     };
-    const Real margin = (high - low) * inset;
+    const Coord margin = (high - low) * inset;
     const int first = cell(low + margin), last = cell(high - margin);
-    return {lesser(first, last), greater(first, last) + 1};
+    return {min_of(first, last), max_of(first, last) + 1};
   }
 
-  DETOPS_INLINE Rectangle cells_of(const Box<Real>& box, Real inset, int level) const {
+  DETOPS_INLINE Rectangle cells_of(const Box<Coord>& box, Coord inset, int level) const {
     return {cell_span(box.y1, box.y2, inset, levels_[level].cells_per_y),
             cell_span(box.x1, box.x2, inset, levels_[level].cells_per_x)};
   }
 
   // Bucket 0 takes the boxes that are too small or too large for cells. Every candidate meets them.
-  static int unfiled() { return 0; }
+  static int overflow_bucket() { return 0; }
 
-  // The next buckets list the levels that have few boxes, whose cells would mostly be empty.
-  static int roll_of(int level) { return 1 + level; }
+  // Each level also has one bucket with all its boxes, searched while they are too few for cells.
+  static int level_list(int level) { return 1 + level; }
 
   DETOPS_INLINE int bucket_of(int level, int x, int y) const {
     const uint32_t hash = static_cast<uint32_t>(x) * 0xc13fa9a9u +
                           static_cast<uint32_t>(y) * 0x91e10da5u + level * 0x9e3779b9u;
-    return static_cast<int>(roll_of(kLevels) + (hash >> bucket_shift_));
+    return static_cast<int>(level_list(kLevels) + (hash >> bucket_shift_));
   }
 
   DETOPS_INLINE void append(int index, const Shape& box) {
@@ -232,9 +232,10 @@ class BoxGrid {
     return false;
   }
 
-  Real least_ratio_, most_ratio_;  // of the sizes of two boxes that can suppress each other
-  Real kept_inset_, probe_inset_;  // the share of a side cut from each end, leaving the middle part
-  Real per_width_, per_height_;    // of the typical box
+  Coord min_ratio_, max_ratio_;  // of the sizes of two boxes that can suppress each other
+  Coord kept_inset_,
+      probe_inset_;               // the share of a side cut from each end, leaving the middle part
+  Coord per_width_, per_height_;  // of the typical box
   std::array<Level, kLevels> levels_;
   unsigned occupied_;  // a bit per level
   int bucket_shift_;

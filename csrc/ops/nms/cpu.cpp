@@ -12,7 +12,7 @@ class Ranker {
  public:
   std::span<const int> rank(const Candidates& candidates, int64_t row) {
     int count = 0;
-    with_type(Reals{}, candidates.scores.dtype, [&]<class Score>(Score) {
+    with_type(ComputeTypes{}, candidates.scores.dtype, [&]<class Score>(Score) {
       using Item = Keyed<ScoreKey<Score>>;
       auto* items = reinterpret_cast<Item*>(items_.reserve(candidates.count * sizeof(Item)));
       count = collect(candidates, candidates.scores.as<Score>() + row * candidates.count, items);
@@ -55,7 +55,7 @@ class Ranker {
   Buffer<int> order_;
 };
 
-template <class Shape>
+template <BoxShape Shape>
 class GroupSuppressor {
  public:
   // candidate(i) is the index of the group's i-th best. Returns the i that are kept.
@@ -72,27 +72,27 @@ class GroupSuppressor {
     } else {
       parallel_for(count, 10, gather);
     }
-    const auto threshold = exact_threshold<typename Shape::Number>(task.iou_threshold);
-    std::vector<Verdict> verdicts = Tiling<Shape>::decide(boxes, threshold, task.limit);
-    if (verdicts.empty()) return greedy_.select(boxes, threshold, task.limit);
+    const auto threshold = exact_threshold<typename Shape::Coord>(task.iou_threshold);
+    std::vector<Decision> decisions = Tiling<Shape>::decide(boxes, threshold, task.limit);
+    if (decisions.empty()) return greedy_.select(boxes, threshold, task.limit);
 
-    const std::span<const int> open = list(verdicts, Verdict::kOpen);
+    const std::span<const int> open = list(decisions, Decision::kOpen);
     for (size_t i = 0; i < open.size(); ++i) boxes[i] = boxes[open[i]];
     for (const int i : greedy_.select(boxes.first(open.size()), threshold, task.limit)) {
-      verdicts[open[i]] = Verdict::kKept;
+      decisions[open[i]] = Decision::kKept;
     }
-    const std::span<const int> kept = list(verdicts, Verdict::kKept);
-    return kept.first(lesser<size_t>(kept.size(), task.limit));
+    const std::span<const int> kept = list(decisions, Decision::kKept);
+    return kept.first(min_of<size_t>(kept.size(), task.limit));
   }
 
  private:
   static constexpr int kManyBoxes = 1 << 14;  // below this, threads cost more than they gather
 
-  std::span<const int> list(std::span<const Verdict> verdicts, Verdict wanted) {
-    int* end = listed_.reserve(std::ssize(verdicts));
-    for (int i = 0; i < std::ssize(verdicts); ++i) {
+  std::span<const int> list(std::span<const Decision> decisions, Decision wanted) {
+    int* end = listed_.reserve(std::ssize(decisions));
+    for (int i = 0; i < std::ssize(decisions); ++i) {
       *end = i;
-      end += verdicts[i] == wanted;
+      end += decisions[i] == wanted;
     }
     return {listed_.data(), end};
   }
@@ -102,7 +102,7 @@ class GroupSuppressor {
   Greedy<Shape> greedy_;
 };
 
-template <class Shape>
+template <BoxShape Shape>
 class RowSuppressor {
  public:
   void suppress(const Suppress& task, int64_t row) {
@@ -141,7 +141,7 @@ class RowSuppressor {
 
     bool* survives = survives_.reserve(count);
     std::fill_n(survives, count, false);
-    const double cycles_per_group = kCyclesPerCandidate * count / greater<int64_t>(groups, 1);
+    const double cycles_per_group = kCyclesPerCandidate * count / max_of<int64_t>(groups, 1);
     parallel_for<GroupSuppressor<Shape>>(
         groups, cycles_per_group, [&](int64_t g, auto& suppressor) {
           const Keyed<int64_t>* members = items + starts_[g];
@@ -176,7 +176,7 @@ void ListSelections::run<kTarget>(Context&) const {
   const ListSelections task = *this;
   for (int64_t row = 0; row < rows; ++row) {
     const int64_t image = row / classes, count = ends[row] - start(row);
-    for (int64_t place = 0; place < count; ++place) task.write(row, image, place);
+    for (int64_t position = 0; position < count; ++position) task.write(row, image, position);
   }
 }
 

@@ -2,7 +2,7 @@
 //
 // Candidates are ordered by label and then along a Z curve, and cut into leaves. Each node knows
 // the bounds of its boxes and its best candidate. A selection descends only where it overlaps,
-// decays whole leaves in vectors, and mends the leaders on the way back.
+// decays whole leaves in vectors, and updates the best candidates on the way back.
 #include <span>
 #include <vector>
 
@@ -15,12 +15,13 @@ namespace {
 
 constexpr int kLeafSize = 32, kFanOut = 8;
 
-template <class Real>
-constexpr Box<Real> kNoBounds{kInfinity<Real>, kInfinity<Real>, -kInfinity<Real>, -kInfinity<Real>};
+template <class Coord>
+constexpr Box<Coord> kNoBounds{kInfinity<Coord>, kInfinity<Coord>, -kInfinity<Coord>,
+                               -kInfinity<Coord>};
 
-template <class Real>
-Box<Real> hull(const Box<Real>& a, const Box<Real>& b) {
-  return {lesser(a.x1, b.x1), lesser(a.y1, b.y1), greater(a.x2, b.x2), greater(a.y2, b.y2)};
+template <class Coord>
+Box<Coord> hull(const Box<Coord>& a, const Box<Coord>& b) {
+  return {min_of(a.x1, b.x1), min_of(a.y1, b.y1), max_of(a.x2, b.x2), max_of(a.y2, b.y2)};
 }
 
 // Moves the low 16 bits to the even places.
@@ -32,11 +33,11 @@ uint32_t spaced_out(uint32_t bits) {
 }
 
 // The admitted candidates by label, and within a label with neighbours close together.
-template <class Real>
+template <class Coord>
 std::vector<Keyed<int64_t>> arrange(const Candidates& candidates) {
   std::vector<Keyed<int64_t>> items;
   for (int i = 0; i < candidates.count; ++i) {
-    if (candidates.admits(candidates.scores.as<Real>()[i])) items.push_back({0, i});
+    if (candidates.admits(candidates.scores.as<Coord>()[i])) items.push_back({0, i});
   }
   const int count = static_cast<int>(items.size());
   std::vector<Keyed<int64_t>> spare(count);
@@ -49,7 +50,7 @@ std::vector<Keyed<int64_t>> arrange(const Candidates& candidates) {
   std::vector<uint32_t> curve(candidates.count);
   for (int axis = 0; axis < 2; ++axis) {
     sort_by([&](int i) {
-      const Box<Real> box = candidates.box<Box<Real>>(0, i);
+      const Box<Coord> box = candidates.box<Box<Coord>>(0, i);
       return score_key(static_cast<float>(axis == 0 ? box.x1 + box.x2 : box.y1 + box.y2));
     });
     for (int rank = 0; rank < count; ++rank) {
@@ -64,18 +65,18 @@ std::vector<Keyed<int64_t>> arrange(const Candidates& candidates) {
 template <class Decay>
 class DecayTree {
  public:
-  using Real = typename Decay::Number;
+  using Coord = typename Decay::Coord;
 
-  struct Best : Leader<Real> {
+  struct Best : ScoredIndex<Coord> {
     int slot;
   };
 
   DecayTree(const Candidates& candidates, Decay decay)
-      : decay_(decay), items_(arrange<Real>(candidates)) {
-    leaves_.resize(greater<size_t>(ceil_div(items_.size(), kLeafSize), 1));
+      : decay_(decay), items_(arrange<Coord>(candidates)) {
+    leaves_.resize(max_of<size_t>(ceil_div(items_.size(), kLeafSize), 1));
     levels_.emplace_back(leaves_.size());
     for (int slot = 0; slot < std::ssize(leaves_) * kLeafSize; ++slot) fill(candidates, slot);
-    for (int leaf = 0; leaf < std::ssize(leaves_); ++leaf) mend_leaf(leaf);
+    for (int leaf = 0; leaf < std::ssize(leaves_); ++leaf) update_leaf(leaf);
     while (levels_.back().size() > 1) add_level();
   }
 
@@ -94,19 +95,19 @@ class DecayTree {
 
  private:
   struct alignas(kCacheLine) Leaf {
-    Real x1[kLeafSize], y1[kLeafSize], x2[kLeafSize], y2[kLeafSize], score[kLeafSize];
+    Coord x1[kLeafSize], y1[kLeafSize], x2[kLeafSize], y2[kLeafSize], score[kLeafSize];
 
-    DETOPS_INLINE Box<Real> box(int i) const { return {x1[i], y1[i], x2[i], y2[i]}; }
+    DETOPS_INLINE Box<Coord> box(int i) const { return {x1[i], y1[i], x2[i], y2[i]}; }
   };
 
   struct Node {
-    Box<Real> bounds = kNoBounds<Real>;
+    Box<Coord> bounds = kNoBounds<Coord>;
     Span slots;
     Best best;
   };
 
   struct Selection {
-    Box<Real> box;
+    Box<Coord> box;
     int slot;
     Span label;  // the slots that it can decay
   };
@@ -115,15 +116,18 @@ class DecayTree {
     Leaf& leaf = leaves_[slot / kLeafSize];
     Node& node = levels_[0][slot / kLeafSize];
     const int i = slot % kLeafSize;
-    Box<Real> box{};
+    Box<Coord> box{};
     leaf.score[i] = Decay::kOut;
     if (slot < std::ssize(items_)) {
-      box = candidates.box<Box<Real>>(0, items_[slot].index);
-      leaf.score[i] = candidates.scores.as<Real>()[items_[slot].index];
+      box = candidates.box<Box<Coord>>(0, items_[slot].index);
+      leaf.score[i] = candidates.scores.as<Coord>()[items_[slot].index];
       node.slots = node.slots.hull({slot, slot + 1});
       if (box.finite()) node.bounds = hull(node.bounds, box);
     }
-    leaf.x1[i] = box.x1, leaf.y1[i] = box.y1, leaf.x2[i] = box.x2, leaf.y2[i] = box.y2;
+    leaf.x1[i] = box.x1;
+    leaf.y1[i] = box.y1;
+    leaf.x2[i] = box.x2;
+    leaf.y2[i] = box.y2;
   }
 
   void add_level() {
@@ -135,33 +139,34 @@ class DecayTree {
         node.bounds = hull(node.bounds, child.bounds);
         node.slots = node.slots.hull(child.slots);
       }
-      mend_branch(level, index);
+      update_branch(level, index);
     }
   }
 
   std::span<const Node> children(int level, int index) const {
     const auto rest = std::span(levels_[level - 1]).subspan(index * kFanOut);
-    return rest.first(lesser<size_t>(kFanOut, rest.size()));
+    return rest.first(min_of<size_t>(kFanOut, rest.size()));
   }
 
   void visit(int level, int index, const Selection& selection) {
     if (level == 0) {
       decay_leaf(index, selection);
-      return mend_leaf(index);
+      return update_leaf(index);
     }
-    const Box<Real>& box = selection.box;
+    const Box<Coord>& box = selection.box;
     unsigned affected = 0, bit = 1;
     for (const Node& child : children(level, index)) {
       const bool near = (child.bounds.x1 < box.x2) & (box.x1 < child.bounds.x2) &
                         (child.bounds.y1 < box.y2) & (box.y1 < child.bounds.y2);
       const bool open = child.slots.overlaps(selection.label) & (child.best.score > Decay::kOut);
-      affected |= (near & open) | child.slots.contains(selection.slot) ? bit : 0;
+      const bool holds_it = child.slots.contains(selection.slot);
+      affected |= ((near & open) | holds_it) ? bit : 0;
       bit <<= 1;
     }
     for (; affected != 0; affected &= affected - 1) {
       visit(level - 1, index * kFanOut + std::countr_zero(affected), selection);
     }
-    mend_branch(level, index);
+    update_branch(level, index);
   }
 
   void decay_leaf(int index, const Selection selection) {
@@ -170,19 +175,19 @@ class DecayTree {
     const int begin = selection.label.begin - index * kLeafSize;
     const int end = selection.label.end - index * kLeafSize;
     for (int i = 0; i < kLeafSize; ++i) {
-      const Real score = leaf.score[i], decayed = decay(score, leaf.box(i), selection.box);
-      leaf.score[i] = (begin <= i) & (i < end) ? decayed : score;
+      const Coord score = leaf.score[i], decayed = decay(score, leaf.box(i), selection.box);
+      leaf.score[i] = ((begin <= i) & (i < end)) ? decayed : score;
     }
   }
 
-  void mend_leaf(int index) {
-    using V = Vec<Real>;
-    const Real* scores = leaves_[index].score;
+  void update_leaf(int index) {
+    using V = Vec<Coord>;
+    const Coord* scores = leaves_[index].score;
     V most = load<V>(scores);
     for (int i = kLanes<V>; i < kLeafSize; i += kLanes<V>) {
-      most = greater(most, load<V>(scores + i));
+      most = max_of(most, load<V>(scores + i));
     }
-    const Real top = at::vec::vec_reduce_all<Real>([](V a, V b) { return greater(a, b); }, most);
+    const Coord top = most.largest_lane();
     Best& best = levels_[0][index].best = {{top, INT32_MAX}, 0};
     if (top == Decay::kOut) return;
     unsigned tied = 0;
@@ -195,10 +200,11 @@ class DecayTree {
     }
   }
 
-  void mend_branch(int level, int index) {
+  void update_branch(int level, int index) {
     const auto nodes = children(level, index);
     const Best* best = &nodes[0].best;
-    for (const Node& child : nodes.subspan(1)) best = child.best.leads(*best) ? &child.best : best;
+    for (const Node& child : nodes.subspan(1))
+      best = child.best.precedes(*best) ? &child.best : best;
     levels_[level][index].best = *best;
   }
 
@@ -217,7 +223,7 @@ void SoftSuppress::run<kTarget>(Context&) const {
     for (*count = 0; *count < limit && tree.best().score > Decay::kOut; ++*count) {
       const auto best = tree.best();
       kept[*count] = best.index;
-      scores.as<typename Decay::Number>()[*count] = best.score;
+      scores.as<typename Decay::Coord>()[*count] = best.score;
       tree.select(best.slot);
     }
   });

@@ -1,10 +1,11 @@
 // Greedy NMS on the device, in linear memory and without a synchronisation.
 //
-// Sorted candidates are taken a chunk at a time. Screening tests each against the boxes kept so
-// far, and notes which earlier ones of its chunk overlap it. Settling then decides the chunk in a
-// few parallel rounds, and appends its survivors to the kept boxes.
+// Sorted candidates are taken a chunk at a time. The first step tests each against the boxes kept
+// so far, and builds its overlap mask: a bit for each earlier candidate of the chunk that overlaps
+// it. The second resolves the chunk in a few parallel rounds, and appends its survivors to those
+// kept.
 //
-// There are two schedules. "Wide" screens with the whole GPU and costs two launches per chunk.
+// There are two schedules. "Wide" builds masks with the whole GPU, in two launches per chunk.
 // "Resident" gives each row one block that loops over its chunks, and stops when it has enough.
 #include "cuda/launch.cuh"
 #include "ops/nms/nms.h"
@@ -20,18 +21,18 @@ constexpr int kResidentChunk = kThreads;
 template <class Shape>
 struct alignas(16) Entry : Shape {};
 
-// Every IoU with an inert box is NaN, which exceeds no threshold.
-template <class Real>
-__device__ void make_inert(Box<Real>& box) {
-  box.x1 = kNaN<Real>;
+// Every IoU with a disabled box is NaN, which exceeds no threshold.
+template <class Coord>
+__device__ void disable(Box<Coord>& box) {
+  box.x1 = kNaN<Coord>;
 }
 
-__device__ void make_inert(RotatedBox<double>& box) {
+__device__ void disable(RotatedBox<double>& box) {
   box.x = kNaN<double>;
 }
 
-template <class Real>
-__device__ bool suppresses(const Box<Real>& kept, const Box<Real>& box, Real iou_threshold) {
+template <class Coord>
+__device__ bool suppresses(const Box<Coord>& kept, const Box<Coord>& box, Coord iou_threshold) {
   // Most pairs are apart, and can skip the division.
   return (iou_threshold < 0 || intersection(box, kept) != 0) && iou(box, kept) > iou_threshold;
 }
@@ -41,14 +42,14 @@ __device__ bool suppresses(const RotatedBox<double>& kept, const RotatedBox<doub
   return iou(box, kept) > iou_threshold;
 }
 
-// The sorted candidates. Kept ones are compacted to the front of their row, over those done.
-template <class Shape>
+// The sorted candidates. Kept ones move to the front of their row, over those already decided.
+template <BoxShape Shape>
 struct Ranking {
   Entry<Shape>* boxes;   // [rows, count]
   int64_t* labels;       // [rows, count], or null
   const int64_t* order;  // [rows, count]
   int* admitted;         // [rows]
-  typename Shape::Number iou_threshold;
+  typename Shape::Coord iou_threshold;
 };
 
 template <class Score>
@@ -72,7 +73,7 @@ struct GatherRanking {
   __device__ void operator()(int64_t slot) const {
     const Candidates& candidates = task.candidates;
     int64_t row = slot;
-    const int rank = take_digit(row, candidates.count);
+    const int rank = unravel(row, candidates.count);
     const Score* scores = candidates.scores.as<Score>() + row * candidates.count;
     const auto admitted = [&](int64_t at) { return candidates.admits(scores[ranking.order[at]]); };
     if (rank == 0) task.counts[row] = 0;
@@ -84,17 +85,17 @@ struct GatherRanking {
 
     const int index = static_cast<int>(ranking.order[slot]);
     Shape box = candidates.box<Shape>(candidates.first_box(row), index);
-    if (!takes_part(box, ranking.iou_threshold)) make_inert(box);
+    if (!can_overlap(box, ranking.iou_threshold)) disable(box);
     ranking.boxes[slot] = {box};
     if (ranking.labels) ranking.labels[slot] = candidates.label(row, index);
   }
 };
 
 // One thread's candidate.
-template <class Shape>
-class Contender {
+template <BoxShape Shape>
+class Candidate {
  public:
-  __device__ Contender(const Suppress& task, const Ranking<Shape>& ranking, int64_t row, int rank)
+  __device__ Candidate(const Suppress& task, const Ranking<Shape>& ranking, int64_t row, int rank)
       : ranking_(ranking),
         row_start_(row * task.candidates.count),
         rank_(rank),
@@ -109,7 +110,7 @@ class Contender {
   // A bit for each of the up to 32 boxes from `first` to `end` that would suppress this one.
   __device__ unsigned overlaps(int first, int end) const {
     unsigned bits = 0;
-    const int count = present_ ? lesser(kWarp, end - first) : 0;
+    const int count = present_ ? min_of(kWarp, end - first) : 0;
     for (int i = 0; i < count; ++i) {
       const int64_t slot = row_start_ + first + i;
       if (ranking_.labels && ranking_.labels[slot] != label_) continue;
@@ -127,10 +128,10 @@ class Contender {
     return false;
   }
 
-  __device__ void keep_at(const Suppress& task, int64_t row, int place) const {
-    task.kept[row * task.kept_stride + place] = ranking_.order[row_start_ + rank_];
-    ranking_.boxes[row_start_ + place] = box_;
-    if (ranking_.labels) ranking_.labels[row_start_ + place] = label_;
+  __device__ void keep_at(const Suppress& task, int64_t row, int position) const {
+    task.kept[row * task.kept_stride + position] = ranking_.order[row_start_ + rank_];
+    ranking_.boxes[row_start_ + position] = box_;
+    if (ranking_.labels) ranking_.labels[row_start_ + position] = label_;
   }
 
  private:
@@ -145,17 +146,20 @@ class Contender {
 // Decides a chunk, with a thread per candidate, and returns the new number of kept boxes.
 // earlier[w * kChunk] has this thread's overlaps with the candidates of warp w.
 //
-// A candidate falls once an overlapping one is kept, and is kept once all of those have fallen. The
-// best open candidate is decided in every round, and most chunks need only a few.
+// A candidate is dropped once an earlier one that overlaps it is kept, and is kept once all of
+// those are dropped. Every round decides the best open candidate, and most chunks need only a few.
 template <int kChunk, class Shape>
-__device__ int settle(const Suppress& task, int64_t row, const Contender<Shape>& contender,
-                      bool open, const unsigned* earlier, int kept_before) {
+__device__ int resolve(const Suppress& task, int64_t row, const Candidate<Shape>& candidate,
+                       bool open, const unsigned* earlier, int kept_before) {
   __shared__ unsigned kept_bits[kChunk / kWarp], open_bits[kChunk / kWarp];
   bool kept = false;
   while (true) {
     const unsigned warp_kept = __ballot_sync(kAllLanes, kept);
     const unsigned warp_open = __ballot_sync(kAllLanes, open);
-    if (lane() == 0) kept_bits[warp()] = warp_kept, open_bits[warp()] = warp_open;
+    if (lane() == 0) {
+      kept_bits[warp()] = warp_kept;
+      open_bits[warp()] = warp_open;
+    }
     if (!__syncthreads_or(open)) break;
     if (open) {
       unsigned beaten = 0, waiting = 0;
@@ -170,14 +174,15 @@ __device__ int settle(const Suppress& task, int64_t row, const Contender<Shape>&
     __syncthreads();
   }
 
-  int place = kept_before + __popc(kept_bits[warp()] & ((1u << lane()) - 1)), total = kept_before;
+  int position = kept_before + __popc(kept_bits[warp()] & ((1u << lane()) - 1)),
+      total = kept_before;
   for (int w = 0; w < kChunk / kWarp; ++w) {
-    place += w < warp() ? __popc(kept_bits[w]) : 0;
+    position += w < warp() ? __popc(kept_bits[w]) : 0;
     total += __popc(kept_bits[w]);
   }
-  if (kept && place < task.limit) contender.keep_at(task, row, place);
+  if (kept && position < task.limit) candidate.keep_at(task, row, position);
   __syncthreads();
-  return lesser(total, task.limit);
+  return min_of(total, task.limit);
 }
 
 template <class Shape>
@@ -191,63 +196,61 @@ __global__ void __launch_bounds__(kResidentChunk, 1)
     for (int start = 0; start < ranking.admitted[row] && kept < task.limit;
          start += kResidentChunk) {
       const int rank = start + threadIdx.x;
-      const Contender<Shape> contender(task, ranking, row, rank);
-      const bool open = contender.present() && !contender.suppressed_by_kept(0, kept, kWarp);
+      const Candidate<Shape> candidate(task, ranking, row, rank);
+      const bool open = candidate.present() && !candidate.suppressed_by_kept(0, kept, kWarp);
       for (int w = 0; open && w <= warp(); ++w) {
-        earlier[w * kResidentChunk] = contender.overlaps(start + w * kWarp, rank);
+        earlier[w * kResidentChunk] = candidate.overlaps(start + w * kWarp, rank);
       }
-      kept = settle<kResidentChunk>(task, row, contender, open, earlier, kept);
+      kept = resolve<kResidentChunk>(task, row, candidate, open, earlier, kept);
     }
     if (threadIdx.x == 0) task.counts[row] = kept;
   }
 }
 
-// What screening tells settling about a row's chunk.
-struct Screening {
+// What overlap_mask_kernel tells resolve_kernel about a row's chunk.
+struct OverlapMask {
   unsigned overlaps[kWideChunk / kWarp * kWideChunk];
-  bool suppressed[kWideChunk];  // settling clears it for the next chunk
+  bool suppressed[kWideChunk];  // resolve_kernel clears it for the next chunk
 };
 
 constexpr int kBlocksPerChunk = kWideChunk / kThreads;
 
 // Each candidate has `slices` threads, which share out the chunk and the kept boxes by 32s.
 template <class Shape>
-__global__ void __launch_bounds__(kThreads, kLeastBlocks<typename Shape::Number>)
-    screen_kernel(const __grid_constant__ Suppress task,
-                  const __grid_constant__ Ranking<Shape> ranking, Screening* screenings, int start,
-                  int slices) {
+__global__ void __launch_bounds__(kThreads, kMinBlocks<typename Shape::Coord>)
+    overlap_mask_kernel(const __grid_constant__ Suppress task,
+                        const __grid_constant__ Ranking<Shape> ranking, OverlapMask* masks,
+                        int start, int slices) {
   int64_t row = blockIdx.x;
-  const int i = take_digit(row, kBlocksPerChunk) * kThreads + threadIdx.x;
-  const int slice = take_digit(row, slices);
+  const int i = unravel(row, kBlocksPerChunk) * kThreads + threadIdx.x;
+  const int slice = unravel(row, slices);
   const int kept = static_cast<int>(task.counts[row]);
   if (kept == task.limit) return;
-  const Contender<Shape> contender(task, ranking, row, start + i);
-  if (!contender.present()) return;
-  Screening& screening = screenings[row];
+  const Candidate<Shape> candidate(task, ranking, row, start + i);
+  if (!candidate.present()) return;
+  OverlapMask& mask = masks[row];
   if (slice <= i / kWarp) {
-    screening.overlaps[slice * kWideChunk + i] =
-        contender.overlaps(start + slice * kWarp, start + i);
+    mask.overlaps[slice * kWideChunk + i] = candidate.overlaps(start + slice * kWarp, start + i);
   }
-  if (contender.suppressed_by_kept(slice * kWarp, kept, slices * kWarp)) {
-    screening.suppressed[i] = true;
+  if (candidate.suppressed_by_kept(slice * kWarp, kept, slices * kWarp)) {
+    mask.suppressed[i] = true;
   }
 }
 
 template <class Shape>
 __global__ void __launch_bounds__(kWideChunk, 1)
-    settle_kernel(const __grid_constant__ Suppress task,
-                  const __grid_constant__ Ranking<Shape> ranking, Screening* screenings,
-                  int start) {
+    resolve_kernel(const __grid_constant__ Suppress task,
+                   const __grid_constant__ Ranking<Shape> ranking, OverlapMask* masks, int start) {
   const int64_t row = blockIdx.x;
   const int kept = static_cast<int>(task.counts[row]);
   if (kept == task.limit || start >= ranking.admitted[row]) return;
-  Screening& screening = screenings[row];
-  const Contender<Shape> contender(task, ranking, row, start + threadIdx.x);
+  OverlapMask& mask = masks[row];
+  const Candidate<Shape> candidate(task, ranking, row, start + threadIdx.x);
   // Nothing is kept before the first chunk, whose flags are therefore not yet initialised.
-  const bool open = contender.present() && (start == 0 || !screening.suppressed[threadIdx.x]);
-  screening.suppressed[threadIdx.x] = false;
+  const bool open = candidate.present() && (start == 0 || !mask.suppressed[threadIdx.x]);
+  mask.suppressed[threadIdx.x] = false;
   const int total =
-      settle<kWideChunk>(task, row, contender, open, screening.overlaps + threadIdx.x, kept);
+      resolve<kWideChunk>(task, row, candidate, open, mask.overlaps + threadIdx.x, kept);
   if (threadIdx.x == 0) task.counts[row] = total;
 }
 
@@ -258,8 +261,8 @@ Ranking<Shape> rank_candidates(const Suppress& task, Context& context) {
   Ranking<Shape> ranking{context.scratch<Entry<Shape>>(total),
                          candidates.labelled() ? context.scratch<int64_t>(total) : nullptr, nullptr,
                          context.scratch<int>(candidates.rows),
-                         exact_threshold<typename Shape::Number>(task.iou_threshold)};
-  with_type(Reals{}, candidates.scores.dtype, [&]<class Score>(Score) {
+                         exact_threshold<typename Shape::Coord>(task.iou_threshold)};
+  with_type(ComputeTypes{}, candidates.scores.dtype, [&]<class Score>(Score) {
     auto* keys = context.scratch<ScoreKey<Score>>(total);
     for_each(total, context, MakeKeys<Score>{candidates, keys});
     ranking.order =
@@ -279,18 +282,18 @@ bool prefers_resident(const Suppress& task) {
 
 template <class Shape>
 void suppress(const Suppress& task, Context& context) {
-  constexpr int kMostSlices = 256;
+  constexpr int kMaxSlices = 256;
   const Ranking<Shape> ranking = rank_candidates<Shape>(task, context);
   const int64_t rows = task.candidates.rows;
   if (prefers_resident(task)) {
     return launch(resident_kernel<Shape>, rows, kResidentChunk, context, task, ranking);
   }
-  Screening* screenings = context.scratch<Screening>(rows);
+  OverlapMask* masks = context.scratch<OverlapMask>(rows);
   for (int start = 0; start < task.candidates.count; start += kWideChunk) {
-    const int slices = clamp(lesser(start, task.limit) / kWarp, kWideChunk / kWarp, kMostSlices);
-    launch(screen_kernel<Shape>, rows * slices * kBlocksPerChunk, kThreads, context, task, ranking,
-           screenings, start, slices);
-    launch(settle_kernel<Shape>, rows, kWideChunk, context, task, ranking, screenings, start);
+    const int slices = clamp(min_of(start, task.limit) / kWarp, kWideChunk / kWarp, kMaxSlices);
+    launch(overlap_mask_kernel<Shape>, rows * slices * kBlocksPerChunk, kThreads, context, task,
+           ranking, masks, start, slices);
+    launch(resolve_kernel<Shape>, rows, kWideChunk, context, task, ranking, masks, start);
   }
 }
 
@@ -298,8 +301,8 @@ struct WriteSelection {
   ListSelections task;
 
   __device__ void operator()(int64_t row) const {
-    const int64_t place = take_digit(row, task.kept_stride);
-    if (task.start(row) + place < task.ends[row]) task.write(row, row / task.classes, place);
+    const int64_t position = unravel(row, task.kept_stride);
+    if (task.start(row) + position < task.ends[row]) task.write(row, row / task.classes, position);
   }
 };
 

@@ -11,16 +11,16 @@ namespace detops {
 inline namespace DETOPS_ISA {
 
 // Keeps its memory from one group of boxes to the next.
-template <class Shape>
+template <BoxShape Shape>
 class Greedy {
  public:
-  using Real = typename Shape::Number;
+  using Coord = typename Shape::Coord;
 
   // Returns the positions in `boxes` of the first `limit` that are kept.
-  std::span<const int> select(std::span<const Shape> boxes, Real iou_threshold, int limit) {
+  std::span<const int> select(std::span<const Shape> boxes, Coord iou_threshold, int limit) {
     boxes_ = boxes;
     threshold_ = iou_threshold;
-    limit_ = lesser(limit, static_cast<int>(boxes.size()));
+    limit_ = min_of(limit, static_cast<int>(boxes.size()));
     kept_.reserve(limit_);
     kept_count_ = listed_ = 0;
     list_.reserve(ceil_div(limit_, kChunk));
@@ -43,7 +43,7 @@ class Greedy {
   int scan_list(int next, int longest) {
     for (; next < std::ssize(boxes_) && kept_count_ < limit_ && listed_ < longest; ++next) {
       const Shape& box = boxes_[next];
-      if (takes_part(box, threshold_)) {
+      if (can_overlap(box, threshold_)) {
         if (list_suppresses(Probe<Shape>(box, threshold_))) continue;
         if (listed_ % kChunk == 0) list_[listed_ / kChunk] = Chunk<Shape>::vacant();
         list_[listed_ / kChunk].set(listed_ % kChunk, box);
@@ -64,7 +64,7 @@ class Greedy {
   void scan_grid(int next) {
     sample_.clear();
     for (int i = 0; i < kept_count_; ++i) {
-      if (takes_part(boxes_[kept_[i]], threshold_)) sample_.push_back(boxes_[kept_[i]]);
+      if (can_overlap(boxes_[kept_[i]], threshold_)) sample_.push_back(boxes_[kept_[i]]);
     }
     grid_.reset(sample_, limit_, threshold_);
     for (const Shape& box : sample_) grid_.insert(box);
@@ -75,9 +75,9 @@ class Greedy {
       int& bucket = buckets_ahead[next % kPrefetchDistance];
       grid_.prefetch_chunk(bucket);
       bucket =
-          grid_.prefetch_bucket(boxes_[lesser(next + 2 * kPrefetchDistance, count - 1)].bounds());
+          grid_.prefetch_bucket(boxes_[min_of(next + 2 * kPrefetchDistance, count - 1)].bounds());
       const Shape& box = boxes_[next];
-      if (takes_part(box, threshold_)) {
+      if (can_overlap(box, threshold_)) {
         if (grid_.suppresses(box, Probe<Shape>(box, threshold_))) continue;
         grid_.insert(box);
       }
@@ -86,7 +86,7 @@ class Greedy {
   }
 
   std::span<const Shape> boxes_;
-  Real threshold_;
+  Coord threshold_;
   int limit_;
   Buffer<int> kept_;
   int kept_count_;

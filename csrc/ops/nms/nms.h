@@ -48,7 +48,7 @@ struct Candidates {
   template <class Body>
   void with_shape(Body body) const {
     if (format == BoxFormat::kRotated) return body(RotatedBox<double>{});
-    with_type(Reals{}, boxes.dtype, [&]<class Real>(Real) { body(Box<Real>{}); });
+    with_type(ComputeTypes{}, boxes.dtype, [&]<class Coord>(Coord) { body(Box<Coord>{}); });
   }
 
   DETOPS_INLINE int64_t first_box(int64_t row) const {
@@ -58,7 +58,7 @@ struct Candidates {
   template <class Shape>
   DETOPS_INLINE Shape box(int64_t first_box, int i) const {
     const int64_t index = first_box + (scores_per_box == 1 ? i : i / scores_per_box);
-    const auto* values = boxes.as<typename Shape::Number>() + index * Shape::kValues;
+    const auto* values = boxes.as<typename Shape::Coord>() + index * Shape::kValues;
     if constexpr (kRotated<Shape>) {
       return Shape::from(values);
     } else {
@@ -66,24 +66,24 @@ struct Candidates {
     }
   }
 
-  template <class Real>
-  DETOPS_INLINE Box<Real> corners(const Real* v) const {
-    if (format == BoxFormat::kCorners) return Box<Real>::from(v);
+  template <class Coord>
+  DETOPS_INLINE Box<Coord> corners(const Coord* v) const {
+    if (format == BoxFormat::kCorners) return Box<Coord>::from(v);
     if (format == BoxFormat::kCentreAndSize) {
       return {v[0] - v[2] / 2, v[1] - v[3] / 2, v[0] + v[2] / 2, v[1] + v[3] / 2};
     }
-    if (!Box<Real>::from(v).finite()) return Box<Real>::from(v);
-    return {lesser(v[0], v[2]), lesser(v[1], v[3]), greater(v[0], v[2]), greater(v[1], v[3])};
+    if (!Box<Coord>::from(v).finite()) return Box<Coord>::from(v);
+    return {min_of(v[0], v[2]), min_of(v[1], v[3]), max_of(v[0], v[2]), max_of(v[1], v[3])};
   }
 };
 
 // Whether `box` can suppress, or be suppressed by, any box at all.
-template <class Shape, class Real>
-DETOPS_INLINE bool takes_part(const Shape& box, Real iou_threshold) {
+template <class Shape, class Coord>
+DETOPS_INLINE bool can_overlap(const Shape& box, Coord iou_threshold) {
   if (iou_threshold < 0) return box.finite();
-  const Real area = box.area();
+  const Coord area = box.area();
   const bool upright = kRotated<Shape> || box.bounds().width() > 0;
-  return upright && area > 0 && area < kInfinity<Real> && iou_threshold < 1;
+  return upright && area > 0 && area < kInfinity<Coord> && iou_threshold < 1;
 }
 
 struct Suppress {
@@ -95,7 +95,7 @@ struct Suppress {
   int64_t* counts;  // [rows]
 
   template <Target>
-  void run(Context&) const;
+  DETOPS_EXPORT void run(Context&) const;
 };
 
 // Joins the rows of a Suppress into ONNX's list of (image, class, box).
@@ -108,15 +108,15 @@ struct ListSelections {
 
   DETOPS_INLINE int64_t start(int64_t row) const { return row > 0 ? ends[row - 1] : 0; }
 
-  DETOPS_INLINE void write(int64_t row, int64_t image, int64_t place) const {
-    int64_t* selection = selections + 3 * (start(row) + place);
+  DETOPS_INLINE void write(int64_t row, int64_t image, int64_t position) const {
+    int64_t* selection = selections + 3 * (start(row) + position);
     selection[0] = image;
     selection[1] = row - image * classes;
-    selection[2] = kept[row * kept_stride + place];
+    selection[2] = kept[row * kept_stride + position];
   }
 
   template <Target>
-  void run(Context&) const;
+  DETOPS_EXPORT void run(Context&) const;
 };
 
 }  // namespace detops

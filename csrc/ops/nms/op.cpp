@@ -23,7 +23,7 @@ at::Tensor as_labels(const at::Tensor& labels) {
 double rounded_like(const at::Tensor& tensor, double value) {
   if (tensor.is_floating_point()) {
     with_type(Floats{}, *dtype_of(tensor.scalar_type()),
-              [&]<class T>(T) { value = static_cast<T>(static_cast<Sum<T>>(value)); });
+              [&]<class T>(T) { value = static_cast<T>(static_cast<AccType<T>>(value)); });
   }
   return value;
 }
@@ -76,13 +76,17 @@ class Suppression {
     return allocate(sizes, boxes_.options().dtype(at::kLong));
   }
 
-  // Fills each row of `kept` from the left, and returns how far.
+  // Fills each row of `kept` from the left, and returns how many entries each got.
   at::Tensor select_into(const at::Tensor& kept) const {
     const at::Tensor counts = new_indices({candidates.rows});
-    const int limit = static_cast<int>(lesser<int64_t>(kept.size(-1), candidates.count));
+    const int limit = static_cast<int>(min_of<int64_t>(kept.size(-1), candidates.count));
     if (limit == 0 || candidates.rows == 0) return counts.zero_();
-    run(kept.device(), Suppress{candidates, iou_threshold_, limit, kept.data_ptr<int64_t>(),
-                                kept.size(-1), counts.data_ptr<int64_t>()});
+    run(kept.device(), Suppress{.candidates = candidates,
+                                .iou_threshold = iou_threshold_,
+                                .limit = limit,
+                                .kept = kept.data_ptr<int64_t>(),
+                                .kept_stride = kept.size(-1),
+                                .counts = counts.data_ptr<int64_t>()});
     return counts;
   }
 
@@ -102,7 +106,7 @@ int64_t check_one_image(const Checks& check, const at::Tensor& boxes, int64_t bo
   check.shape("scores", scores, {count});
   if (idxs) check.shape("idxs", *idxs, {count});
   check.at_least("max_output", max_output.value_or(0), 0);
-  return lesser(count, max_output.value_or(count));
+  return min_of(count, max_output.value_or(count));
 }
 
 at::Tensor suppress_one_image(const char* op, BoxFormat format, const at::Tensor& boxes,
@@ -159,16 +163,21 @@ std::tuple<at::Tensor, at::Tensor> soft_nms(const at::Tensor& boxes, const at::T
   const bool gaussian =
       check.option<bool>("method", method, {{"gaussian", true}, {"linear", false}});
   const at::AutoDispatchBelowADInplaceOrView no_gradient;
-  const at::ScalarType type = c10::promoteTypes(sum_type(boxes), sum_type(scores));
+  const at::ScalarType type = acc_type(boxes, scores);
   Suppression suppression(check, boxes.to(type), scores.to(type), boxes.size(0), iou_threshold,
                           idxs);
   suppression.set_score_threshold(check, score_threshold, scores);
   const at::Tensor kept = suppression.new_indices({limit}), count = suppression.new_indices({});
   const at::Tensor decayed = allocate({limit}, scores.options().dtype(type));
   if (limit > 0) {
-    run(check.device(), SoftSuppress{suppression.candidates, gaussian, iou_threshold, sigma,
-                                     static_cast<int>(limit), kept.data_ptr<int64_t>(),
-                                     array_of(decayed), count.data_ptr<int64_t>()});
+    run(check.device(), SoftSuppress{.candidates = suppression.candidates,
+                                     .gaussian = gaussian,
+                                     .iou_threshold = iou_threshold,
+                                     .sigma = sigma,
+                                     .limit = static_cast<int>(limit),
+                                     .kept = kept.data_ptr<int64_t>(),
+                                     .scores = array_of(decayed),
+                                     .count = count.data_ptr<int64_t>()});
   }
   const int64_t selected = limit > 0 ? count.item<int64_t>() : 0;
   return {leading(kept, selected), leading(decayed, selected).to(scores.scalar_type())};
@@ -196,8 +205,11 @@ std::tuple<at::Tensor, at::Tensor, at::Tensor> multiclass_nms(
   check.shape("scores", scores, {"B", "N", "C"});
   const int64_t batch = scores.size(0), count = scores.size(1), classes = scores.size(2);
   const bool box_per_class = boxes.dim() == 4;
-  box_per_class ? check.shape("boxes", boxes, {batch, count, classes, 4})
-                : check.shape("boxes", boxes, {batch, count, 4});
+  if (box_per_class) {
+    check.shape("boxes", boxes, {batch, count, classes, 4});
+  } else {
+    check.shape("boxes", boxes, {batch, count, 4});
+  }
   Suppression suppression(check, boxes, scores, count * classes, iou_threshold);
   Candidates& candidates = suppression.candidates;
   candidates.rows = batch;
@@ -231,13 +243,16 @@ at::Tensor non_max_suppression(const at::Tensor& boxes, const at::Tensor& scores
   if (scores.numel() == 0) return suppression.new_indices({0, 3});
 
   const int64_t limit =
-      max_output_boxes_per_class ? lesser(max_output_boxes_per_class, count) : count;
+      max_output_boxes_per_class ? min_of(max_output_boxes_per_class, count) : count;
   const at::Tensor kept = suppression.new_indices({rows, limit});
   const at::Tensor ends = suppression.select_into(kept).cumsum_(0);
   const at::Tensor selections = suppression.new_indices({ends[-1].item<int64_t>(), 3});
-  run(check.device(),
-      ListSelections{kept.const_data_ptr<int64_t>(), limit, ends.const_data_ptr<int64_t>(), rows,
-                     classes, selections.data_ptr<int64_t>()});
+  run(check.device(), ListSelections{.kept = kept.const_data_ptr<int64_t>(),
+                                     .kept_stride = limit,
+                                     .ends = ends.const_data_ptr<int64_t>(),
+                                     .rows = rows,
+                                     .classes = classes,
+                                     .selections = selections.data_ptr<int64_t>()});
   return selections;
 }
 

@@ -18,21 +18,22 @@ struct SoftSuppress {
   int64_t* count;
 
   template <Target>
-  void run(Context&) const;
+  DETOPS_EXPORT void run(Context&) const;
 };
 
-template <class Real, bool kGaussian>
+template <class T, bool kGaussian>
 struct Decay {
-  using Number = Real;
-  static constexpr Real kOut = -kInfinity<Real>;  // the score of one that is selected or dropped
+  using Coord = T;                                  // of scores too
+  static constexpr Coord kOut = -kInfinity<Coord>;  // the score of one that is selected or dropped
 
-  Real iou_threshold, sigma, score_threshold;
+  Coord iou_threshold, sigma, score_threshold;
 
-  DETOPS_INLINE Real admit(Real score) const { return score > score_threshold ? score : kOut; }
+  DETOPS_INLINE Coord admit(Coord score) const { return score > score_threshold ? score : kOut; }
 
   // Boxes that are apart, inverted or not finite leave each other alone.
-  DETOPS_INLINE Real operator()(Real score, const Box<Real>& box, const Box<Real>& selected) const {
-    const Real ratio = iou(box, selected), overlap = ratio > 0 ? ratio : 0;
+  DETOPS_INLINE Coord operator()(Coord score, const Box<Coord>& box,
+                                 const Box<Coord>& selected) const {
+    const Coord ratio = iou(box, selected), overlap = ratio > 0 ? ratio : 0;
     if constexpr (kGaussian) return admit(score * exp_of_negative(-(overlap * overlap) / sigma));
     return admit(score * (overlap > iou_threshold ? 1 - overlap : 1));
   }
@@ -40,21 +41,24 @@ struct Decay {
 
 template <class Body>
 void with_decay(const SoftSuppress& task, Body body) {
-  with_type(Reals{}, task.scores.dtype, [&]<class Real>(Real) {
-    const Real threshold = exact_threshold<Real>(task.iou_threshold);
-    const Real sigma = greater(static_cast<Real>(task.sigma), std::numeric_limits<Real>::min());
-    const auto floor = static_cast<Real>(task.candidates.score_threshold);
-    task.gaussian ? body(Decay<Real, true>{threshold, sigma, floor})
-                  : body(Decay<Real, false>{threshold, sigma, floor});
+  with_type(ComputeTypes{}, task.scores.dtype, [&]<class Coord>(Coord) {
+    const Coord threshold = exact_threshold<Coord>(task.iou_threshold);
+    const Coord sigma = max_of(static_cast<Coord>(task.sigma), std::numeric_limits<Coord>::min());
+    const auto floor = static_cast<Coord>(task.candidates.score_threshold);
+    if (task.gaussian) {
+      body(Decay<Coord, true>{threshold, sigma, floor});
+    } else {
+      body(Decay<Coord, false>{threshold, sigma, floor});
+    }
   });
 }
 
-template <class Real>
-struct Leader {
-  Real score;
+template <class Coord>
+struct ScoredIndex {
+  Coord score;
   int index;
 
-  DETOPS_INLINE bool leads(const Leader& other) const {
+  DETOPS_INLINE bool precedes(const ScoredIndex& other) const {
     return score > other.score || (score == other.score && index < other.index);
   }
 };

@@ -10,15 +10,15 @@ namespace {
 
 constexpr int kRowsPerJob = 128;
 
-template <class S, class Real>
+template <class Acc, class Coord>
 class Paster {
  public:
   void paste(const PasteMasks& task, int64_t mask, Span rows) {
     const Maps& image = task.images.level[0];
-    const auto region = task.boxes.place<Real>(mask, task.images, task.masks);
-    S* line = line_.reserve(image.width);
+    const auto region = task.boxes.region_of<Coord>(mask, task.images, task.masks);
+    Acc* line = line_.reserve(image.width);
     const bool binary = image.dtype.integral();
-    const auto threshold = static_cast<S>(task.threshold);
+    const auto threshold = static_cast<Acc>(task.threshold);
     const auto write = [&](int y, Span columns) {
       const Strip strip = Strip::of_row(image, mask, 0, 1, y, columns);
       if (!binary) return deinterleave(line, 1, strip);
@@ -30,7 +30,7 @@ class Paster {
     std::memset(first_row.first.data, binary && 0 > threshold,
                 int64_t{rows.size()} * image.width * image.dtype.bytes);
     if (!region.pooled()) {
-      std::fill_n(line, image.width, region.blank());
+      std::fill_n(line, image.width, region.fill_value());
       for (int y = rows.begin; y < rows.end; ++y) write(y, {0, image.width});
       return;
     }
@@ -38,28 +38,32 @@ class Paster {
     if (ys.empty() || xs.empty()) return;
 
     // A row of the mask is stretched once, for all the image rows that blend it.
-    Sample<Real>* sources = sources_.reserve(xs.size());
+    Sample<Coord>* sources = sources_.reserve(xs.size());
     for (int i = 0; i < xs.size(); ++i) sources[i] = region.x.source(xs.begin + i);
-    const auto stretch = [&](int row, S* to) {
-      for (int i = 0; i < xs.size(); ++i) to[i] = task.along_row<S>(mask, row, sources[i]);
+    const auto stretch = [&](int row, Acc* to) {
+      for (int i = 0; i < xs.size(); ++i) to[i] = task.along_row<Acc>(mask, row, sources[i]);
     };
-    S *upper = stretched_.reserve(2 * xs.size()), *lower = upper + xs.size();
+    Acc *upper = stretched_.reserve(2 * xs.size()), *lower = upper + xs.size();
     for (int y = ys.begin, upper_row = INT32_MIN; y < ys.end; ++y) {
-      const Sample<Real> source = region.y.source(y);
+      const Sample<Coord> source = region.y.source(y);
       if (source.low != upper_row) {
-        source.low == upper_row + 1 ? std::swap(upper, lower) : stretch(source.low, upper);
+        if (source.low == upper_row + 1) {
+          std::swap(upper, lower);
+        } else {
+          stretch(source.low, upper);
+        }
         stretch(source.low + 1, lower);
         upper_row = source.low;
       }
-      const auto fraction = static_cast<S>(source.fraction);
+      const auto fraction = static_cast<Acc>(source.fraction);
       for (int i = 0; i < xs.size(); ++i) line[i] = PasteMasks::blend(upper[i], lower[i], fraction);
       write(y, xs);
     }
   }
 
  private:
-  Buffer<Sample<Real>> sources_;
-  Buffer<S> stretched_, line_;
+  Buffer<Sample<Coord>> sources_;
+  Buffer<Acc> stretched_, line_;
 };
 
 }  // namespace
@@ -68,9 +72,9 @@ template <>
 void PasteMasks::run<kTarget>(Context&) const {
   const Maps& image = images.level[0];
   const int bands = ceil_div(image.height, kRowsPerJob);
-  with_type(Reals{}, masks.dtype, [&]<class S>(S) {
-    with_type(Reals{}, boxes.boxes.dtype, [&]<class Real>(Real) {
-      parallel_for<Paster<S, Real>>(
+  with_type(ComputeTypes{}, masks.dtype, [&]<class Acc>(Acc) {
+    with_type(ComputeTypes{}, boxes.boxes.dtype, [&]<class Coord>(Coord) {
+      parallel_for<Paster<Acc, Coord>>(
           masks.batch * bands, 1.0 * image.area() / bands, [&](int64_t job, auto& paster) {
             paster.paste(*this, job / bands, nth_span(job % bands, kRowsPerJob, image.height));
           });
@@ -80,8 +84,8 @@ void PasteMasks::run<kTarget>(Context&) const {
 
 template <>
 void PasteMasksBackward::run<kTarget>(Context&) const {
-  with_type(Reals{}, boxes.boxes.dtype,
-            [&]<class Real>(Real) { pool_separable<Real>(grad_images, boxes, grad_masks, 0); });
+  with_type(ComputeTypes{}, boxes.boxes.dtype,
+            [&]<class Coord>(Coord) { pool_separable<Coord>(grad_images, boxes, grad_masks, 0); });
 }
 
 }  // namespace detops

@@ -14,8 +14,9 @@ at::Tensor checked_boxes(const Checks& check, const at::Tensor& boxes, at::IntAr
 }
 
 MaskBoxes describe(const at::Tensor& corners, int64_t mask_width, int64_t padding) {
-  return {array_of(corners), static_cast<int>(padding),
-          static_cast<double>(mask_width + 2 * padding) / mask_width};
+  return {.boxes = array_of(corners),
+          .padding = static_cast<int>(padding),
+          .growth = static_cast<double>(mask_width + 2 * padding) / mask_width};
 }
 
 at::Tensor paste_masks(const at::Tensor& masks, const at::Tensor& boxes, int64_t height,
@@ -26,13 +27,14 @@ at::Tensor paste_masks(const at::Tensor& masks, const at::Tensor& boxes, int64_t
   check.output_size(height, width, "image_size");
   check.not_nan("threshold", threshold);
   const at::Tensor corners = checked_boxes(check, boxes, masks.sizes(), padding);
-  const at::Tensor wide = masks.to(sum_type(masks)).contiguous();
+  const at::Tensor wide = masks.to(acc_type(masks)).contiguous();
   const at::Tensor images =
       allocate({masks.size(0), 1, height, width},
                threshold ? masks.options().dtype(at::kBool) : masks.options());
-  run(check.device(),
-      PasteMasks{maps_of(wide), describe(corners, masks.size(3), padding), threshold.value_or(0),
-                 pyramid_of(threshold ? images.view(at::kByte) : images)});
+  run(check.device(), PasteMasks{.masks = maps_of(wide),
+                                 .boxes = describe(corners, masks.size(3), padding),
+                                 .threshold = threshold.value_or(0),
+                                 .images = pyramid_of(images)});
   return images;
 }
 
@@ -46,8 +48,9 @@ at::Tensor paste_masks_backward(const at::Tensor& grad, const at::Tensor& boxes,
   const at::Tensor corners = checked_boxes(check, boxes, size, padding);
   const at::Tensor grad_masks = allocate(size, grad.options());
   if (grad_masks.numel() == 0) return grad_masks;
-  run(check.device(),
-      PasteMasksBackward{pyramid_of(grad), describe(corners, width, padding), maps_of(grad_masks)});
+  run(check.device(), PasteMasksBackward{.grad_images = pyramid_of(grad),
+                                         .boxes = describe(corners, width, padding),
+                                         .grad_masks = maps_of(grad_masks)});
   // The pooling kernel gives NaN for a non-finite box, which has no gradient.
   return grad_masks.masked_fill_(corners.isfinite().all(1).logical_not_().view({-1, 1, 1, 1}), 0);
 }

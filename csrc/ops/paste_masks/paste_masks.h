@@ -12,41 +12,41 @@ namespace detops {
 
 // The gradient pools the image with the same weights, so this is also a separable axis whose bins
 // are the mask's pixels. See Note [Separable taps].
-template <class Real>
+template <class Coord>
 struct PasteAxis {
-  Real start, step;  // step: padded mask pixels per image pixel
-  Span pixels;       // of the image, that the box covers
+  Coord start, step;  // step: padded mask pixels per image pixel
+  Span pixels;        // of the image, that the box covers
   int size, padding;
 
-  static DETOPS_INLINE PasteAxis over(Real low, Real high, Real growth, int size, int padding,
+  static DETOPS_INLINE PasteAxis over(Coord low, Coord high, Coord growth, int size, int padding,
                                       int image_size) {
-    const Real half = (high - low) * Real(0.5) * growth, middle = (high + low) * Real(0.5);
-    const Real first = std::trunc(middle - half), last = std::trunc(middle + half);
-    const auto clip = [&](Real at) { return static_cast<int>(clamp<Real>(at, 0, image_size)); };
-    const Real length = last - first + 1;
-    const Real step =
-        all_finite(length) ? (size + 2 * padding) / greater(length, Real(1)) : kNaN<Real>;
+    const Coord half = (high - low) * Coord(0.5) * growth, middle = (high + low) * Coord(0.5);
+    const Coord first = std::trunc(middle - half), last = std::trunc(middle + half);
+    const auto clip = [&](Coord at) { return static_cast<int>(clamp<Coord>(at, 0, image_size)); };
+    const Coord length = last - first + 1;
+    const Coord step =
+        all_finite(length) ? (size + 2 * padding) / max_of(length, Coord(1)) : kNaN<Coord>;
     return {first, step, {clip(first), clip(last + 1)}, size, padding};
   }
 
   // In the unpadded mask; what lies outside it is zero.
-  DETOPS_INLINE Sample<Real> source(int pixel) const {
-    const Real at =
-        clamp<Real>(step * (pixel - start + Real(0.5)) - Real(0.5), 0, size + 2 * padding - 1);
+  DETOPS_INLINE Sample<Coord> source(int pixel) const {
+    const Coord at =
+        clamp<Coord>(step * (pixel - start + Coord(0.5)) - Coord(0.5), 0, size + 2 * padding - 1);
     const int low = static_cast<int>(at);
     return {low - padding, at - low};
   }
 
-  DETOPS_INLINE Span reach(Span bins) const {
+  DETOPS_INLINE Span pixel_span(Span bins) const {
     return {first_where(pixels, [&](int pixel) { return source(pixel).low >= bins.begin - 1; }),
             first_where(pixels, [&](int pixel) { return source(pixel).low >= bins.end; })};
   }
 
   template <class Visit>
   DETOPS_INLINE void for_each_tap(int bin, Span window, Visit visit) const {
-    const Span near = reach({bin, bin + 1}).intersect(window);
+    const Span near = pixel_span({bin, bin + 1}).intersect(window);
     for (int pixel = near.begin; pixel < near.end; ++pixel) {
-      const Sample<Real> sample = source(pixel);
+      const Sample<Coord> sample = source(pixel);
       visit(pixel, sample.low == bin ? 1 - sample.fraction : sample.fraction);
     }
   }
@@ -57,17 +57,17 @@ struct MaskBoxes {
   int padding;
   double growth;  // padded over unpadded width, which torchvision applies to both axes
 
-  template <class Real>
-  DETOPS_INLINE Region<PasteAxis<Real>> place(int64_t row, const Pyramid& images,
-                                              const Maps& masks) const {
-    using Axis = PasteAxis<Real>;
-    const auto box = Box<Real>::from(boxes.as<Real>() + 4 * row);
+  template <class Coord>
+  DETOPS_INLINE Region<PasteAxis<Coord>> region_of(int64_t row, const Pyramid& images,
+                                                   const Maps& masks) const {
+    using Axis = PasteAxis<Coord>;
+    const auto box = Box<Coord>::from(boxes.as<Coord>() + 4 * row);
     const Maps& image = images.level[0];
-    const auto factor = static_cast<Real>(growth);
+    const auto factor = static_cast<Coord>(growth);
     const Axis y = Axis::over(box.y1, box.y2, factor, masks.height, padding, image.height);
     const Axis x = Axis::over(box.x1, box.x2, factor, masks.width, padding, image.width);
-    if (!all_finite(y.step, x.step)) return {Fate::kNonFinite};
-    return {Fate::kPooled, 0, row, y, x};
+    if (!all_finite(y.step, x.step)) return {RoiStatus::kNonFinite};
+    return {RoiStatus::kPooled, 0, row, y, x};
   }
 };
 
@@ -78,22 +78,23 @@ struct PasteMasks {
   Pyramid images;  // contiguous; bytes mean that `threshold` applies
 
   // Row y of a mask, interpolated at x.
-  template <class S, class Real>
-  DETOPS_INLINE S along_row(int64_t mask, int y, Sample<Real> x) const {
+  template <class Acc, class Coord>
+  DETOPS_INLINE Acc along_row(int64_t mask, int y, Sample<Coord> x) const {
     if (y < 0 || y >= masks.height) return 0;
-    const S* row = masks.at<S>(mask, 0, y);
+    const Acc* row = masks.at<Acc>(mask, 0, y);
     const Span columns{0, masks.width};
-    return blend<S>(columns.contains(x.low) ? row[x.low] : 0,
-                    columns.contains(x.low + 1) ? row[x.low + 1] : 0, static_cast<S>(x.fraction));
+    return blend<Acc>(columns.contains(x.low) ? row[x.low] : 0,
+                      columns.contains(x.low + 1) ? row[x.low + 1] : 0,
+                      static_cast<Acc>(x.fraction));
   }
 
-  template <class S>
-  static DETOPS_INLINE S blend(S a, S b, S fraction) {
+  template <class Acc>
+  static DETOPS_INLINE Acc blend(Acc a, Acc b, Acc fraction) {
     return (1 - fraction) * a + fraction * b;
   }
 
   template <Target>
-  void run(Context&) const;
+  DETOPS_EXPORT void run(Context&) const;
 };
 
 struct PasteMasksBackward {
@@ -102,7 +103,7 @@ struct PasteMasksBackward {
   Maps grad_masks;
 
   template <Target>
-  void run(Context&) const;
+  DETOPS_EXPORT void run(Context&) const;
 };
 
 }  // namespace detops

@@ -5,15 +5,15 @@ namespace detops {
 
 template <>
 void PsForward::run<Target::kCuda>(Context& context) const {
-  with_boxes(rois, [&]<class Real>(Real, const auto& boxes) {
-    cuda::pool_taps<Real>(input, boxes, output, context);
+  with_boxes(rois, [&]<class Coord>(Coord, const auto& boxes) {
+    cuda::pool_taps<Coord>(input, boxes, output, context);
   });
 }
 
 template <>
 void PsBackward::run<Target::kCuda>(Context& context) const {
-  with_boxes(rois, [&]<class Real>(Real, const auto& boxes) {
-    cuda::gather_taps<Real>(grad_output, boxes, grad_input, context);
+  with_boxes(rois, [&]<class Coord>(Coord, const auto& boxes) {
+    cuda::pool_taps_backward<Coord>(grad_output, boxes, grad_input, context);
   });
 }
 

@@ -15,8 +15,10 @@ int64_t pooled_channels(const Checks& check, int64_t channels, int64_t height, i
 PsRois describe(const Checks& check, const at::Tensor& rows, double spatial_scale,
                 std::optional<int64_t> sampling_ratio) {
   check.positive("spatial_scale", spatial_scale);
-  return {array_of(rows), spatial_scale, sampling_ratio.has_value(),
-          check.sampling_ratio(sampling_ratio.value_or(0))};
+  return {.rois = array_of(rows),
+          .spatial_scale = spatial_scale,
+          .sampled = sampling_ratio.has_value(),
+          .sampling_ratio = check.sampling_ratio(sampling_ratio.value_or(0))};
 }
 
 at::Tensor pool(const Checks& check, const at::Tensor& input, const at::Tensor& rois,
@@ -29,7 +31,9 @@ at::Tensor pool(const Checks& check, const at::Tensor& input, const at::Tensor& 
   const PsRois boxes = describe(check, rows, spatial_scale, sampling_ratio);
   const at::Tensor output =
       allocate({rows.size(0), channels, height, width}, input.options(), format_of(input));
-  if (output.numel() > 0) run(check.device(), PsForward{maps_of(input), boxes, maps_of(output)});
+  if (output.numel() > 0)
+    run(check.device(),
+        PsForward{.input = maps_of(input), .rois = boxes, .output = maps_of(output)});
   return output;
 }
 
@@ -55,7 +59,8 @@ at::Tensor ps_roi_backward(const at::Tensor& grad, const at::Tensor& rois,
   const PsRois boxes = describe(check, rows, spatial_scale, sampling_ratio);
   const at::Tensor grad_input = allocate(input_size, grad.options(), format_if(channels_last));
   if (grad_input.numel() > 0) {
-    run(check.device(), PsBackward{maps_of(grad), boxes, maps_of(grad_input)});
+    run(check.device(),
+        PsBackward{.grad_output = maps_of(grad), .rois = boxes, .grad_input = maps_of(grad_input)});
   }
   return grad_input;
 }

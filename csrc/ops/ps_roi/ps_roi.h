@@ -12,36 +12,36 @@
 namespace detops {
 
 // ps_roi_align: bilinear samples, placed as by roi_align with `aligned`.
-template <class Real>
-struct SampledAxis : BinAxis<Real> {
-  static DETOPS_INLINE SampledAxis over(Real low, Real high, int bins, int sampling_ratio,
+template <class Coord>
+struct SampledAxis : BinAxis<Coord> {
+  static DETOPS_INLINE SampledAxis over(Coord low, Coord high, int bins, int sampling_ratio,
                                         int size) {
-    const Real start = low - Real(0.5);
-    return {BinAxis<Real>::over(start, (high - Real(0.5)) - start, bins, sampling_ratio, size)};
+    const Coord start = low - Coord(0.5);
+    return {BinAxis<Coord>::over(start, (high - Coord(0.5)) - start, bins, sampling_ratio, size)};
   }
 };
 
 // ps_roi_pool: whole pixels. As in torchvision, the last row and column of the map are never read.
-template <class Real>
+template <class Coord>
 struct SnappedAxis {
-  Real start, bin_size;
+  Coord start, bin_size;
   int size;
 
-  static DETOPS_INLINE SnappedAxis over(Real low, Real high, int bins, int, int size) {
-    return {std::round(low), greater(std::round(high) - std::round(low), Real(1)) / bins, size};
+  static DETOPS_INLINE SnappedAxis over(Coord low, Coord high, int bins, int, int size) {
+    return {std::round(low), max_of(std::round(high) - std::round(low), Coord(1)) / bins, size};
   }
 
-  DETOPS_INLINE Span reach(Span bins) const {
-    const auto clip = [&](Real at) {
-      return static_cast<int>(clamp<Real>(start + at, 0, greater(size - 1, 0)));
+  DETOPS_INLINE Span pixel_span(Span bins) const {
+    const auto clip = [&](Coord at) {
+      return static_cast<int>(clamp<Coord>(start + at, 0, max_of(size - 1, 0)));
     };
     return {clip(std::floor(bins.begin * bin_size)), clip(std::ceil(bins.end * bin_size))};
   }
 
   template <class Visit>
   DETOPS_INLINE void for_each_tap(int bin, Span window, Visit visit) const {
-    const Span pixels = reach({bin, bin + 1}), near = pixels.intersect(window);
-    for (int pixel = near.begin; pixel < near.end; ++pixel) visit(pixel, Real(1) / pixels.size());
+    const Span pixels = pixel_span({bin, bin + 1}), near = pixels.intersect(window);
+    for (int pixel = near.begin; pixel < near.end; ++pixel) visit(pixel, Coord(1) / pixels.size());
   }
 };
 
@@ -52,25 +52,27 @@ struct PsRois {
   int sampling_ratio;
 };
 
-// It has the members that cuda/taps.cuh lists.
+// Models TapBoxes.
 template <template <class> class Axis>
 struct PsBoxes : PsRois {
-  template <class Real>
-  DETOPS_INLINE Region<Axis<Real>> place(int64_t row, const Maps& maps, const Maps& pooled) const {
-    const Real* roi = rois.template as<Real>() + 5 * row;
-    const Fate fate = fate_of_index(roi[0], maps.batch, StrayIndex::kRefused);
-    if (fate != Fate::kPooled) return {fate};
-    const auto scale = static_cast<Real>(spatial_scale);
-    const Box<Real> box{roi[1] * scale, roi[2] * scale, roi[3] * scale, roi[4] * scale};
-    if (!all_finite(box.width(), box.height())) return {Fate::kNonFinite};
-    return {fate, 0, static_cast<int64_t>(roi[0]),
-            Axis<Real>::over(box.y1, box.y2, pooled.height, sampling_ratio, maps.height),
-            Axis<Real>::over(box.x1, box.x2, pooled.width, sampling_ratio, maps.width)};
+  template <class Coord>
+  DETOPS_INLINE Region<Axis<Coord>> region_of(int64_t row, const Maps& maps,
+                                              const Maps& pooled) const {
+    const Coord* roi = rois.template as<Coord>() + 5 * row;
+    const RoiStatus status = status_of_index(roi[0], maps.batch, OutOfRangeIndex::kRefused);
+    if (status != RoiStatus::kPooled) return {status};
+    const auto scale = static_cast<Coord>(spatial_scale);
+    const Box<Coord> box{roi[1] * scale, roi[2] * scale, roi[3] * scale, roi[4] * scale};
+    if (!all_finite(box.width(), box.height())) return {RoiStatus::kNonFinite};
+    return {status, 0, static_cast<int64_t>(roi[0]),
+            Axis<Coord>::over(box.y1, box.y2, pooled.height, sampling_ratio, maps.height),
+            Axis<Coord>::over(box.x1, box.x2, pooled.width, sampling_ratio, maps.width)};
   }
 
-  template <class Placed>
-  static DETOPS_INLINE bool is_long_sum(const Placed& region, int i, int j) {
-    return Rectangle{region.y.reach({i, i + 1}), region.x.reach({j, j + 1})}.area() > kLongSum;
+  template <class Region>
+  static DETOPS_INLINE bool is_long_sum(const Region& region, int i, int j) {
+    return Rectangle{region.y.pixel_span({i, i + 1}), region.x.pixel_span({j, j + 1})}.area() >
+           kLongSum;
   }
 
   static DETOPS_INLINE int64_t slices(const Maps& pooled) { return pooled.area(); }
@@ -79,28 +81,28 @@ struct PsBoxes : PsRois {
     return int64_t{i} * pooled.width + j;
   }
 
-  template <class Placed>
-  static DETOPS_INLINE Rectangle pixels(const Placed& region, int64_t slice, const Maps& pooled) {
-    const int j = take_digit(slice, pooled.width), i = static_cast<int>(slice);
-    return {region.y.reach({i, i + 1}), region.x.reach({j, j + 1})};
+  template <class Region>
+  static DETOPS_INLINE Rectangle pixels(const Region& region, int64_t slice, const Maps& pooled) {
+    const int j = unravel(slice, pooled.width), i = static_cast<int>(slice);
+    return {region.y.pixel_span({i, i + 1}), region.x.pixel_span({j, j + 1})};
   }
 
-  template <class Placed, class Visit>
-  static DETOPS_INLINE void for_each_tap(const Placed& region, int i, int j, Visit visit) {
+  template <class Region, class Visit>
+  static DETOPS_INLINE void for_each_tap(const Region& region, int i, int j, Visit visit) {
     for_each_tap_in({{0, region.y.size}, {0, region.x.size}}, region, i, j, visit);
   }
 
-  template <class Placed, class Visit>
-  static DETOPS_INLINE void for_each_bin(const Placed& region, int64_t slice, int y, int x,
+  template <class Region, class Visit>
+  static DETOPS_INLINE void for_each_bin(const Region& region, int64_t slice, int y, int x,
                                          const Maps& pooled, Visit visit) {
-    const int j = take_digit(slice, pooled.width), i = static_cast<int>(slice);
+    const int j = unravel(slice, pooled.width), i = static_cast<int>(slice);
     for_each_tap_in({{y, y + 1}, {x, x + 1}}, region, i, j,
                     [&](int, int, auto weight) { visit(i, j, weight); });
   }
 
  private:
-  template <class Placed, class Visit>
-  static DETOPS_INLINE void for_each_tap_in(Rectangle window, const Placed& region, int i, int j,
+  template <class Region, class Visit>
+  static DETOPS_INLINE void for_each_tap_in(Rectangle window, const Region& region, int i, int j,
                                             Visit visit) {
     region.y.for_each_tap(i, window.rows, [&](int y, auto down) {
       region.x.for_each_tap(j, window.columns,
@@ -109,11 +111,15 @@ struct PsBoxes : PsRois {
   }
 };
 
-// Calls body(Real, boxes).
+// Calls body(Coord, boxes).
 template <class Body>
 void with_boxes(const PsRois& rois, Body body) {
-  with_type(Reals{}, rois.rois.dtype, [&](auto real) {
-    rois.sampled ? body(real, PsBoxes<SampledAxis>{rois}) : body(real, PsBoxes<SnappedAxis>{rois});
+  with_type(ComputeTypes{}, rois.rois.dtype, [&](auto coord) {
+    if (rois.sampled) {
+      body(coord, PsBoxes<SampledAxis>{rois});
+    } else {
+      body(coord, PsBoxes<SnappedAxis>{rois});
+    }
   });
 }
 
@@ -123,7 +129,7 @@ struct PsForward {
   Maps output;
 
   template <Target>
-  void run(Context&) const;
+  DETOPS_EXPORT void run(Context&) const;
 };
 
 struct PsBackward {
@@ -132,7 +138,7 @@ struct PsBackward {
   Maps grad_input;
 
   template <Target>
-  void run(Context&) const;
+  DETOPS_EXPORT void run(Context&) const;
 };
 
 }  // namespace detops

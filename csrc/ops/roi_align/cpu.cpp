@@ -5,14 +5,14 @@ namespace detops {
 
 template <>
 void RoiAlignForward::run<kTarget>(Context&) const {
-  with_type(Reals{}, boxes.rois.dtype,
-            [&]<class Real>(Real) { pool_separable<Real>(input, boxes, output, 0); });
+  with_type(ComputeTypes{}, boxes.rois.dtype,
+            [&]<class Coord>(Coord) { pool_separable<Coord>(input, boxes, output, 0); });
 }
 
 template <>
 void RoiAlignBackward::run<kTarget>(Context&) const {
-  with_type(Reals{}, boxes.rois.dtype,
-            [&]<class Real>(Real) { spread_separable<Real>(grad_output, boxes, grad_input); });
+  with_type(ComputeTypes{}, boxes.rois.dtype,
+            [&]<class Coord>(Coord) { separable_backward<Coord>(grad_output, boxes, grad_input); });
 }
 
 }  // namespace detops

@@ -5,8 +5,8 @@ namespace detops {
 
 template <>
 void RoiAlignMaximum::run<Target::kCuda>(Context& context) const {
-  with_max_rule(*this, [&]<class L, class Stored, class Planes>(L, Stored, Planes, auto rule) {
-    cuda::pool_maxima<L, Stored, Planes::value>(input.level[0], rule, bins, output, context);
+  with_max_rule(*this, [&]<class Acc, class Stored, class Planes>(Acc, Stored, Planes, auto rule) {
+    cuda::pool_maxima<Acc, Stored, Planes::value>(input.level[0], rule, bins, output, context);
   });
 }
 

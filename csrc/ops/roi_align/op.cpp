@@ -17,15 +17,18 @@ struct LevelRule {
   int64_t canonical_level = 4;
 
   // Found by bisection, so that the kernels compare areas and need no logarithm of their own.
-  template <class Real>
-  double least_area(int level) const {
+  template <class Coord>
+  double min_area(int level) const {
     uint64_t low = 0, high = std::bit_cast<uint64_t>(kInfinity<double>);
     while (low < high) {
       const uint64_t middle = low + (high - low) / 2;
-      const Real side = std::sqrt(static_cast<Real>(std::bit_cast<double>(middle)));
-      const Real octaves = std::log2(side / static_cast<Real>(canonical_scale));
-      static_cast<Real>(canonical_level) + octaves + Real(1e-6) >= level ? high = middle
-                                                                         : low = middle + 1;
+      const Coord side = std::sqrt(static_cast<Coord>(std::bit_cast<double>(middle)));
+      const Coord octaves = std::log2(side / static_cast<Coord>(canonical_scale));
+      if (static_cast<Coord>(canonical_level) + octaves + Coord(1e-6) >= level) {
+        high = middle;
+      } else {
+        low = middle + 1;
+      }
     }
     return std::bit_cast<double>(low);
   }
@@ -41,17 +44,21 @@ class Pooler {
     for (const double scale : scales) check.positive("spatial_scale", scale);
     check.expect(std::ranges::is_sorted(scales, std::greater{}),
                  "spatial_scales from the finest level to the coarsest, got ", scales);
-    boxes_ = {{}, convention, check.sampling_ratio(sampling_ratio), {}, {}};
-    rois_ = check.rois(rois, 5, batch, boxes_.stray());
+    boxes_ = {.rois = {},
+              .convention = convention,
+              .sampling_ratio = check.sampling_ratio(sampling_ratio),
+              .scale = {},
+              .min_area = {}};
+    rois_ = check.rois(rois, 5, batch, boxes_.out_of_range());
     boxes_.rois = array_of(rois_);
 
     std::ranges::copy(scales, boxes_.scale);
     const auto level_of = [](double scale) { return static_cast<int>(-std::log2(scale)); };
     for (size_t i = 1; i < scales.size(); ++i) {
       const int level = level_of(scales.front()) + static_cast<int>(i);
-      with_type(Reals{}, boxes_.rois.dtype, [&]<class Real>(Real) {
-        boxes_.least_area[i] =
-            level > level_of(scales.back()) ? kNaN<double> : rule.least_area<Real>(level);
+      with_type(ComputeTypes{}, boxes_.rois.dtype, [&]<class Coord>(Coord) {
+        boxes_.min_area[i] =
+            level > level_of(scales.back()) ? kNaN<double> : rule.min_area<Coord>(level);
       });
     }
   }
@@ -61,30 +68,37 @@ class Pooler {
     const at::Tensor output = new_pooled(
         first, height, width, first.is_floating_point() ? first.scalar_type() : at::kFloat);
     if (output.numel() > 0) {
-      run(check_.device(), RoiAlignForward{pyramid_of(levels), boxes_, maps_of(output)});
+      run(check_.device(),
+          RoiAlignForward{.input = pyramid_of(levels), .boxes = boxes_, .output = maps_of(output)});
     }
     return output;
   }
 
-  // The maxima, or with `locate` their winners.
+  // The maxima, or their argmax.
   at::Tensor maximum(const at::Tensor& input, int64_t height, int64_t width, Reduction reduction,
-                     bool locate) const {
+                     bool wants_argmax) const {
     check_.floating("input", input);
     check_.output_size(height, width);
-    const at::Tensor source = locate ? input.to(sum_type(input)) : input;
-    const int64_t planes = locate ? RoiAlignMaximum::kWinnerPlanes : 1;
+    // Half-precision features with float64 boxes are too rare to deserve kernels of their own.
+    const bool widens = wants_argmax || rois_.scalar_type() == at::kDouble;
+    const at::Tensor source = widens ? input.to(acc_type(input)) : input;
+    const int64_t planes = wants_argmax ? RoiAlignMaximum::kArgmaxPlanes : 1;
     const at::Tensor output = allocate({rois_.size(0), input.size(1), planes * height, width},
                                        source.options(), format_of(input));
     if (output.numel() > 0) {
-      run(check_.device(), RoiAlignMaximum{pyramid_of(source), boxes_, reduction, locate,
-                                           maps_of(output.narrow(2, 0, height)), maps_of(output)});
+      run(check_.device(), RoiAlignMaximum{.input = pyramid_of(source),
+                                           .boxes = boxes_,
+                                           .reduction = reduction,
+                                           .wants_argmax = wants_argmax,
+                                           .bins = maps_of(output.narrow(2, 0, height)),
+                                           .output = maps_of(output)});
     }
-    return output;
+    return wants_argmax ? output : output.to(input.scalar_type());
   }
 
   // `sizes` has four numbers per level.
-  std::vector<at::Tensor> spread(const at::Tensor& grad, at::IntArrayRef sizes,
-                                 at::IntArrayRef channels_last) const {
+  std::vector<at::Tensor> backward(const at::Tensor& grad, at::IntArrayRef sizes,
+                                   at::IntArrayRef channels_last) const {
     check_.pooled_gradient(grad, rois_.size(0), sizes[1]);
     std::vector<at::Tensor> levels;
     for (size_t i = 0; i < channels_last.size(); ++i) {
@@ -93,7 +107,9 @@ class Pooler {
     }
     if (sizes[1] > 0) {
       const at::Tensor dense = as_dense(grad);
-      run(check_.device(), RoiAlignBackward{maps_of(dense), boxes_, pyramid_of(levels)});
+      run(check_.device(),
+          RoiAlignBackward{
+              .grad_output = maps_of(dense), .boxes = boxes_, .grad_input = pyramid_of(levels)});
     }
     return levels;
   }
@@ -112,9 +128,10 @@ class Pooler {
 };
 
 void check_input(const Checks& check, const char* name, const at::Tensor& input) {
-  check.maps(name, input);
-  check.expect(input.is_floating_point() || input.scalar_type() == at::kByte, name,
-               " of dtype float32, float64, float16, bfloat16 or uint8, got ", input.scalar_type());
+  check.maps(name, input, Elements::kNumbersOrBool);
+  const at::ScalarType type = input.scalar_type();
+  check.expect(input.is_floating_point() || type == at::kByte || type == at::kBool, name,
+               " of dtype float32, float64, float16, bfloat16, uint8 or bool, got ", type);
 }
 
 void check_levels(const Checks& check, at::IntArrayRef sizes, size_t levels, size_t scales) {
@@ -135,7 +152,7 @@ Convention convention_of(bool aligned, bool normalized = false) {
                     : Convention::kLegacy;
 }
 
-template <bool kLocate>
+template <bool kArgmax>
 at::Tensor roi_align(const at::Tensor& input, const at::Tensor& rois, double spatial_scale,
                      int64_t height, int64_t width, int64_t sampling_ratio, bool aligned,
                      std::string_view mode) {
@@ -145,11 +162,11 @@ at::Tensor roi_align(const at::Tensor& input, const at::Tensor& rois, double spa
                                                  {{"avg", Reduction::kMean},
                                                   {"max", Reduction::kLargestSample},
                                                   {"onnx_max", Reduction::kLargestTerm}});
-  check.expect(!kLocate || reduction != Reduction::kMean, "a mode that has winners, got 'avg'");
+  check.expect(!kArgmax || reduction != Reduction::kMean, "a mode that has an argmax, got 'avg'");
   const Pooler pooler(check, rois, input.size(0), spatial_scale, sampling_ratio,
                       convention_of(aligned));
   return reduction == Reduction::kMean ? pooler.average(input, height, width)
-                                       : pooler.maximum(input, height, width, reduction, kLocate);
+                                       : pooler.maximum(input, height, width, reduction, kArgmax);
 }
 
 // Pooling is linear, so the codes are pooled as they are. A sample off the map is a real zero, so
@@ -198,7 +215,7 @@ at::Tensor roi_align_backward(const at::Tensor& grad, const at::Tensor& rois,
   check.map_sizes("input", input_size);
   return Pooler(check, rois, input_size[0], spatial_scale, sampling_ratio,
                 convention_of(aligned, normalized))
-      .spread(grad, input_size, int64_t{channels_last})[0];
+      .backward(grad, input_size, int64_t{channels_last})[0];
 }
 
 at::Tensor multi_scale_roi_align(at::TensorList features, const at::Tensor& rois,
@@ -227,7 +244,7 @@ std::vector<at::Tensor> multi_scale_roi_align_backward(
   check_levels(check, sizes, channels_last.size(), spatial_scales.size());
   return Pooler(check, rois, sizes[0], spatial_scales, sampling_ratio, convention_of(aligned),
                 {canonical_scale, canonical_level})
-      .spread(grad, sizes, channels_last);
+      .backward(grad, sizes, channels_last);
 }
 
 }  // namespace

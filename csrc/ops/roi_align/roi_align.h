@@ -21,45 +21,46 @@ struct RoiAlignBoxes {
   Convention convention;
   int sampling_ratio;
   double scale[kMaxLevels];
-  double least_area[kMaxLevels];  // of a box that is pooled from this level or a later one
+  double min_area[kMaxLevels];  // of a box that is pooled from this level or a later one
 
-  DETOPS_INLINE StrayIndex stray() const {
-    return convention == Convention::kNormalized ? StrayIndex::kPadding : StrayIndex::kRefused;
+  DETOPS_INLINE OutOfRangeIndex out_of_range() const {
+    return convention == Convention::kNormalized ? OutOfRangeIndex::kPadding
+                                                 : OutOfRangeIndex::kRefused;
   }
 
-  template <class Real>
-  DETOPS_INLINE Region<BinAxis<Real>> place(int64_t row, const Pyramid& pyramid,
-                                            const Maps& pooled) const {
-    const Real* roi = rois.as<Real>() + 5 * row;
-    const Fate fate = fate_of_index(roi[0], pyramid.level[0].batch, stray());
-    if (fate != Fate::kPooled) return {fate};
-    const auto box = Box<Real>::from(roi + 1);
+  template <class Coord>
+  DETOPS_INLINE Region<BinAxis<Coord>> region_of(int64_t row, const Pyramid& pyramid,
+                                                 const Maps& pooled) const {
+    const Coord* roi = rois.as<Coord>() + 5 * row;
+    const RoiStatus status = status_of_index(roi[0], pyramid.level[0].batch, out_of_range());
+    if (status != RoiStatus::kPooled) return {status};
+    const auto box = Box<Coord>::from(roi + 1);
     int level = 0;
-    while (level + 1 < pyramid.levels && box.area() >= static_cast<Real>(least_area[level + 1])) {
+    while (level + 1 < pyramid.levels && box.area() >= static_cast<Coord>(min_area[level + 1])) {
       ++level;
     }
     const Maps& maps = pyramid.level[level];
     const auto y = axis(box.y1, box.y2, level, pooled.height, maps.height);
     const auto x = axis(box.x1, box.x2, level, pooled.width, maps.width);
     if (!box.finite() || !all_finite(y.start, y.bin_size, x.start, x.bin_size)) {
-      return {Fate::kNonFinite};
+      return {RoiStatus::kNonFinite};
     }
-    return {fate, level, static_cast<int64_t>(roi[0]), y, x};
+    return {status, level, static_cast<int64_t>(roi[0]), y, x};
   }
 
  private:
-  template <class Real>
-  DETOPS_INLINE BinAxis<Real> axis(Real low, Real high, int level, int bins, int size) const {
-    const Real factor = static_cast<Real>(scale[level]);
+  template <class Coord>
+  DETOPS_INLINE BinAxis<Coord> axis(Coord low, Coord high, int level, int bins, int size) const {
+    const Coord factor = static_cast<Coord>(scale[level]);
     if (convention == Convention::kNormalized) {
-      const Real start = low * factor * size, end = high * factor * size;
-      return BinAxis<Real>::over(start, end - start, bins, sampling_ratio, size, Border::kFade);
+      const Coord start = low * factor * size, end = high * factor * size;
+      return BinAxis<Coord>::over(start, end - start, bins, sampling_ratio, size, Border::kFade);
     }
-    const Real shift = convention == Convention::kAligned ? Real(0.5) : Real(0);
-    const Real start = low * factor - shift;
-    Real length = (high * factor - shift) - start;
-    if (convention == Convention::kLegacy) length = greater(length, Real(1));
-    return BinAxis<Real>::over(start, length, bins, sampling_ratio, size);
+    const Coord shift = convention == Convention::kAligned ? Coord(0.5) : Coord(0);
+    const Coord start = low * factor - shift;
+    Coord length = (high * factor - shift) - start;
+    if (convention == Convention::kLegacy) length = max_of(length, Coord(1));
+    return BinAxis<Coord>::over(start, length, bins, sampling_ratio, size);
   }
 };
 
@@ -69,7 +70,7 @@ struct RoiAlignForward {
   Maps output;
 
   template <Target>
-  void run(Context&) const;
+  DETOPS_EXPORT void run(Context&) const;
 };
 
 enum class Reduction : uint8_t {
@@ -79,16 +80,16 @@ enum class Reduction : uint8_t {
 };
 
 struct RoiAlignMaximum {
-  static constexpr int kWinnerPlanes = 3;
+  static constexpr int kArgmaxPlanes = 3;
 
-  Pyramid input;  // one level; with `locate`, in float32 or float64
+  Pyramid input;  // one level; for an argmax or float64 boxes, in float32 or float64
   RoiAlignBoxes boxes;
   Reduction reduction;
-  bool locate;  // whether `output` takes the winners; see Note [Winners]
+  bool wants_argmax;  // whether `output` takes the argmax; see Note [Argmax]
   Maps bins, output;
 
   template <Target>
-  void run(Context&) const;
+  DETOPS_EXPORT void run(Context&) const;
 };
 
 struct RoiAlignBackward {
@@ -97,7 +98,7 @@ struct RoiAlignBackward {
   Pyramid grad_input;
 
   template <Target>
-  void run(Context&) const;
+  DETOPS_EXPORT void run(Context&) const;
 };
 
 }  // namespace detops

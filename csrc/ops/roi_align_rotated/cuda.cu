@@ -5,14 +5,14 @@ namespace detops {
 
 template <>
 void RotatedForward::run<Target::kCuda>(Context& context) const {
-  with_type(Reals{}, boxes.rois.dtype,
-            [&]<class Real>(Real) { cuda::pool_taps<Real>(input, boxes, output, context); });
+  with_type(ComputeTypes{}, boxes.rois.dtype,
+            [&]<class Coord>(Coord) { cuda::pool_taps<Coord>(input, boxes, output, context); });
 }
 
 template <>
 void RotatedBackward::run<Target::kCuda>(Context& context) const {
-  with_type(Reals{}, boxes.rois.dtype, [&]<class Real>(Real) {
-    cuda::gather_taps<Real>(grad_output, boxes, grad_input, context);
+  with_type(ComputeTypes{}, boxes.rois.dtype, [&]<class Coord>(Coord) {
+    cuda::pool_taps_backward<Coord>(grad_output, boxes, grad_input, context);
   });
 }
 

@@ -12,11 +12,14 @@ at::Tensor roi_align_rotated(const at::Tensor& input, const at::Tensor& rois, do
   check.positive("spatial_scale", spatial_scale);
   check.output_size(height, width);
   const at::Tensor rows = check.rois(rois, 6, input.size(0));
-  const RotatedRois boxes{array_of(rows), spatial_scale, check.sampling_ratio(sampling_ratio)};
+  const RotatedRois boxes{.rois = array_of(rows),
+                          .spatial_scale = spatial_scale,
+                          .sampling_ratio = check.sampling_ratio(sampling_ratio)};
   const at::Tensor output =
       allocate({rows.size(0), input.size(1), height, width}, input.options(), format_of(input));
   if (output.numel() > 0) {
-    run(check.device(), RotatedForward{maps_of(input), boxes, maps_of(output)});
+    run(check.device(),
+        RotatedForward{.input = maps_of(input), .boxes = boxes, .output = maps_of(output)});
   }
   return output;
 }
@@ -29,11 +32,15 @@ at::Tensor roi_align_rotated_backward(const at::Tensor& grad, const at::Tensor& 
   check.positive("spatial_scale", spatial_scale);
   const at::Tensor rows = check.rois(rois, 6, input_size[0]);
   check.pooled_gradient(grad, rows.size(0), input_size[1]);
-  const RotatedRois boxes{array_of(rows), spatial_scale, check.sampling_ratio(sampling_ratio)};
+  const RotatedRois boxes{.rois = array_of(rows),
+                          .spatial_scale = spatial_scale,
+                          .sampling_ratio = check.sampling_ratio(sampling_ratio)};
   const at::Tensor dense = as_dense(grad);
   const at::Tensor grad_input = allocate(input_size, grad.options(), format_if(channels_last));
   if (grad_input.numel() > 0) {
-    run(check.device(), RotatedBackward{maps_of(dense), boxes, maps_of(grad_input)});
+    run(check.device(),
+        RotatedBackward{
+            .grad_output = maps_of(dense), .boxes = boxes, .grad_input = maps_of(grad_input)});
   }
   return grad_input;
 }

@@ -11,16 +11,16 @@
 namespace detops {
 
 // Positions along the axes are offsets from the centre: v along y, and u along x.
-template <class Real>
-struct RotatedRegion : Region<BinAxis<Real>> {
-  using Axis = BinAxis<Real>;
+template <class Coord>
+struct RotatedRegion : Region<BinAxis<Coord>> {
+  using Axis = BinAxis<Coord>;
 
-  Real centre_y = 0, centre_x = 0, cos = 1, sin = 0;
-  Real share = 0;  // of one sample in its bin
+  Coord centre_y = 0, centre_x = 0, cos = 1, sin = 0;
+  Coord share = 0;  // of one sample in its bin
 
   // Both are monotonic in v and in u, rounding included.
-  DETOPS_INLINE Real map_y(Real v, Real u) const { return (v * cos - u * sin) + centre_y; }
-  DETOPS_INLINE Real map_x(Real v, Real u) const { return (v * sin + u * cos) + centre_x; }
+  DETOPS_INLINE Coord map_y(Coord v, Coord u) const { return (v * cos - u * sin) + centre_y; }
+  DETOPS_INLINE Coord map_x(Coord v, Coord u) const { return (v * sin + u * cos) + centre_x; }
 
   DETOPS_INLINE Rectangle whole_map() const { return {{0, this->y.size}, {0, this->x.size}}; }
 
@@ -28,13 +28,13 @@ struct RotatedRegion : Region<BinAxis<Real>> {
   DETOPS_INLINE bool has_long_sums() const { return share * kLongSum < 4; }
 
   // Holds every tap of the box.
-  DETOPS_INLINE Rectangle reach(int height, int width) const {
+  DETOPS_INLINE Rectangle pixel_span(int height, int width) const {
     if (this->y.samples == 0 || this->x.samples == 0) return {};
     const auto [v0, v1] = this->y.extremes({0, height});
     const auto [u0, u1] = this->x.extremes({0, width});
-    const auto pixels = [](const Axis& axis, Real a, Real b, Real c, Real d) {
-      return axis.pixels_around(lesser(lesser(a, b), lesser(c, d)),
-                                greater(greater(a, b), greater(c, d)));
+    const auto pixels = [](const Axis& axis, Coord a, Coord b, Coord c, Coord d) {
+      return axis.pixels_around(min_of(min_of(a, b), min_of(c, d)),
+                                max_of(max_of(a, b), max_of(c, d)));
     };
     return {pixels(this->y, map_y(v0, u0), map_y(v0, u1), map_y(v1, u0), map_y(v1, u1)),
             pixels(this->x, map_x(v0, u0), map_x(v0, u1), map_x(v1, u0), map_x(v1, u1))};
@@ -42,22 +42,22 @@ struct RotatedRegion : Region<BinAxis<Real>> {
 
   // The positions on the map that touch a window, and a range of v and of u that holds them.
   struct View {
-    Interval<Real> y, x, v, u;
+    Interval<Coord> y, x, v, u;
   };
 
   DETOPS_INLINE View view_of(Rectangle window) const {
-    const Interval<Real> ys{Axis::least_near(window.rows), static_cast<Real>(window.rows.end)};
-    const Interval<Real> xs{Axis::least_near(window.columns),
-                            static_cast<Real>(window.columns.end)};
-    const Real half_y = (ys.high - ys.low) / 2, dy = (ys.low + half_y) - centre_y;
-    const Real half_x = (xs.high - xs.low) / 2, dx = (xs.low + half_x) - centre_x;
+    const Interval<Coord> ys{Axis::min_position(window.rows), static_cast<Coord>(window.rows.end)};
+    const Interval<Coord> xs{Axis::min_position(window.columns),
+                             static_cast<Coord>(window.columns.end)};
+    const Coord half_y = (ys.high - ys.low) / 2, dy = (ys.low + half_y) - centre_y;
+    const Coord half_x = (xs.high - xs.low) / 2, dx = (xs.low + half_x) - centre_x;
     // Covers rounding, but never so much that cost would follow the box.
-    const Real slack =
-        lesser(Real(1e-6) * (std::abs(dy) + std::abs(dx) + ys.high + xs.high), Real(16));
-    const auto project = [&](Real by_y, Real by_x) {
-      const Real middle = dy * by_y + dx * by_x;
-      const Real half = half_y * std::abs(by_y) + half_x * std::abs(by_x) + slack;
-      return Interval<Real>{middle - half, middle + half};
+    const Coord slack =
+        min_of(Coord(1e-6) * (std::abs(dy) + std::abs(dx) + ys.high + xs.high), Coord(16));
+    const auto project = [&](Coord by_y, Coord by_x) {
+      const Coord middle = dy * by_y + dx * by_x;
+      const Coord half = half_y * std::abs(by_y) + half_x * std::abs(by_x) + slack;
+      return Interval<Coord>{middle - half, middle + half};
     };
     return {ys, xs, project(cos, sin), project(-sin, cos)};
   }
@@ -69,10 +69,10 @@ struct RotatedRegion : Region<BinAxis<Real>> {
     const Span rows =
         columns.empty() ? Span{} : this->y.samples_between(i, view.v.low, view.v.high);
     for (int row = rows.begin; row < rows.end; ++row) {
-      const Real v = this->y.position(i, row);
+      const Coord v = this->y.position(i, row);
       const Span near = columns.size() > kFewSamples ? narrowed(columns, j, v, view) : columns;
       for (int column = near.begin; column < near.end; ++column) {
-        const Real u = this->x.position(j, column), y = map_y(v, u), x = map_x(v, u);
+        const Coord u = this->x.position(j, column), y = map_y(v, u), x = map_x(v, u);
         if (view.y.contains(y) && view.x.contains(x)) visit(y, x);
       }
     }
@@ -80,11 +80,11 @@ struct RotatedRegion : Region<BinAxis<Real>> {
 
   // Calls visit(y, x, weight) for the four pixels around a position on the map.
   template <class Visit>
-  DETOPS_INLINE void for_each_corner(Real at_y, Real at_x, Visit visit) const {
-    const Sample<Real> y = this->y.locate(at_y), x = this->x.locate(at_x);
-    const int below = lesser(y.low + 1, this->y.size - 1);
-    const int right = lesser(x.low + 1, this->x.size - 1);
-    const Real lower = y.fraction * share, upper = share - lower;
+  DETOPS_INLINE void for_each_corner(Coord at_y, Coord at_x, Visit visit) const {
+    const Sample<Coord> y = this->y.sample_at(at_y), x = this->x.sample_at(at_x);
+    const int below = min_of(y.low + 1, this->y.size - 1);
+    const int right = min_of(x.low + 1, this->x.size - 1);
+    const Coord lower = y.fraction * share, upper = share - lower;
     visit(y.low, x.low, upper * (1 - x.fraction));
     visit(y.low, right, upper * x.fraction);
     visit(below, x.low, lower * (1 - x.fraction));
@@ -94,85 +94,89 @@ struct RotatedRegion : Region<BinAxis<Real>> {
  private:
   static constexpr int kFewSamples = 16;
 
-  // A thin map crosses a long row of samples in only a few.
-  DETOPS_INLINE Span narrowed(Span columns, int j, Real v, const View& view) const {
-    const auto keep = [&](Interval<Real> range, bool ascends, auto value) {
-      const Real sign = ascends ? 1 : -1;
+  // Cuts a long row of samples down to those in `view`, which on a thin map are few.
+  DETOPS_INLINE Span narrowed(Span columns, int j, Coord v, const View& view) const {
+    const auto keep = [&](Interval<Coord> range, bool ascends, auto value) {
+      const Coord sign = ascends ? 1 : -1;
       columns = where_between(
           columns, ascends ? range.low : -range.high, ascends ? range.high : -range.low,
           [&](int column) { return sign * value(this->x.position(j, column)); });
     };
-    keep(view.y, sin < 0, [&](Real u) { return map_y(v, u); });
-    keep(view.x, cos > 0, [&](Real u) { return map_x(v, u); });
+    keep(view.y, sin < 0, [&](Coord u) { return map_y(v, u); });
+    keep(view.x, cos > 0, [&](Coord u) { return map_x(v, u); });
     return columns;
   }
 };
 
-// It has the members that cuda/taps.cuh lists.
+// Models TapBoxes.
 struct RotatedRois {
   Array rois;  // [K, 6]: batch index, cx, cy, w, h, degrees counter-clockwise
   double spatial_scale;
   int sampling_ratio;
 
-  template <class Real>
-  DETOPS_INLINE RotatedRegion<Real> place(int64_t row, const Maps& maps, const Maps& pooled) const {
-    const Real* roi = rois.as<Real>() + 6 * row;
-    const Fate fate = fate_of_index(roi[0], maps.batch, StrayIndex::kRefused);
-    if (fate != Fate::kPooled) return {{fate}};
-    const auto scale = static_cast<Real>(spatial_scale);
-    const Real x = roi[1] * scale - Real(0.5), y = roi[2] * scale - Real(0.5);
-    const Real width = roi[3] * scale, height = roi[4] * scale;
-    if (!all_finite(x, y, width, height, roi[5])) return {{Fate::kNonFinite}};
-    const auto axis = [&](Real length, int bins, int size) {
-      return BinAxis<Real>::over(-length / 2, length, bins, sampling_ratio, size);
+  template <class Coord>
+  DETOPS_INLINE RotatedRegion<Coord> region_of(int64_t row, const Maps& maps,
+                                               const Maps& pooled) const {
+    const Coord* roi = rois.as<Coord>() + 6 * row;
+    const RoiStatus status = status_of_index(roi[0], maps.batch, OutOfRangeIndex::kRefused);
+    if (status != RoiStatus::kPooled) return {{status}};
+    const auto scale = static_cast<Coord>(spatial_scale);
+    const Coord x = roi[1] * scale - Coord(0.5), y = roi[2] * scale - Coord(0.5);
+    const Coord width = roi[3] * scale, height = roi[4] * scale;
+    if (!all_finite(x, y, width, height, roi[5])) return {{RoiStatus::kNonFinite}};
+    const auto axis = [&](Coord length, int bins, int size) {
+      return BinAxis<Coord>::over(-length / 2, length, bins, sampling_ratio, size);
     };
-    const BinAxis<Real> down = axis(height, pooled.height, maps.height);
-    const BinAxis<Real> across = axis(width, pooled.width, maps.width);
-    if (maps.area() == 0) return {{Fate::kPadding}};
-    const Turn<double> turn = turn_by(roi[5]);
-    const Real samples = static_cast<Real>(down.samples) * static_cast<Real>(across.samples);
-    return {{fate, 0, static_cast<int64_t>(roi[0]), down, across},
+    const BinAxis<Coord> down = axis(height, pooled.height, maps.height);
+    const BinAxis<Coord> across = axis(width, pooled.width, maps.width);
+    if (maps.area() == 0) return {{RoiStatus::kPadding}};
+    const SinCos<double> angle = sin_cos_degrees(roi[5]);
+    const Coord samples = static_cast<Coord>(down.samples) * static_cast<Coord>(across.samples);
+    return {{status, 0, static_cast<int64_t>(roi[0]), down, across},
             y,
             x,
-            static_cast<Real>(turn.cos),
-            static_cast<Real>(turn.sin),
-            1 / greater(samples, Real(1))};
+            static_cast<Coord>(angle.cos),
+            static_cast<Coord>(angle.sin),
+            1 / max_of(samples, Coord(1))};
   }
 
-  template <class Real>
-  static DETOPS_INLINE bool is_long_sum(const RotatedRegion<Real>& region, int, int) {
+  template <class Coord>
+  static DETOPS_INLINE bool is_long_sum(const RotatedRegion<Coord>& region, int, int) {
     return region.has_long_sums();
   }
 
   static DETOPS_INLINE int64_t slices(const Maps&) { return 1; }
   static DETOPS_INLINE int64_t slice_of(int, int, const Maps&) { return 0; }
 
-  template <class Real>
-  static DETOPS_INLINE Rectangle pixels(const RotatedRegion<Real>& region, int64_t,
+  template <class Coord>
+  static DETOPS_INLINE Rectangle pixels(const RotatedRegion<Coord>& region, int64_t,
                                         const Maps& pooled) {
-    return region.reach(pooled.height, pooled.width);
+    return region.pixel_span(pooled.height, pooled.width);
   }
 
-  template <class Real, class Visit>
-  static DETOPS_INLINE void for_each_tap(const RotatedRegion<Real>& region, int i, int j,
+  template <class Coord, class Visit>
+  static DETOPS_INLINE void for_each_tap(const RotatedRegion<Coord>& region, int i, int j,
                                          Visit visit) {
     region.for_each_sample(i, j, region.view_of(region.whole_map()),
-                           [&](Real y, Real x) { region.for_each_corner(y, x, visit); });
+                           [&](Coord y, Coord x) { region.for_each_corner(y, x, visit); });
   }
 
-  template <class Real, class Visit>
-  static DETOPS_INLINE void for_each_bin(const RotatedRegion<Real>& region, int64_t, int y, int x,
+  template <class Coord, class Visit>
+  static DETOPS_INLINE void for_each_bin(const RotatedRegion<Coord>& region, int64_t, int y, int x,
                                          const Maps& pooled, Visit visit) {
     const auto view = region.view_of({{y, y + 1}, {x, x + 1}});
     const Span is = region.y.bins_between(pooled.height, view.v);
     const Span js = region.x.bins_between(pooled.width, view.u);
     for (int i = is.begin; i < is.end; ++i) {
       for (int j = js.begin; j < js.end; ++j) {
-        Real sum = 0;
+        Coord sum = 0;
         bool touched = false;
-        region.for_each_sample(i, j, view, [&](Real at_y, Real at_x) {
-          region.for_each_corner(at_y, at_x, [&](int row, int column, Real weight) {
-            if (row == y && column == x) sum += weight, touched = true;
+        region.for_each_sample(i, j, view, [&](Coord at_y, Coord at_x) {
+          region.for_each_corner(at_y, at_x, [&](int row, int column, Coord weight) {
+            if (row == y && column == x) {
+              sum += weight;
+              touched = true;
+            }
           });
         });
         if (touched) visit(i, j, sum);
@@ -187,7 +191,7 @@ struct RotatedForward {
   Maps output;
 
   template <Target>
-  void run(Context&) const;
+  DETOPS_EXPORT void run(Context&) const;
 };
 
 struct RotatedBackward {
@@ -196,7 +200,7 @@ struct RotatedBackward {
   Maps grad_input;
 
   template <Target>
-  void run(Context&) const;
+  DETOPS_EXPORT void run(Context&) const;
 };
 
 }  // namespace detops

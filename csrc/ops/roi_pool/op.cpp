@@ -5,31 +5,37 @@ namespace detops {
 namespace {
 
 // A dtype that the kernels take, and that holds every value of `input`.
-at::ScalarType kernel_type(const at::Tensor& input, bool locate) {
-  if (locate) return sum_type(input);
+at::ScalarType kernel_type(const at::Tensor& input, bool wants_argmax) {
+  if (wants_argmax) return acc_type(input);
   if (input.is_floating_point() || input.element_size() == 1) return input.scalar_type();
   return input.element_size() == 2 ? at::kFloat : at::kLong;
 }
 
-// The maxima of [N, C, H, W] `input`, or with `locate` their winners.
+// The maxima of [N, C, H, W] `input`, or their argmax.
 at::Tensor pool(const Checks& check, const at::Tensor& input, const at::Tensor& rois,
                 double spatial_scale, int64_t height, int64_t width, BinRule rule,
-                int64_t empty_value = 0, bool locate = false) {
+                int64_t empty_value = 0, bool wants_argmax = false) {
   check.maps("input", input);
   check.expect(input.scalar_type() != at::kUInt64, "input of any real dtype but uint64");
   check.positive("spatial_scale", spatial_scale);
   check.output_size(height, width);
-  const at::Tensor rows = check.rois(rois, 5, input.size(0), stray_of(rule));
+  const at::Tensor rows = check.rois(rois, 5, input.size(0), out_of_range_of(rule));
 
-  const at::Tensor source = input.to(kernel_type(input, locate));
-  const int64_t planes = locate ? RoiPool::kWinnerPlanes : 1;
+  const at::Tensor source = input.to(kernel_type(input, wants_argmax));
+  const int64_t planes = wants_argmax ? RoiPool::kArgmaxPlanes : 1;
   const at::Tensor output = allocate({rois.size(0), input.size(1), planes * height, width},
                                      source.options(), format_of(input));
   if (output.numel() > 0) {
-    run(check.device(), RoiPool{maps_of(source), array_of(rows), spatial_scale, rule, empty_value,
-                                locate, maps_of(output.narrow(2, 0, height)), maps_of(output)});
+    run(check.device(), RoiPool{.input = maps_of(source),
+                                .rois = array_of(rows),
+                                .spatial_scale = spatial_scale,
+                                .rule = rule,
+                                .empty_value = empty_value,
+                                .wants_argmax = wants_argmax,
+                                .bins = maps_of(output.narrow(2, 0, height)),
+                                .output = maps_of(output)});
   }
-  return locate ? output : output.to(input.scalar_type());
+  return wants_argmax ? output : output.to(input.scalar_type());
 }
 
 at::Tensor roi_pool(const at::Tensor& input, const at::Tensor& rois, double spatial_scale,
@@ -66,8 +72,8 @@ at::Tensor roi_pool_nhwc(const at::Tensor& input, const at::Tensor& rois, double
       pool(check, to_nchw(input), rows, spatial_scale, height, width, BinRule::kNnapi, zero_point));
 }
 
-at::Tensor roi_pool_winners(const at::Tensor& input, const at::Tensor& rois, double spatial_scale,
-                            int64_t height, int64_t width, std::string_view rule) {
+at::Tensor roi_pool_argmax(const at::Tensor& input, const at::Tensor& rois, double spatial_scale,
+                           int64_t height, int64_t width, std::string_view rule) {
   const Checks check("_roi_pool_winners", input);
   check.floating("input", input);
   return pool(check, input, rois, spatial_scale, height, width,
@@ -96,7 +102,7 @@ TORCH_LIBRARY_FRAGMENT(detops, m) {
   define_without_gradient(m,
                           "_roi_pool_winners(Tensor input, Tensor rois, float spatial_scale, "
                           "SymInt pooled_height, SymInt pooled_width, str rule) -> Tensor",
-                          TORCH_FN(roi_pool_winners));
+                          TORCH_FN(roi_pool_argmax));
 }
 
 }  // namespace detops

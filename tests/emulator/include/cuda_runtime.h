@@ -1,9 +1,8 @@
 // Stands in for CUDA's header, so that a C++ compiler builds the .cu files for the emulator.
 #pragma once
 
-#include <torch/headeronly/macros/Macros.h>
-
 #include <bit>
+#include <cassert>
 #include <cstdint>
 #include <cstring>
 #include <stdexcept>
@@ -20,28 +19,26 @@
 // Blocks run one after another. As on a GPU, each starts with whatever the last one left.
 #define __shared__ static
 
-#undef CUDA_KERNEL_ASSERT
-#define CUDA_KERNEL_ASSERT(condition) \
-  if (!(condition)) throw std::runtime_error("device-side assert: " #condition)
+#define __assert_fail(message, ...) throw std::runtime_error("device-side assert: " message)
 
 using emulator::blockDim, emulator::blockIdx, emulator::dim3, emulator::gridDim,
     emulator::threadIdx;
 
 inline int __syncthreads_or(bool vote) {
-  return emulator::meet_block(vote);
+  return emulator::sync_block(vote);
 }
 
 inline void __syncthreads() {
-  emulator::meet_block(false);
+  emulator::sync_block(false);
 }
 
 inline void __syncwarp(unsigned mask = ~0u) {
-  emulator::meet_warp(mask, 0);
+  emulator::sync_warp(mask, 0);
 }
 
 // A bit for each lane that passed the same value.
 inline unsigned __match_any_sync(unsigned mask, int64_t value) {
-  const auto& values = emulator::meet_warp(mask, value);
+  const auto& values = emulator::sync_warp(mask, value);
   unsigned lanes = 0;
   for (int lane = 0; lane < 32; ++lane) lanes |= unsigned{values[lane] == value} << lane;
   return lanes;
@@ -56,7 +53,7 @@ template <class T>
 T __shfl_xor_sync(unsigned mask, T value, int distance) {
   int64_t bits = 0;
   std::memcpy(&bits, &value, sizeof value);
-  std::memcpy(&value, &emulator::meet_warp(mask, bits)[threadIdx.x % 32 ^ distance], sizeof value);
+  std::memcpy(&value, &emulator::sync_warp(mask, bits)[threadIdx.x % 32 ^ distance], sizeof value);
   return value;
 }
 
@@ -90,7 +87,7 @@ cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(
                                const Arguments&... arguments) {
   static_assert((sizeof(Parameters) + ... + 0) <= 4096, "more parameters than a GPU takes");
   const unsigned blocks = config->gridDim.x, threads = config->blockDim.x;
-  if (blocks < 1 || blocks > INT32_MAX || threads < 1 || threads > emulator::kMostThreads) {
+  if (blocks < 1 || blocks > INT32_MAX || threads < 1 || threads > emulator::kMaxThreads) {
     return cudaErrorInvalidConfiguration;
   }
   const std::tuple<Parameters...> copies(arguments...);

@@ -1,0 +1,31 @@
+"""Assigns training targets to anchors and proposals."""
+
+import torch
+from torch import Tensor
+from torchvision.models.detection import _utils
+
+from .._switch.tensors import from_kernels, to_kernels
+from ..ops.box_iou import match_boxes
+
+
+def match_anchors(matcher: _utils.Matcher, targets: Tensor, anchors: Tensor) -> Tensor:
+    """The index of each anchor's target, or the matcher's negative codes."""
+    matches = match_boxes(
+        to_kernels(targets.reshape(0, 4) if targets.numel() == 0 else targets),
+        to_kernels(anchors),
+        matcher.high_threshold,
+        matcher.low_threshold,
+        matcher.allow_low_quality_matches,
+    )
+    return from_kernels(matches, anchors)
+
+
+def training_labels(labels: Tensor, matches: Tensor) -> Tensor:
+    """A match keeps its label, background (-1) becomes 0, and undecided (-2) becomes -1."""
+    return torch.where(matches >= 0, labels, matches + 1)
+
+
+def require_targets(targets: list[dict[str, Tensor]] | None) -> list[dict[str, Tensor]]:
+    if targets is None:
+        raise ValueError("a model in training mode needs targets")
+    return targets
