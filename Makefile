@@ -9,7 +9,13 @@ GPUS = $(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/n
 export TORCH_CUDA_ARCH_LIST ?= $(or $(sort $(GPUS)),9.0)
 export DETOPS_DEVELOP = 1
 
-.PHONY: build demo test sanitize bench lint format
+# The wheel has a binding for each of these.
+TORCH_VERSIONS = 2.11 2.12 2.13 2.14 2.15 2.16
+OLDEST_AND_NEWEST = $(firstword $(TORCH_VERSIONS)) $(lastword $(TORCH_VERSIONS))
+
+.PHONY: build demo wheel test test-all sanitize test-clang test-arm test-torch test-install
+.PHONY: test-wheel bench lint format
+.NOTPARALLEL:
 
 build: $(VENV)/.installed
 	$(VENV)/bin/python setup.py --quiet build_ext --inplace
@@ -18,12 +24,34 @@ build: $(VENV)/.installed
 demo: build
 	$(VENV)/bin/python examples/mask_rcnn.py $(ARGS)
 
+wheel: $(VENV)/.installed
+	scripts/build_wheel.sh $(TORCH_VERSIONS)
+
 test: build
 	$(VENV)/bin/cmake --build build/develop --target detops_emulated
 	OMP_WAIT_POLICY=passive $(VENV)/bin/pytest --numprocesses 2 --dist worksteal $(ARGS)
 
+test-all:
+	$(MAKE) test ARGS='-m ""'
+	$(MAKE) sanitize test-clang test-arm test-torch test-install
+
 sanitize: build
 	scripts/sanitize.sh $(ARGS)
+
+test-clang: build
+	scripts/test_clang.sh $(ARGS)
+
+test-arm: $(VENV)/.installed
+	scripts/test_arm.sh $(firstword $(TORCH_VERSIONS)) $(ARGS)
+
+test-torch: build
+	for version in $(OLDEST_AND_NEWEST); do scripts/test_torch.sh $$version $(ARGS) || exit; done
+
+test-install: $(VENV)/.installed
+	scripts/test_install.sh $(firstword $(TORCH_VERSIONS))
+
+test-wheel: wheel
+	scripts/test_wheel.sh $(OLDEST_AND_NEWEST) 2.14
 
 bench: build
 	$(VENV)/bin/python -m benchmarks $(ARGS)
