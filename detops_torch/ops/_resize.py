@@ -4,6 +4,8 @@ In eager mode the sides come from float64 arithmetic, whose rounding decides the
 forms keep that arithmetic in TorchScript, in exported programs and in ONNX.
 """
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -16,7 +18,7 @@ def scripted_resize(image: Tensor, least: float, most: float) -> Tensor:
     return nn.functional.interpolate(image[None], size, mode="bilinear")[0]
 
 
-def _side(image: Tensor, axis: int, least: float, most: float) -> int:
+def _side(image: Tensor, axis: int, least: float, most: float) -> Any:
     sides = image.shape[1:]
     scale = torch.sym_min(least / torch.sym_min(*sides), most / torch.sym_max(*sides))
     # Without the lower bound, torch 2.15 cannot load the program again.
