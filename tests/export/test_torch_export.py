@@ -21,7 +21,6 @@ from samples import (
     results_and_gradients,
     varying_axes,
 )
-from support import extended
 from torch.autograd import forward_ad
 from torch.testing import assert_close
 from torch.utils._pytree import tree_map
@@ -90,7 +89,8 @@ def test_detector_compiles_to_one_graph(family, most):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("family", ["mask_rcnn", extended("retinanet")])
+@pytest.mark.extended
+@pytest.mark.parametrize("family", ["mask_rcnn", "retinanet"])
 @torch.no_grad()
 def test_detector_under_inductor(family):
     model, images = convert(detector(family)), pictures((96, 128))

@@ -85,6 +85,8 @@ def test_traced_detector_takes_other_sizes(family):
         torch.testing.assert_close(traced(*images), model(*images), rtol=1e-3, atol=1e-3)
 
 
+@pytest.mark.slow
+@pytest.mark.extended
 def test_scripted_and_traced_resizing_round_as_eager_mode_does():
     model = detops_torch.convert(Resizing())
     others = detops_torch.jit.script(model), detops_torch.jit.trace(model, torch.empty(1, 50, 70))

@@ -18,7 +18,15 @@ from detectors import (
     targets_for,
     training_step,
 )
-from support import events_of, libraries_run_by, output_of, random_boxes, random_rois, run_python
+from support import (
+    events_of,
+    extended,
+    libraries_run_by,
+    output_of,
+    random_boxes,
+    random_rois,
+    run_python,
+)
 from torch import nn
 from torchvision.models import detection
 from torchvision.models.detection import _utils, roi_heads, transform
@@ -301,8 +309,8 @@ ROUTES = {
     "route, owner, name, patch",
     [
         *((route, transform, "paste_masks_in_image", halved_masks) for route in ROUTES),
-        *((route, roi_heads, "maskrcnn_inference", class_zero) for route in ROUTES),
-        *((route, transform.GeneralizedRCNNTransform, "postprocess", unscaled) for route in ROUTES),
+        *(extended(route, roi_heads, "maskrcnn_inference", class_zero) for route in ROUTES),
+        *(extended(r, transform.GeneralizedRCNNTransform, "postprocess", unscaled) for r in ROUTES),
         ("script", box_ops, "clip_boxes_to_image", shifted_boxes),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -416,7 +424,7 @@ class Centred(nn.Module):
         return rois - rois.mean(0)
 
 
-@pytest.mark.parametrize("hooked", [False, True])
+@pytest.mark.parametrize("hooked", [False, extended(True)])
 @torch.no_grad()
 def test_compiled_heads_of_the_user_see_no_padding(hooked):
     torch.compiler.reset()
