@@ -42,6 +42,14 @@ class Checks:
     def maps(self, name: str, tensor: Tensor) -> None:
         self.shape(name, tensor, "N", "C", "H", "W")
 
+    def pooling(self, input: Tensor, rois: Tensor, columns: int) -> None:
+        self.maps("input", input)
+        self.shape("boxes", rois, "K", columns)
+
+    def pooled_gradient(self, grad: Tensor, rois: Tensor, columns: int) -> None:
+        self.maps("grad", grad)
+        self.shape("boxes", rois, grad.size(0), columns)
+
 
 def fake_of(*names: str) -> Callable[[_Fake], _Fake]:
     """Registers `function(check, *arguments)` for each of the operators."""

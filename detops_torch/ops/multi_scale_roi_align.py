@@ -73,8 +73,7 @@ def _multi_scale_roi_align_fake(
 def _multi_scale_roi_align_backward_fake(
     check: Checks, grad: Tensor, rois: Tensor, sizes: Sequence[int], last: list[int], *_: object
 ) -> list[Tensor]:
-    check.maps("grad", grad)
-    check.shape("boxes", rois, grad.size(0), 5)
+    check.pooled_gradient(grad, rois, 5)
     return [empty_maps(grad, sizes[4 * i : 4 * i + 4], bool(flag)) for i, flag in enumerate(last)]
 
 

@@ -70,8 +70,7 @@ class PSRoIPool(PoolingModule):
 def _ps_roi_align_fake(
     check: Checks, input: Tensor, rois: Tensor, scale: float, height: int, width: int, *_: object
 ) -> Tensor:
-    check.maps("input", input)
-    check.shape("boxes", rois, "K", 5)
+    check.pooling(input, rois, 5)
     check.expect(
         input.size(1) % (height * width) == 0,
         lambda: f"input with a multiple of {height} x {width} channels, got {input.size(1)}",
@@ -84,8 +83,7 @@ def _ps_roi_align_fake(
 def _ps_roi_backward_fake(
     check: Checks, grad: Tensor, rois: Tensor, size: Sequence[int], channels_last: bool, *_: object
 ) -> Tensor:
-    check.maps("grad", grad)
-    check.shape("boxes", rois, grad.size(0), 5)
+    check.pooled_gradient(grad, rois, 5)
     return empty_maps(grad, size, channels_last)
 
 

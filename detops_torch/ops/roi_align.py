@@ -112,8 +112,7 @@ class RoIAlignNormalized(SamplingModule):
 def _roi_align_fake(
     check: Checks, input: Tensor, rois: Tensor, scale: float, height: int, width: int, *_: object
 ) -> Tensor:
-    check.maps("input", input)
-    check.shape("boxes", rois, "K", 5)
+    check.pooling(input, rois, 5)
     return empty_sampled(input, rois, height, width)
 
 
@@ -121,8 +120,7 @@ def _roi_align_fake(
 def _roi_align_argmax_fake(
     check: Checks, input: Tensor, rois: Tensor, scale: float, height: int, width: int, *_: object
 ) -> Tensor:
-    check.maps("input", input)
-    check.shape("boxes", rois, "K", 5)
+    check.pooling(input, rois, 5)
     return empty_argmax(input, rois, 3, height, width)
 
 
@@ -130,8 +128,7 @@ def _roi_align_argmax_fake(
 def _roi_align_backward_fake(
     check: Checks, grad: Tensor, rois: Tensor, size: Sequence[int], channels_last: bool, *_: object
 ) -> Tensor:
-    check.maps("grad", grad)
-    check.shape("boxes", rois, grad.size(0), 5)
+    check.pooled_gradient(grad, rois, 5)
     return empty_maps(grad, size, channels_last)
 
 

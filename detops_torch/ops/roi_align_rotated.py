@@ -45,8 +45,7 @@ class RoIAlignRotated(SamplingModule):
 def _roi_align_rotated_fake(
     check: Checks, input: Tensor, rois: Tensor, scale: float, height: int, width: int, ratio: int
 ) -> Tensor:
-    check.maps("input", input)
-    check.shape("boxes", rois, "K", 6)
+    check.pooling(input, rois, 6)
     return empty_pooled(input, rois, height, width)
 
 
@@ -54,8 +53,7 @@ def _roi_align_rotated_fake(
 def _roi_align_rotated_backward_fake(
     check: Checks, grad: Tensor, rois: Tensor, size: Sequence[int], channels_last: bool, *_: object
 ) -> Tensor:
-    check.maps("grad", grad)
-    check.shape("boxes", rois, grad.size(0), 6)
+    check.pooled_gradient(grad, rois, 6)
     return empty_maps(grad, size, channels_last)
 
 

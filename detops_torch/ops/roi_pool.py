@@ -103,8 +103,7 @@ class RoIPoolNHWC(PoolingModule):
 def _roi_pool_fake(
     check: Checks, input: Tensor, rois: Tensor, scale: float, height: int, width: int
 ) -> Tensor:
-    check.maps("input", input)
-    check.shape("boxes", rois, "K", 5)
+    check.pooling(input, rois, 5)
     return empty_pooled(input, rois, height, width)
 
 
@@ -123,8 +122,7 @@ def _roi_pool_nhwc_fake(
 def _roi_pool_argmax_fake(
     check: Checks, input: Tensor, rois: Tensor, scale: float, height: int, width: int, rule: str
 ) -> Tensor:
-    check.maps("input", input)
-    check.shape("boxes", rois, "K", 5)
+    check.pooling(input, rois, 5)
     return empty_argmax(input, rois, 2, height, width)
 
 
