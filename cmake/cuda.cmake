@@ -1,6 +1,6 @@
 # Decides whether to build the CUDA kernels, and if so adds them to detops_kernels.
 
-file(GLOB cuda_sources CONFIGURE_DEPENDS csrc/ops/*/cuda*.cu)
+file(GLOB cuda_sources CONFIGURE_DEPENDS csrc/ops/*/cuda*.cu csrc/cuda/*.cu)
 if(NOT DETOPS_CUDA STREQUAL "" AND NOT DETOPS_CUDA)
   return()
 endif()
@@ -44,7 +44,7 @@ set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
 set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
 enable_language(CUDA)
 
-add_library(kernels_cuda OBJECT ${cuda_sources} csrc/cuda/probe.cu)
+add_library(kernels_cuda OBJECT ${cuda_sources})
 target_link_libraries(kernels_cuda PRIVATE detops_settings)
 # See Note [Exact IoU] for -fmad. NDEBUG would hide the device's assertion.
 target_compile_options(kernels_cuda PRIVATE -fmad=false --expt-relaxed-constexpr -UNDEBUG)

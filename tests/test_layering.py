@@ -28,7 +28,7 @@ def layer_of(name):
     folder, *_, file = name.split("/")
     if folder != "ops":
         return folder
-    return "binding" if file == "op.cpp" else "cuda" if file.endswith(".cu") else "cpu"
+    return "binding" if file == "op.cpp" else "cuda" if file.startswith("cuda") else "cpu"
 
 
 @pytest.mark.parametrize("name", SOURCES)

@@ -31,24 +31,6 @@ concept SeparableAxis =
 template <class Boxes>
 concept SeparableBoxes = SeparableAxis<decltype(RegionOf<Boxes, float, Pyramid>::y)>;
 
-// Boxes for pool_taps and its backward, whose bins are weighted sums of any pixels. A slice is the
-// run of input channels that one bin reads; most operators have only one.
-template <class Boxes>
-concept TapBoxes =
-    requires(const Boxes boxes, const RegionOf<Boxes, float, Maps> region, const Maps pooled,
-             int64_t slice, int i, int j, int y, int x, void (*visit)(int, int, double)) {
-      { boxes.slices(pooled) } -> std::same_as<int64_t>;
-      { boxes.slice_of(i, j, pooled) } -> std::same_as<int64_t>;
-      // The rows and columns that the box touches in a slice.
-      { boxes.pixels(region, slice, pooled) } -> std::same_as<Rectangle>;
-      // See Note [Long sums].
-      { boxes.is_long_sum(region, i, j) } -> std::same_as<bool>;
-      // Calls visit(y, x, weight) for each tap of bin (i, j).
-      boxes.for_each_tap(region, i, j, visit);
-      // Calls visit(i, j, weight) for each bin that taps pixel (y, x).
-      boxes.for_each_bin(region, slice, y, x, pooled, visit);
-    };
-
 // Boxes for pool_maxima, whose bins are maxima. See Note [Argmax].
 template <class Rule>
 concept MaxRule =

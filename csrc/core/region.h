@@ -17,6 +17,11 @@ enum class RoiStatus : uint8_t {
   kBadIndex,   // an error
 };
 
+// The value of every bin of a box that is not pooled.
+DETOPS_INLINE float fill_value(RoiStatus status) {
+  return status == RoiStatus::kNonFinite ? kNaN<float> : 0.0f;
+}
+
 // What a batch index outside the batch means.
 enum class OutOfRangeIndex : uint8_t { kRefused, kPadding };
 
@@ -44,11 +49,7 @@ struct Region {
   Axis y{}, x{};
 
   DETOPS_INLINE bool pooled() const { return status == RoiStatus::kPooled; }
-
-  // The value of every bin of a region that is not pooled.
-  DETOPS_INLINE float fill_value() const {
-    return status == RoiStatus::kNonFinite ? kNaN<float> : 0.0f;
-  }
+  DETOPS_INLINE float fill_value() const { return detops::fill_value(status); }
 };
 
 }  // namespace detops

@@ -35,7 +35,8 @@ class Context {
     return static_cast<T*>(allocate(count * static_cast<int64_t>(sizeof(T))));
   }
 
-  // The stable ascending order of each row of signed integer `keys`, in scratch memory.
+  // The stable ascending order of each row of signed integer `keys`, which must be one whole
+  // piece of scratch memory. So is the result.
   virtual const int64_t* argsort_rows(Array keys, int64_t rows, int64_t length) = 0;
 
  protected:

@@ -15,10 +15,19 @@ namespace detops::cuda {
 inline constexpr int kWarp = 32;
 inline constexpr unsigned kAllLanes = 0xffffffffu;
 inline constexpr int kThreads = 256;
+inline constexpr int kWarps = kThreads / kWarp;
 
-// Per multiprocessor, for a kernel that computes in these types: float64 needs more registers.
-template <class... Coord>
-inline constexpr int kMinBlocks = ((sizeof(Coord) == 8) || ...) ? 1 : 2;
+// Blocks per multiprocessor, for a kernel that computes in these types. Four leave a thread 64
+// registers, and half of the multiprocessor's warps resident. float64 needs more.
+template <class... Acc>
+inline constexpr int kMinBlocks = ((sizeof(Acc) == 8) || ...) ? 1 : 4;
+
+inline void throw_if_failed(cudaError_t status) {
+  if (status == cudaSuccess) return;
+  cudaGetLastError();  // clears it, so that it is not blamed on a later call
+  throw std::runtime_error(std::string("detops: a CUDA launch failed: ") +
+                           cudaGetErrorString(status));
+}
 
 // One block per job, as far as a grid goes. Kernels that may have more jobs stride over them.
 template <class... Parameters, class... Arguments>
@@ -29,25 +38,34 @@ void launch(void (*kernel)(Parameters...), int64_t jobs, int threads, const Cont
   config.gridDim = dim3(static_cast<unsigned>(min_of<int64_t>(jobs, INT32_MAX)));
   config.blockDim = dim3(threads);
   config.stream = static_cast<cudaStream_t>(context.stream());
-  const cudaError_t status = cudaLaunchKernelEx(&config, kernel, arguments...);
-  if (status != cudaSuccess) {
-    cudaGetLastError();  // clears it, so that it is not blamed on a later call
-    throw std::runtime_error(std::string("detops: a CUDA launch failed: ") +
-                             cudaGetErrorString(status));
+  throw_if_failed(cudaLaunchKernelEx(&config, kernel, arguments...));
+}
+
+// Sets every byte of `count` elements.
+template <class T>
+void fill_bytes(T* data, int64_t count, uint8_t byte, const Context& context) {
+  if (count == 0) return;
+  throw_if_failed(
+      cudaMemsetAsync(data, byte, count * sizeof(T), static_cast<cudaStream_t>(context.stream())));
+}
+
+template <int kBlocks, class Index, class Body>
+__global__ void __launch_bounds__(kThreads, kBlocks)
+    for_each_kernel(Index count, const __grid_constant__ Body body) {
+  Index i = static_cast<Index>(blockIdx.x) * kThreads + threadIdx.x;
+  if constexpr (sizeof(Index) == 4) {
+    if (i < count) body(i);
+  } else {
+    DETOPS_ROLLED_ON_GPU
+    for (; i < count; i += int64_t{gridDim.x} * kThreads) body(i);
   }
 }
 
-template <class Body>
-__global__ void __launch_bounds__(kThreads, 1)
-    for_each_kernel(int64_t count, const __grid_constant__ Body body) {
-  const int64_t stride = int64_t{gridDim.x} * kThreads;
-  for (int64_t i = int64_t{blockIdx.x} * kThreads + threadIdx.x; i < count; i += stride) body(i);
-}
-
-// Calls body(i) on the device for each i in [0, count).
-template <class Body>
+// Calls body(i) on the device for each i in [0, count). Index is int or int64_t.
+template <int kBlocks = 1, class Index = int64_t, class Body>
 void for_each(int64_t count, const Context& context, const Body& body) {
-  launch(for_each_kernel<Body>, ceil_div(count, kThreads), kThreads, context, count, body);
+  launch(for_each_kernel<kBlocks, Index, Body>, ceil_div(count, kThreads), kThreads, context,
+         static_cast<Index>(count), body);
 }
 
 __device__ __forceinline__ int lane() {

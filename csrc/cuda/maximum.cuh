@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/maximum.h"
+#include "cuda/indexing.cuh"
 #include "cuda/regions.cuh"
 
 namespace detops::cuda {
@@ -11,10 +12,11 @@ struct PoolMaxima {
   Maps input;
   Rule rule;
   Maps bins, output;
+  ElementOrder<int64_t> order;
 
   __device__ void operator()(int64_t offset) const {
     using Out = std::conditional_t<kPlanes == 0, T, Acc>;
-    const Element bin = element_at(bins, offset);
+    const Element<int64_t> bin = order.at(offset);
     const auto region = rule.region_of(bin.image);
     assert_batch_index(region.status);
     const T* plane = input.at<T>(region.image, bin.channel);
@@ -34,8 +36,11 @@ struct PoolMaxima {
 template <class Acc, class Stored, int kPlanes, MaxRule Rule>
 void pool_maxima(const Maps& input, const Rule& rule, const Maps& bins, const Maps& output,
                  const Context& context) {
+  const ElementOrder<int64_t> order(bins.channels, bins.height, bins.width,
+                                    bins.channels_innermost());
   with_type(Stored{}, input.dtype, [&]<class T>(T) {
-    for_each(bins.numel(), context, PoolMaxima<T, Acc, kPlanes, Rule>{input, rule, bins, output});
+    for_each(bins.numel(), context,
+             PoolMaxima<T, Acc, kPlanes, Rule>{input, rule, bins, output, order});
   });
 }
 

@@ -8,8 +8,9 @@ else()
 endif()
 
 set(kernels)
+list(FILTER cuda_sources EXCLUDE REGEX probe.cu$)  # it only asks the driver
 foreach(cuda_source ${cuda_sources})
-  file(RELATIVE_PATH name ${PROJECT_SOURCE_DIR}/csrc/ops ${cuda_source})
+  file(RELATIVE_PATH name ${PROJECT_SOURCE_DIR}/csrc ${cuda_source})
   file(CONFIGURE OUTPUT ${name}.cpp CONTENT "#include \"${cuda_source}\"\n")
   list(APPEND kernels ${CMAKE_CURRENT_BINARY_DIR}/${name}.cpp)
 endforeach()

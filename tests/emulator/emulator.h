@@ -24,11 +24,19 @@ inline dim3 threadIdx, blockIdx, blockDim, gridDim;
 
 void run_grid(unsigned blocks, unsigned threads, const std::function<void()>& kernel);
 
-// Waits for every thread of the block, and returns whether any voted.
-bool sync_block(bool vote);
+// Waits for every thread of the block, and returns how many voted.
+int sync_block(bool vote);
+
+struct WarpValues {
+  std::array<int, 32> values;
+  unsigned votes;  // a bit for each that is not 0
+};
 
 // Waits for all 32 lanes, and returns the value that each passed.
-const std::array<int64_t, 32>& sync_warp(unsigned mask, int64_t value);
+const WarpValues& sync_warp(unsigned mask, int value);
+
+// Lets the other threads of the block run.
+void yield();
 
 // Throws if anything wrote just outside an output or scratch tensor.
 void check_red_zones();

@@ -30,8 +30,8 @@ struct Thread {
 };
 
 Thread threads[kMaxThreads];
-Barrier<bool> block_barrier;
-Barrier<std::array<int64_t, 32>> warp_barriers[kMaxThreads / 32];
+Barrier<int> block_barrier;
+Barrier<WarpValues> warp_barriers[kMaxThreads / 32];
 const std::function<void()>* current_kernel;
 std::exception_ptr failure;
 
@@ -103,17 +103,26 @@ void run_block() {
 
 }  // namespace
 
-bool sync_block(bool vote) {
-  bool& any = block_barrier.results[block_barrier.round % 2];
-  any = vote || (any && block_barrier.arrived > 0);
+int sync_block(bool vote) {
+  int& votes = block_barrier.results[block_barrier.round % 2];
+  votes = vote + (block_barrier.arrived > 0 ? votes : 0);
   return arrive_and_wait(block_barrier, blockDim.x);
 }
 
-const std::array<int64_t, 32>& sync_warp(unsigned mask, int64_t value) {
+const WarpValues& sync_warp(unsigned mask, int value) {
   if (mask != ~0u) throw std::logic_error("emulator: only whole warps are supported");
   auto& barrier = warp_barriers[threadIdx.x / 32];
-  barrier.results[barrier.round % 2][threadIdx.x % 32] = value;
+  auto& [values, votes] = barrier.results[barrier.round % 2];
+  const unsigned lane = threadIdx.x % 32;
+  values[lane] = value;
+  votes = unsigned{value != 0} << lane | (barrier.arrived > 0 ? votes : 0);
   return arrive_and_wait(barrier, 32);
+}
+
+void yield() {
+  Thread& self = threads[threadIdx.x];
+  self.awaited_round = nullptr;
+  self.fiber->pause();
 }
 
 void run_grid(unsigned blocks, unsigned block_size, const std::function<void()>& kernel) {

@@ -6,7 +6,7 @@ from support import EMULATED, INF, NAN, assert_same, not_emulated, random_boxes,
 from detops_torch import batched_nms, multiclass_nms, nms, nms_padded, non_max_suppression
 
 A = [0, 0, 10, 10]
-MANY = 1300 if EMULATED else 3000
+MANY = 2200 if EMULATED else 3000  # CUDA's grid starts at 2,049
 
 
 def descending(count):

@@ -1,13 +1,11 @@
 // A block searches one heatmap's grid. Lanes take neighbouring columns, and warps share the rows.
-#include "cuda/launch.cuh"
+#include "cuda/reduce.cuh"
 #include "ops/keypoints/keypoints.h"
 
 namespace detops {
 namespace {
 
 using namespace cuda;
-
-constexpr int kWarps = kThreads / kWarp;
 
 template <class Acc>
 __device__ Peak<Acc> search_own_points(const Acc* heatmap, Grid grid) {
@@ -28,21 +26,14 @@ __device__ Peak<Acc> search_own_points(const Acc* heatmap, Grid grid) {
 template <class Acc>
 __global__ void __launch_bounds__(kThreads, kMinBlocks<Acc>)
     find_keypoints_kernel(int64_t maps, const __grid_constant__ FindKeypoints task) {
-  __shared__ Peak<Acc> by_warp[kWarps];
   for (int64_t map = blockIdx.x; map < maps; map += gridDim.x) {
     Peak<Acc> peak =
         search_own_points(task.heatmaps.at<Acc>(0, 0) + map * task.heatmaps.area(), task.grid(map));
-    for (int distance = kWarp / 2; distance > 0; distance /= 2) {
-      peak.update({__shfl_xor_sync(kAllLanes, peak.value, distance),
-                   __shfl_xor_sync(kAllLanes, peak.index, distance)});
-    }
-    if (lane() == 0) by_warp[warp()] = peak;
-    __syncthreads();
-    if (threadIdx.x == 0) {
-      for (const Peak<Acc>& other : by_warp) peak.update(other);
-      task.report(map, peak);
-    }
-    __syncthreads();
+    peak = block_reduce<kThreads>(peak, [](Peak<Acc> a, Peak<Acc> b) {
+      a.update(b);
+      return a;
+    });
+    if (threadIdx.x == 0) task.report(map, peak);
   }
 }
 

@@ -1,4 +1,5 @@
-#include "cuda/launch.cuh"
+#include "core/score.h"
+#include "cuda/reduce.cuh"
 #include "ops/match_boxes/match_boxes.h"
 
 namespace detops {
@@ -6,42 +7,61 @@ namespace {
 
 using namespace cuda;
 
-// Each target's best overlap is found in two steps: over every `parts`-th anchor, then over those.
+// Most pairs are apart, and skip the division.
 template <class Coord>
-struct BestOfPart {
-  MatchBoxes task;
-  int parts;
-  Coord* by_part;  // [parts, targets]
+__device__ __forceinline__ Coord overlap_of(const Box<Coord>& target, const Box<Coord>& anchor) {
+  if (intersection(target, anchor) == 0 && target.area() + anchor.area() > 0) return 0;
+  return iou(target, anchor);
+}
 
-  __device__ void operator()(int64_t target) const {
-    const int part = unravel(target, parts);
-    const Box<Coord> box = box_at<Coord>(task.targets, target);
-    Coord best = kLowest<Coord>;
-    for (int64_t anchor = part; anchor < task.anchor_count; anchor += parts) {
-      best = Order<Coord>::max(best, iou(box, box_at<Coord>(task.anchors, anchor)));
-    }
-    by_part[int64_t{part} * task.target_count + target] = best;
-  }
-};
+// Integer atomics give the same maximum in any order. These keys descend as overlaps ascend, from
+// all ones for none to the least for NaN.
+template <class Coord>
+using OverlapKey = std::conditional_t<sizeof(Coord) == 4, unsigned, unsigned long long>;
 
 template <class Coord>
-struct MergeParts {
-  int targets, parts;
-  Coord* by_part;  // the result replaces the first part
+__device__ __forceinline__ OverlapKey<Coord> key_of(Coord overlap) {
+  return score_key(overlap) ^ OverlapKey<Coord>{1} << (8 * sizeof(Coord) - 1);
+}
 
-  __device__ void operator()(int64_t target) const {
-    Coord best = by_part[target];
-    for (int64_t part = 1; part < parts; ++part) {
-      best = Order<Coord>::max(best, by_part[part * targets + target]);
+constexpr int kTargetsAtOnce = 4, kAnchorsPerBlock = 8 * kThreads;
+
+// A block finds the best overlaps of a few targets with a run of anchors.
+template <class Coord>
+__global__ void __launch_bounds__(kThreads, kMinBlocks<Coord>)
+    best_overlaps_kernel(int64_t jobs, const __grid_constant__ MatchBoxes task,
+                         OverlapKey<Coord>* keys) {
+  for (int64_t job = blockIdx.x; job < jobs; job += gridDim.x) {
+    int64_t run = job;
+    const int first = kTargetsAtOnce * unravel(run, ceil_div(task.target_count, kTargetsAtOnce));
+    const auto target_at = [&](int k) { return min_of(first + k, task.target_count - 1); };
+    Box<Coord> targets[kTargetsAtOnce];
+    Coord best[kTargetsAtOnce];
+    DETOPS_UNROLL
+    for (int k = 0; k < kTargetsAtOnce; ++k) {
+      targets[k] = box_at<Coord>(task.targets, target_at(k));
+      best[k] = kLowest<Coord>;
     }
-    by_part[target] = best;
+    const int64_t end = min_of(task.anchor_count, (run + 1) * kAnchorsPerBlock);
+    for (int64_t i = run * kAnchorsPerBlock + threadIdx.x; i < end; i += kThreads) {
+      const Box<Coord> anchor = box_at<Coord>(task.anchors, i);
+      DETOPS_UNROLL
+      for (int k = 0; k < kTargetsAtOnce; ++k) {
+        best[k] = Order<Coord>::max(best[k], overlap_of(targets[k], anchor));
+      }
+    }
+    DETOPS_UNROLL
+    for (int k = 0; k < kTargetsAtOnce; ++k) {
+      const auto key = warp_reduce(key_of(best[k]), [](auto a, auto b) { return min_of(a, b); });
+      if (lane() == 0) atomicMin(keys + target_at(k), key);
+    }
   }
-};
+}
 
 template <class Coord>
 struct MatchAnchor {
   MatchBoxes task;
-  const Coord* best_overlaps;  // or null
+  const OverlapKey<Coord>* best_keys;  // or null
 
   __device__ void operator()(int64_t anchor) const {
     const Box<Coord> box = box_at<Coord>(task.anchors, anchor);
@@ -49,12 +69,12 @@ struct MatchAnchor {
     int argmax = 0;
     bool exempt = false;
     for (int target = 0; target < task.target_count; ++target) {
-      const Coord overlap = iou(box_at<Coord>(task.targets, target), box);
+      const Coord overlap = overlap_of(box_at<Coord>(task.targets, target), box);
       if (Order<Coord>::beats(overlap, best)) {
         best = overlap;
         argmax = target;
       }
-      exempt |= best_overlaps && overlap == best_overlaps[target];
+      exempt |= best_keys && overlap == overlap && key_of(overlap) == best_keys[target];
     }
     task.matches[anchor] = task.match_of(best, argmax, exempt);
   }
@@ -65,14 +85,15 @@ struct MatchAnchor {
 template <>
 void MatchBoxes::run<Target::kCuda>(Context& context) const {
   with_type(ComputeTypes{}, anchors.dtype, [&]<class Coord>(Coord) {
-    Coord* best = nullptr;
+    OverlapKey<Coord>* keys = nullptr;
     if (keep_best_anchors) {
-      const int parts = static_cast<int>(min_of<int64_t>(ceil_div(anchor_count, 64), 1024));
-      best = context.scratch<Coord>(int64_t{parts} * target_count);
-      for_each(int64_t{parts} * target_count, context, BestOfPart<Coord>{*this, parts, best});
-      for_each(target_count, context, MergeParts<Coord>{target_count, parts, best});
+      keys = context.scratch<OverlapKey<Coord>>(target_count);
+      fill_bytes(keys, target_count, 0xff, context);
+      const int64_t jobs =
+          ceil_div(target_count, kTargetsAtOnce) * ceil_div(anchor_count, kAnchorsPerBlock);
+      launch(best_overlaps_kernel<Coord>, jobs, kThreads, context, jobs, *this, keys);
     }
-    for_each(anchor_count, context, MatchAnchor<Coord>{*this, best});
+    for_each<kMinBlocks<Coord>>(anchor_count, context, MatchAnchor<Coord>{*this, keys});
   });
 }
 

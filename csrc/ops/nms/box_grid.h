@@ -26,6 +26,7 @@
 
 #include "cpu/box_chunk.h"
 #include "cpu/buffer.h"
+#include "ops/nms/nms.h"
 
 namespace detops {
 inline namespace DETOPS_ISA {
@@ -55,9 +56,8 @@ class BoxGrid {
 
   // Prepares for up to `max_boxes` boxes like those of `sample`. Needs iou_threshold >= 0.
   void reset(std::span<const Shape> sample, int max_boxes, Coord iou_threshold) {
-    // The slack covers the rounding of the IoU. Cells would shrink to nothing towards 1.
-    const Coord t = min_of(iou_threshold * Coord(0.999) - Coord(1e-5), Coord(0.8));
-    min_ratio_ = max_of(kRotated<Shape> ? t / 2 : t, Coord(0));
+    const Coord t = grid_threshold(iou_threshold);
+    min_ratio_ = min_size_ratio<Shape>(iou_threshold);
     max_ratio_ = 1 / min_ratio_;
     kept_inset_ = kRotated<Shape> ? 0 : max_of(t - Coord(0.5), Coord(0));
     probe_inset_ = clamp(t, Coord(0), Coord(0.5));
@@ -150,14 +150,6 @@ class BoxGrid {
     int16_t vacant_lanes = 0;
     bool has_older = false;  // spares most searches a look at `older_`
   };
-
-  // The bounds of Note [Box grid] assume areas that do not underflow, and tight bounds.
-  static DETOPS_INLINE bool has_cells(const Shape& box) {
-    if constexpr (kRotated<Shape>) {
-      if (min_of(box.bounds().width(), box.bounds().height()) < 1e5 * box.slack()) return false;
-    }
-    return box.area() >= std::numeric_limits<Coord>::min() / std::numeric_limits<Coord>::epsilon();
-  }
 
   template <class Measure>
   static Coord median(std::span<const Shape> boxes, Measure measure) {

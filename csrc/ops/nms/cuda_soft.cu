@@ -1,6 +1,6 @@
 // Soft-NMS in one block, since each selection waits for the last. A thread owns every
 // kSoftThreads-th candidate: it decays them and finds the best in one pass.
-#include "cuda/launch.cuh"
+#include "cuda/reduce.cuh"
 #include "ops/nms/soft_nms.h"
 
 namespace detops {
@@ -8,23 +8,11 @@ namespace {
 
 using namespace cuda;
 
-constexpr int kSoftThreads = 512, kWarps = kSoftThreads / kWarp;
-
-template <class Coord>
-__device__ ScoredIndex<Coord> warp_best(ScoredIndex<Coord> mine) {
-  for (int distance = kWarp / 2; distance > 0; distance /= 2) {
-    const ScoredIndex<Coord> other{__shfl_xor_sync(kAllLanes, mine.score, distance),
-                                   __shfl_xor_sync(kAllLanes, mine.index, distance)};
-    if (other.precedes(mine)) mine = other;
-  }
-  return mine;
-}
+constexpr int kSoftThreads = 512;
 
 template <class Decay, class Coord = typename Decay::Coord>
 __global__ void __launch_bounds__(kSoftThreads, 1)
     soft_nms_kernel(const __grid_constant__ SoftSuppress task, Decay decay, Coord* scores) {
-  // Rounds alternate between two buffers, so each needs only one barrier.
-  __shared__ ScoredIndex<Coord> by_warp[2][kWarps];
   const Candidates& candidates = task.candidates;
   ScoredIndex<Coord> mine{Decay::kOut, 0};
   const auto record = [&](int i, Coord score) {
@@ -37,12 +25,8 @@ __global__ void __launch_bounds__(kSoftThreads, 1)
 
   int count = 0;
   for (; count < task.limit; ++count) {
-    ScoredIndex<Coord> best = warp_best(mine);
-    if (lane() == 0) by_warp[count % 2][warp()] = best;
-    __syncthreads();
-    for (const ScoredIndex<Coord>& other : by_warp[count % 2]) {
-      if (other.precedes(best)) best = other;
-    }
+    const ScoredIndex<Coord> best =
+        block_reduce<kSoftThreads>(mine, [](auto a, auto b) { return b.precedes(a) ? b : a; });
     if (best.score == Decay::kOut) break;
     if (threadIdx.x == 0) {
       task.kept[count] = best.index;

@@ -7,6 +7,7 @@
 
 #include "core/rotated_box.h"
 #include "core/score.h"
+#include "core/span.h"
 #include "core/target.h"
 
 namespace detops {
@@ -84,6 +85,29 @@ DETOPS_INLINE bool can_overlap(const Shape& box, Coord iou_threshold) {
   const Coord area = box.area();
   const bool upright = kRotated<Shape> || box.bounds().width() > 0;
   return upright && area > 0 && area < kInfinity<Coord> && iou_threshold < 1;
+}
+
+// The bounds of Note [Box grid] assume areas that do not underflow, and tight bounds.
+template <BoxShape Shape>
+DETOPS_INLINE bool has_cells(const Shape& box) {
+  using Limits = std::numeric_limits<typename Shape::Coord>;
+  if constexpr (kRotated<Shape>) {
+    if (min_of(box.bounds().width(), box.bounds().height()) < 1e5 * box.slack()) return false;
+  }
+  return box.area() >= Limits::min() / Limits::epsilon();
+}
+
+// The t of Note [Box grid]. The slack covers the rounding of the IoU, and cells would shrink to
+// nothing towards 1.
+template <class Coord>
+Coord grid_threshold(Coord iou_threshold) {
+  return min_of(iou_threshold * Coord(0.999) - Coord(1e-5), Coord(0.8));
+}
+
+// Of the sizes of two boxes that can suppress each other.
+template <BoxShape Shape, class Coord>
+Coord min_size_ratio(Coord iou_threshold) {
+  return max_of(grid_threshold(iou_threshold) / (kRotated<Shape> ? 2 : 1), Coord(0));
 }
 
 struct Suppress {

@@ -44,7 +44,7 @@ void PasteMasks::run<Target::kCuda>(Context& context) const {
     with_type(ComputeTypes{}, masks.dtype, [&]<class Acc>(Acc) {
       with_type(ComputeTypes{}, boxes.boxes.dtype, [&]<class Coord>(Coord) {
         if constexpr (std::is_integral_v<Out> || std::is_same_v<AccType<Out>, Acc>) {
-          for_each(threads, context, PasteColumn<Out, Acc, Coord>{*this});
+          for_each<kMinBlocks<Acc, Coord>>(threads, context, PasteColumn<Out, Acc, Coord>{*this});
         }
       });
     });
@@ -53,9 +53,7 @@ void PasteMasks::run<Target::kCuda>(Context& context) const {
 
 template <>
 void PasteMasksBackward::run<Target::kCuda>(Context& context) const {
-  with_type(ComputeTypes{}, boxes.boxes.dtype, [&]<class Coord>(Coord) {
-    pool_separable<Coord>(grad_images, boxes, grad_masks, 0, context);
-  });
+  SeparablePooling(boxes, boxes.boxes.dtype, grad_images, grad_masks, {}, context).forward();
 }
 
 }  // namespace detops

@@ -129,9 +129,10 @@ struct Bins {
 // The dtype of the boxes ends here, so the loops below are not copied for it.
 template <BinTaps Taps, template <class> class Axis>
 Bins<Taps> make_bins(const Maps& maps, const PsBoxes<Axis>& boxes, const Maps& pooled) {
+  const Pyramid pyramid = Pyramid::of(maps);
   const auto make = [&]<class Coord>(Coord) {
     return Bins<Taps>{pooled, Taps(maps, pooled, [&](int64_t box) {
-                        return boxes.template region_of<Coord>(box, maps, pooled);
+                        return boxes.template region_of<Coord>(box, pyramid, pooled);
                       })};
   };
   return boxes.rois.dtype == kDType<double> ? make(double{}) : make(float{});

@@ -52,12 +52,13 @@ struct PsRois {
   int sampling_ratio;
 };
 
-// Models TapBoxes.
+// Models SeparableBoxes.
 template <template <class> class Axis>
 struct PsBoxes : PsRois {
   template <class Coord>
-  DETOPS_INLINE Region<Axis<Coord>> region_of(int64_t row, const Maps& maps,
+  DETOPS_INLINE Region<Axis<Coord>> region_of(int64_t row, const Pyramid& pyramid,
                                               const Maps& pooled) const {
+    const Maps& maps = pyramid.level[0];
     const Coord* roi = rois.template as<Coord>() + 5 * row;
     const RoiStatus status = status_of_index(roi[0], maps.batch, OutOfRangeIndex::kRefused);
     if (status != RoiStatus::kPooled) return {status};
@@ -68,60 +69,7 @@ struct PsBoxes : PsRois {
             Axis<Coord>::over(box.y1, box.y2, pooled.height, sampling_ratio, maps.height),
             Axis<Coord>::over(box.x1, box.x2, pooled.width, sampling_ratio, maps.width)};
   }
-
-  template <class Region>
-  static DETOPS_INLINE bool is_long_sum(const Region& region, int i, int j) {
-    return Rectangle{region.y.pixel_span({i, i + 1}), region.x.pixel_span({j, j + 1})}.area() >
-           kLongSum;
-  }
-
-  static DETOPS_INLINE int64_t slices(const Maps& pooled) { return pooled.area(); }
-
-  static DETOPS_INLINE int64_t slice_of(int i, int j, const Maps& pooled) {
-    return int64_t{i} * pooled.width + j;
-  }
-
-  template <class Region>
-  static DETOPS_INLINE Rectangle pixels(const Region& region, int64_t slice, const Maps& pooled) {
-    const int j = unravel(slice, pooled.width), i = static_cast<int>(slice);
-    return {region.y.pixel_span({i, i + 1}), region.x.pixel_span({j, j + 1})};
-  }
-
-  template <class Region, class Visit>
-  static DETOPS_INLINE void for_each_tap(const Region& region, int i, int j, Visit visit) {
-    for_each_tap_in({{0, region.y.size}, {0, region.x.size}}, region, i, j, visit);
-  }
-
-  template <class Region, class Visit>
-  static DETOPS_INLINE void for_each_bin(const Region& region, int64_t slice, int y, int x,
-                                         const Maps& pooled, Visit visit) {
-    const int j = unravel(slice, pooled.width), i = static_cast<int>(slice);
-    for_each_tap_in({{y, y + 1}, {x, x + 1}}, region, i, j,
-                    [&](int, int, auto weight) { visit(i, j, weight); });
-  }
-
- private:
-  template <class Region, class Visit>
-  static DETOPS_INLINE void for_each_tap_in(Rectangle window, const Region& region, int i, int j,
-                                            Visit visit) {
-    region.y.for_each_tap(i, window.rows, [&](int y, auto down) {
-      region.x.for_each_tap(j, window.columns,
-                            [&](int x, auto across) { visit(y, x, down * across); });
-    });
-  }
 };
-
-// Calls body(Coord, boxes).
-template <class Body>
-void with_boxes(const PsRois& rois, Body body) {
-  with_type(ComputeTypes{}, rois.rois.dtype, [&](auto coord) {
-    if (rois.sampled) {
-      body(coord, PsBoxes<SampledAxis>{rois});
-    } else {
-      body(coord, PsBoxes<SnappedAxis>{rois});
-    }
-  });
-}
 
 struct PsForward {
   Maps input;

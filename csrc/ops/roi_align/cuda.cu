@@ -1,21 +1,25 @@
 #include "cuda/separable.cuh"
-#include "cuda/separable_backward.cuh"
 #include "ops/roi_align/roi_align.h"
 
 namespace detops {
+namespace {
+
+cuda::SeparablePooling pooling(const RoiAlignBoxes& boxes, const Pyramid& maps, const Maps& pooled,
+                               Context& context) {
+  const cuda::SeparableOptions options{.max_taps_per_bin = int64_t{2} * boxes.sampling_ratio};
+  return {boxes, boxes.rois.dtype, maps, pooled, options, context};
+}
+
+}  // namespace
 
 template <>
 void RoiAlignForward::run<Target::kCuda>(Context& context) const {
-  with_type(ComputeTypes{}, boxes.rois.dtype, [&]<class Coord>(Coord) {
-    cuda::pool_separable<Coord>(input, boxes, output, 0, context);
-  });
+  pooling(boxes, input, output, context).forward();
 }
 
 template <>
 void RoiAlignBackward::run<Target::kCuda>(Context& context) const {
-  with_type(ComputeTypes{}, boxes.rois.dtype, [&]<class Coord>(Coord) {
-    cuda::separable_backward<Coord>(grad_output, boxes, grad_input, context);
-  });
+  pooling(boxes, grad_input, grad_output, context).backward();
 }
 
 }  // namespace detops

@@ -108,7 +108,6 @@ struct RotatedRegion : Region<BinAxis<Coord>> {
   }
 };
 
-// Models TapBoxes.
 struct RotatedRois {
   Array rois;  // [K, 6]: batch index, cx, cy, w, h, degrees counter-clockwise
   double spatial_scale;
@@ -138,50 +137,6 @@ struct RotatedRois {
             static_cast<Coord>(angle.cos),
             static_cast<Coord>(angle.sin),
             1 / max_of(samples, Coord(1))};
-  }
-
-  template <class Coord>
-  static DETOPS_INLINE bool is_long_sum(const RotatedRegion<Coord>& region, int, int) {
-    return region.has_long_sums();
-  }
-
-  static DETOPS_INLINE int64_t slices(const Maps&) { return 1; }
-  static DETOPS_INLINE int64_t slice_of(int, int, const Maps&) { return 0; }
-
-  template <class Coord>
-  static DETOPS_INLINE Rectangle pixels(const RotatedRegion<Coord>& region, int64_t,
-                                        const Maps& pooled) {
-    return region.pixel_span(pooled.height, pooled.width);
-  }
-
-  template <class Coord, class Visit>
-  static DETOPS_INLINE void for_each_tap(const RotatedRegion<Coord>& region, int i, int j,
-                                         Visit visit) {
-    region.for_each_sample(i, j, region.view_of(region.whole_map()),
-                           [&](Coord y, Coord x) { region.for_each_corner(y, x, visit); });
-  }
-
-  template <class Coord, class Visit>
-  static DETOPS_INLINE void for_each_bin(const RotatedRegion<Coord>& region, int64_t, int y, int x,
-                                         const Maps& pooled, Visit visit) {
-    const auto view = region.view_of({{y, y + 1}, {x, x + 1}});
-    const Span is = region.y.bins_between(pooled.height, view.v);
-    const Span js = region.x.bins_between(pooled.width, view.u);
-    for (int i = is.begin; i < is.end; ++i) {
-      for (int j = js.begin; j < js.end; ++j) {
-        Coord sum = 0;
-        bool touched = false;
-        region.for_each_sample(i, j, view, [&](Coord at_y, Coord at_x) {
-          region.for_each_corner(at_y, at_x, [&](int row, int column, Coord weight) {
-            if (row == y && column == x) {
-              sum += weight;
-              touched = true;
-            }
-          });
-        });
-        if (touched) visit(i, j, sum);
-      }
-    }
   }
 };
 

@@ -7,6 +7,7 @@
 #include <cstring>
 #include <stdexcept>
 #include <tuple>
+#include <utility>
 
 #include "../emulator.h"
 
@@ -24,37 +25,77 @@
 using emulator::blockDim, emulator::blockIdx, emulator::dim3, emulator::gridDim,
     emulator::threadIdx;
 
-inline int __syncthreads_or(bool vote) {
+inline int __syncthreads_count(bool vote) {
   return emulator::sync_block(vote);
+}
+
+inline int __syncthreads_or(bool vote) {
+  return __syncthreads_count(vote) > 0;
 }
 
 inline void __syncthreads() {
   emulator::sync_block(false);
 }
 
-inline void __syncwarp(unsigned mask = ~0u) {
-  emulator::sync_warp(mask, 0);
-}
-
-// A bit for each lane that passed the same value.
-inline unsigned __match_any_sync(unsigned mask, int64_t value) {
-  const auto& values = emulator::sync_warp(mask, value);
-  unsigned lanes = 0;
-  for (int lane = 0; lane < 32; ++lane) lanes |= unsigned{values[lane] == value} << lane;
-  return lanes;
-}
-
 inline unsigned __ballot_sync(unsigned mask, bool vote) {
-  const unsigned agreeing = __match_any_sync(mask, vote);
-  return vote ? agreeing : ~agreeing;
+  return emulator::sync_warp(mask, vote).votes;
 }
+
+inline bool __any_sync(unsigned mask, bool vote) {
+  return __ballot_sync(mask, vote) != 0;
+}
+
+inline int __shfl_xor_sync(unsigned mask, int value, int distance) {
+  return emulator::sync_warp(mask, value).values[threadIdx.x % 32 ^ distance];
+}
+
+namespace emulator {
+
+// Fibers take turns, so any update is atomic. Pausing first lets other threads come between it and
+// the loads before it.
+template <class T, class Update>
+T atomically(T* address, Update update) {
+  yield();
+  return std::exchange(*address, update(*address));
+}
+
+}  // namespace emulator
 
 template <class T>
-T __shfl_xor_sync(unsigned mask, T value, int distance) {
-  int64_t bits = 0;
-  std::memcpy(&bits, &value, sizeof value);
-  std::memcpy(&value, &emulator::sync_warp(mask, bits)[threadIdx.x % 32 ^ distance], sizeof value);
-  return value;
+T atomicAdd(T* address, std::type_identity_t<T> value) {
+  return emulator::atomically(address, [&](T old) { return old + value; });
+}
+
+template <std::integral T>
+T atomicOr(T* address, std::type_identity_t<T> value) {
+  return emulator::atomically(address, [&](T old) { return old | value; });
+}
+
+template <std::integral T>
+T atomicMin(T* address, std::type_identity_t<T> value) {
+  return emulator::atomically(address, [&](T old) { return value < old ? value : old; });
+}
+
+template <std::integral T>
+T atomicMax(T* address, std::type_identity_t<T> value) {
+  return emulator::atomically(address, [&](T old) { return value > old ? value : old; });
+}
+
+template <std::integral T>
+T atomicCAS(T* address, std::type_identity_t<T> expected, std::type_identity_t<T> value) {
+  return emulator::atomically(address, [&](T old) { return old == expected ? value : old; });
+}
+
+inline unsigned __umulhi(unsigned a, unsigned b) {
+  return uint64_t{a} * b >> 32;
+}
+
+inline int __clz(unsigned bits) {
+  return std::countl_zero(bits);
+}
+
+inline int __ffsll(uint64_t bits) {
+  return __builtin_ffsll(static_cast<long long>(bits));
 }
 
 inline int __popc(unsigned bits) {
@@ -75,6 +116,11 @@ struct cudaLaunchConfig_t {
 };
 
 inline cudaError_t cudaGetLastError() {
+  return cudaSuccess;
+}
+
+inline cudaError_t cudaMemsetAsync(void* data, int byte, size_t bytes, cudaStream_t) {
+  std::memset(data, byte, bytes);
   return cudaSuccess;
 }
 

@@ -1,0 +1,146 @@
+// A spatial index of one row's kept boxes, which makes a large NMS linear. See Note [Box grid] for
+// the bound on sizes.
+//
+// A box goes to the level whose square cells are the next power of two above its longer side, and
+// there to the cell of its top left corner. Cells and labels are hashed into one open table. A box
+// that finds no free slot nearby, or is too odd for cells, goes to a list that every candidate
+// meets. Which do so depends on the order of the threads, but what a search finds does not.
+#pragma once
+
+#include <bit>
+
+#include "ops/nms/cuda_greedy.cuh"
+
+namespace detops::cuda {
+
+template <BoxShape Shape>
+class KeptGrid {
+ public:
+  using Coord = typename Shape::Coord;
+
+  KeptGrid() = default;
+
+  // Needs iou_threshold >= 0.
+  KeptGrid(const Suppress& task, Coord iou_threshold, Context& context)
+      : threshold_(iou_threshold),
+        min_ratio_(min_size_ratio<Shape>(iou_threshold)),
+        limit_(task.limit),
+        slot_bits_(std::bit_width(uint64_t{4} * task.limit - 1)),
+        slots_(context.scratch<int>(task.candidates.rows << slot_bits_)),
+        states_(context.scratch<State>(task.candidates.rows)),
+        overflow_(CandidateList<Shape>::allocate(task.candidates, task.limit, context)) {
+    fill_bytes(slots_, task.candidates.rows << slot_bits_, 0, context);
+    fill_bytes(states_, task.candidates.rows, 0, context);
+  }
+
+  __device__ bool exists() const { return slots_ != nullptr; }
+
+  // `position` is the candidate's among those kept.
+  __device__ void insert(int64_t row, const Candidate<Shape>& candidate, int position) const {
+    if (!candidate.box.finite()) return;
+    State& state = states_[row];
+    const Box<Coord> box = candidate.box.bounds();
+    const int level = level_of(size_of(box));
+    if (has_cells<Shape>(candidate.box) && level > 0 && level < kLevels) {
+      if (!(state.levels >> level & 1)) atomicOr(&state.levels, 1ull << level);
+      const uint64_t home =
+          home_of(candidate.label, level, cell_of(box.y1, level), cell_of(box.x1, level));
+      DETOPS_ROLLED_ON_GPU
+      for (int probe = 0; probe < kMaxProbes; ++probe) {
+        if (atomicCAS(&slot(row, home + probe), 0, position + 1) == 0) return;
+      }
+    }
+    overflow_.from(row * limit_).set(atomicAdd(&state.overflowed, 1), candidate);
+  }
+
+  // Whether a box in the cells suppresses the candidate, and if not, the list that is left to test.
+  struct Search {
+    bool suppressed;
+    CandidateList<Shape> rest;
+    int rest_count;
+  };
+
+  // Called by a whole warp, whose lanes share out the cells.
+  __device__ __forceinline__ Search search(int64_t row, const Candidate<Shape>& candidate,
+                                           const CandidateList<Shape>& kept, int kept_count) const {
+    if (!candidate.box.finite()) return {false, kept, 0};
+    if (!has_cells<Shape>(candidate.box)) return {false, kept, kept_count};
+    const State state = states_[row];
+    const Box<Coord> box = candidate.box.bounds();
+    const int lowest = min_of(level_of(size_of(box) * min_ratio_), kLevels - 1);
+    const int highest = min_of(level_of(size_of(box) / min_ratio_), kLevels - 1);
+    for (uint64_t rest = state.levels & ~0ull << lowest & ~(~1ull << highest); rest != 0;
+         rest &= rest - 1) {
+      const int level = __ffsll(rest) - 1;
+      // A box that reaches this one starts at most one cell before it.
+      const int64_t top = cell_of(box.y1, level) - 1, rows = cell_of(box.y2, level) + 1 - top;
+      const int64_t left = cell_of(box.x1, level) - 1, columns = cell_of(box.x2, level) + 1 - left;
+      if (max_of(rows, columns) > kept_count || rows * columns > kept_count) {
+        return {false, kept, kept_count};
+      }
+      const unsigned cells = rows * columns, width = columns;
+      for (unsigned first = 0; first < cells; first += kWarp) {
+        const unsigned cell = min_of<unsigned>(first + lane(), cells - 1);
+        const uint64_t home =
+            home_of(candidate.label, level, top + cell / width, left + cell % width);
+        if (__any_sync(kAllLanes, run_suppresses(row, home, candidate, kept)))
+          return {true, kept, 0};
+      }
+    }
+    return {false, overflow_.from(row * limit_), state.overflowed};
+  }
+
+ private:
+  static constexpr int kLevels = 64, kUnitLevel = 32, kMaxProbes = 64;
+
+  struct State {
+    unsigned long long levels;  // a bit for each that holds a box
+    int overflowed;
+  };
+
+  static __device__ Coord size_of(const Box<Coord>& box) {
+    return max_of(box.width(), box.height());
+  }
+
+  // From 0 to kLevels. Those two stand for any smaller and any larger size.
+  static __device__ int level_of(Coord size) {
+    return std::ilogb(clamp<Coord>(size, 0x1p-33, 0x1p31)) + 1 + kUnitLevel;
+  }
+
+  // Scaling by a power of two is exact.
+  static __device__ int64_t cell_of(Coord at, int level) {
+    const Coord cells_per_unit = std::ldexp(Coord(1), kUnitLevel - level);
+    return static_cast<int64_t>(std::floor(clamp<Coord>(at * cells_per_unit, -0x1p61, 0x1p61)));
+  }
+
+  __device__ uint64_t home_of(uint64_t label, int level, uint64_t y, uint64_t x) const {
+    const uint64_t mixed = (label * kLevels + level) * 0xd1b54a32d192ed03 + y * 0xaef17502108ef2d9 +
+                           x * 0xdb4f0b9175ae2165;
+    return (mixed ^ mixed >> 32) * 0x9e3779b97f4a7c15 >> (64 - slot_bits_);
+  }
+
+  // 0, or one more than a position among the kept boxes.
+  __device__ int& slot(int64_t row, uint64_t index) const {
+    return slots_[(row << slot_bits_) + (index & ((uint64_t{1} << slot_bits_) - 1))];
+  }
+
+  __device__ __forceinline__ bool run_suppresses(int64_t row, uint64_t home,
+                                                 const Candidate<Shape>& candidate,
+                                                 const CandidateList<Shape>& kept) const {
+    DETOPS_ROLLED_ON_GPU
+    for (int probe = 0; probe < kMaxProbes; ++probe) {
+      const int entry = slot(row, home + probe);
+      if (entry == 0) break;
+      if (candidate.suppressed_by(kept[entry - 1], threshold_)) return true;
+    }
+    return false;
+  }
+
+  Coord threshold_ = 0, min_ratio_ = 0;
+  int limit_ = 0, slot_bits_ = 0;
+  int* slots_ = nullptr;  // [rows, 2^slot_bits], at most a quarter full
+  State* states_ = nullptr;
+  CandidateList<Shape> overflow_{};  // [rows, limit]
+};
+
+}  // namespace detops::cuda
