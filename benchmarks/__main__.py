@@ -1,9 +1,11 @@
 import argparse
 import importlib
+import itertools
 import json
 import pkgutil
 import platform
 import re
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -77,23 +79,27 @@ def main() -> None:
         parser.error(f"no row matches; the rows are: {', '.join(all_rows())}")
 
     print("|", " | ".join(COLUMNS), "|\n" + "|---" * len(COLUMNS) + "|")
-    results = []
-    for name, make_row in chosen.items():
-        for threads in options.threads:
-            torch.set_num_threads(threads)
-            results.append({"row": name, "threads": threads})
-            results[-1] |= measure(make_row(options.device), options)
-            print("|", " | ".join(cells(results[-1])), "|", flush=True)
-    if options.json:
-        on_gpu = options.device == "cuda"
-        report = {
-            "device": torch.cuda.get_device_name() if on_gpu else platform.machine(),
-            "instruction_set": torch.ops.detops._instruction_set(),
-            "torch": torch.__version__,
-            "results": results,
-        }
-        options.json.parent.mkdir(parents=True, exist_ok=True)
-        options.json.write_text(json.dumps(report, indent=1) + "\n")
+    report: dict[str, Any] = {
+        "device": torch.cuda.get_device_name() if options.device == "cuda" else platform.machine(),
+        "instruction_set": torch.ops.detops._instruction_set(),
+        "torch": torch.__version__,
+        "results": [],
+    }
+    failed = False
+    for (name, make_row), threads in itertools.product(chosen.items(), options.threads):
+        torch.set_num_threads(threads)
+        try:
+            result = {"row": name, "threads": threads} | measure(make_row(options.device), options)
+        except (AssertionError, RuntimeError) as error:
+            print(f"{name} FAILED: {error}", file=sys.stderr)
+            failed = True
+            continue
+        print("|", " | ".join(cells(result)), "|", flush=True)
+        report["results"].append(result)
+        if options.json:  # after each row, so that a run that is cut short keeps them
+            options.json.parent.mkdir(parents=True, exist_ok=True)
+            options.json.write_text(json.dumps(report, indent=1) + "\n")
+    sys.exit(failed)
 
 
 if __name__ == "__main__":

@@ -1,12 +1,14 @@
 """Times whole detectors, stock and converted, and the share of the steps that detops replaces.
 
-    python -m benchmarks.models
+    python -m benchmarks.models [regular expression] [--device cuda]
 
 Weights are random. Score thresholds are lowered until every model reports its most detections.
 """
 
+import argparse
 import contextlib
 import copy
+import re
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -96,6 +98,11 @@ def step(model: nn.Module, image: Tensor, target: dict[str, Tensor] | None) -> N
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks.models", description="Times detectors.")
+    parser.add_argument("models", nargs="?", default="", help="a regular expression; default: all")
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    options = parser.parse_args()
+    device = options.device
     torch.manual_seed(0)
     image, count = torch.rand(3, HEIGHT, WIDTH, generator=generator()), 20
     target = {
@@ -103,6 +110,7 @@ def main() -> None:
         "labels": torch.randint(1, 81, (count,)),
         "masks": torch.randint(2, (count, HEIGHT, WIDTH), dtype=torch.uint8),
     }
+    image, target = image.to(device), {key: value.to(device) for key, value in target.items()}
     cases: list[tuple[str, dict[str, Tensor] | None]] = [(name, None) for name in MODELS]
     cases.insert(1, ("Mask R-CNN ResNet-50", target))
     print(
@@ -111,15 +119,22 @@ def main() -> None:
         + "|"
     )
     for name, wanted in cases:
-        stock = MODELS[name]()
+        if not re.search(options.models, name):
+            continue
+        stock = MODELS[name]().to(device)
         calibrate(stock, image)
         models = {"stock": stock, "converted": detops_torch.convert(copy.deepcopy(stock))}
         runs = {side: partial(step, model, image, wanted) for side, model in models.items()}
-        times = median_milliseconds(runs, "cpu", rounds=3, patience_seconds=15)
+        if device == "cuda":  # the first steps load kernels and choose convolutions
+            median_milliseconds(runs, device, rounds=2, patience_seconds=60)
+        times = median_milliseconds(runs, device, 3 if device == "cpu" else 15, patience_seconds=15)
         cells = [f"{name}, {'training step' if wanted else 'inference'}"]
-        cells += [f"{times[side]:,.0f}" for side in models]
+        cells += [figure(times[side]) for side in models]
         cells.append(figure(times["stock"] / times["converted"], "x"))
-        cells += [f"{share_of_steps(models[side], runs[side]):.1%}" for side in models]
+        for side in models:  # the profile has the time of the CPU alone
+            cells.append(
+                f"{share_of_steps(models[side], runs[side]):.1%}" if device == "cpu" else ""
+            )
         print("|", " | ".join(cells), "|", flush=True)
 
 

@@ -1,58 +1,108 @@
 #!/usr/bin/env bash
-# Builds detops for this machine's GPU, tests it there, runs compute-sanitizer, and benchmarks it.
+# Builds detops for this machine's GPU, and times, tests and sanitizes it there.
 #
-#   scripts/gpu_check.sh [results folder]
+#   scripts/gpu_check.sh [step...] [results folder]
+#
+# The steps, most valuable first. With none named, all run.
+#   build      always runs; it takes a moment once it is done
+#   roi_align, nms, model
+#              time those against torchvision, and then a whole Mask R-CNN, stock and converted
+#   check      python -m detops_torch check
+#   tests      the operator and model tests
+#   memcheck, racecheck, initcheck, synccheck
+#              compute-sanitizer's tools
+#   benchmark  times every row, or those that match ROWS
 #
 # Needs torch, torchvision, nvcc, CMake and Ninja, and no network. If pytest is missing, bring it:
-#   pip download --dest build/wheels pytest
-# Without a GPU it rehearses the same steps on the CPU. Each step has a time limit; they add up
-# to under 8 minutes, and TIME_FACTOR stretches them for a machine with few cores.
+#   pip download --dest build/wheels pytest pytest-xdist
+# Output is logged as it comes, so a step that is cut short keeps what it had. The time limits are
+# only against hangs, and TIME_FACTOR stretches them. Without a GPU it rehearses on the CPU.
 set -uo pipefail
 cd "$(dirname "$0")/.."
-results=$(realpath -m "${1:-${OUT:-out/gpu}}")
+
+all_steps=(roi_align nms model check tests memcheck racecheck initcheck synccheck benchmark)
+steps=() results=${OUT:-out/gpu}
+for argument; do
+  if [[ " build ${all_steps[*]} " == *" $argument "* ]]; then
+    steps+=("$argument")
+  else
+    results=$argument
+  fi
+done
+((${#steps[@]})) || steps=("${all_steps[@]}")
+results=$(realpath -m "$results")
 python=${PYTHON:-python3}
 mkdir -p "$results"
-: >"$results/summary.txt"
 failed=0
 
-step() {
-  local name=$1 limit=$(($2 * ${TIME_FACTOR:-1})) start=$SECONDS verdict=passed
-  shift 2
-  timeout "$limit" "$@" >>"$results/$name.log" 2>&1 || { verdict="FAILED ($?)"; failed=1; }
-  echo "$name: $verdict in $((SECONDS - start)) s" | tee -a "$results/summary.txt"
-  [ "$verdict" = passed ] || { tail -n 30 "$results/$name.log"; return 1; }
+note() {
+  echo "$*" | tee -a "$results/summary.txt"
+}
+
+# logged NAME LOG SECONDS COMMAND...
+logged() {
+  local name=$1 log=$results/$2.log limit=$(($3 * ${TIME_FACTOR:-1})) start=$SECONDS verdict=passed
+  shift 3
+  echo "== $name" | tee -a "$log"
+  timeout "$limit" "$@" 2>&1 | tee -a "$log" || { verdict="FAILED ($?)"; failed=1; }
+  note "$name: $verdict in $((SECONDS - start)) s"
+  [ "$verdict" = passed ]
 }
 
 architecture=$("$python" -c "import torch
 if torch.cuda.is_available(): print('%d.%d' % torch.cuda.get_device_capability())")
 device=${architecture:+cuda}
 device=${device:-cpu}
-echo "device: $device" | tee -a "$results/summary.txt"
+note "device: $device"
 
-export PYTHONPATH=$PWD:$PWD/build/gpu-packages DETOPS_TEST_DEVICES=$device
-"$python" -c "import pytest" 2>/dev/null ||
-  for wheel in build/wheels/*.whl; do "$python" -m zipfile -e "$wheel" build/gpu-packages; done
+export PYTHONPATH=$PWD:$PWD/build/gpu-packages${PYTHONPATH:+:$PYTHONPATH}
+export DETOPS_TEST_DEVICES=$device PYTHONUNBUFFERED=1
 
-step build 20 cmake -S . -B build/gpu -G Ninja -DDETOPS_CUDA=1 -DDETOPS_AVX512=0 \
-  -DTORCH_CUDA_ARCH_LIST="${architecture:-9.0}" -DCMAKE_CUDA_FLAGS=-lineinfo \
-  -DCMAKE_INSTALL_PREFIX="$PWD/detops_torch" \
-  -DDETOPS_TORCH_DIR="$("$python" -c "import torch; print(torch.__path__[0])")" || exit 1
-step build 110 cmake --build build/gpu --target install || exit 1
-"$python" -m detops_torch | tee -a "$results/summary.txt"
+build() {
+  logged configure build 120 cmake -S . -B build/gpu -G Ninja -DDETOPS_CUDA=1 -DDETOPS_AVX512=0 \
+    -DTORCH_CUDA_ARCH_LIST="${architecture:-9.0}" -DCMAKE_CUDA_FLAGS=-lineinfo \
+    -DCMAKE_INSTALL_PREFIX="$PWD/detops_torch" \
+    -DDETOPS_TORCH_DIR="$("$python" -c "import torch; print(torch.__path__[0])")" &&
+    logged build build 600 cmake --build build/gpu --target install
+}
 
-step tests 130 "$python" -m pytest -q -m "not slow" tests/ops tests/test_cuda.py tests/models
+# benchmark NAME ROWS [OPTION...]
+benchmark() {
+  logged "$1" speed 600 "$python" -m benchmarks "$2" --device "$device" --threads 2 --rounds 3 \
+    --baseline-only "${@:3}"
+}
 
-if [ $device = cuda ]; then
-  for tool in memcheck racecheck; do
-    # Without torch's caching allocator, every tensor has bounds of its own.
-    PYTORCH_NO_CUDA_MEMORY_CACHING=1 step $tool 45 compute-sanitizer --tool $tool \
-      --error-exitcode 1 --kernel-name kns=detops "$python" tests/samples.py cuda
-  done
-else
-  step samples 45 "$python" tests/samples.py cpu
-fi
+run_tests() {
+  if ! "$python" -c "import pytest, xdist" 2>/dev/null; then
+    for wheel in build/wheels/*.whl; do "$python" -m zipfile -e "$wheel" build/gpu-packages; done
+  fi
+  local cores=$(nproc) parallel=()
+  "$python" -c "import xdist" 2>/dev/null && parallel=(--numprocesses $((cores < 8 ? cores : 8)))
+  OMP_NUM_THREADS=2 OMP_WAIT_POLICY=passive logged tests tests 600 "$python" -m pytest -q \
+    --tb=short "${parallel[@]}" -m "not slow" tests/ops tests/test_cuda.py tests/models
+}
 
-step benchmark 110 "$python" -m benchmarks "${ROWS:-}" --device $device --threads 2 --rounds 3 \
-  --baseline-only --json "$results/benchmark.json"
-cat "$results/benchmark.log"
+sanitize() {
+  local command=(compute-sanitizer --tool "$1" --error-exitcode 1 --print-limit 20)
+  # initcheck must see torch's kernels too, or what they wrote would count as unwritten.
+  [ "$1" = initcheck ] || command+=(--kernel-name kns=detops)
+  [ "$device" = cuda ] || command=()
+  # Without torch's caching allocator, every tensor has bounds of its own.
+  PYTORCH_NO_CUDA_MEMORY_CACHING=1 logged "$1" sanitizers 300 "${command[@]}" \
+    "$python" tests/samples.py "$device"
+}
+
+build >/dev/null || { tail -n 40 "$results/build.log"; exit 1; }
+for step in "${steps[@]}"; do
+  case $step in
+    roi_align) benchmark roi_align '^(multi_scale_)?roi_align (box|mask|c4|pyramid)' ;;
+    nms) benchmark nms '^(batched_|multiclass_)?nms ' ;;
+    model) logged model speed 300 "$python" -m benchmarks.models 'Mask R-CNN' --device "$device" ;;
+    check) logged check check 600 "$python" -m detops_torch check ;;
+    tests) run_tests ;;
+    *check) sanitize "$step" ;;
+    benchmark) benchmark benchmark "${ROWS:-}" --json "$results/benchmark.json" ;;
+  esac
+done
+cat "$results/summary.txt"
 exit $failed

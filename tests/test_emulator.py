@@ -41,3 +41,25 @@ for fault in [0, 1, 2, 3, 4, 0]:
         "detops: a CUDA launch failed: invalid configuration argument",
         "right",
     ]
+
+
+def test_shared_pieces():
+    script = """
+import torch, detops_torch
+ops = torch.ops.detops_emulator
+torch.manual_seed(0)
+elements, terms = torch.randint(5, (3000,)), torch.randn(3000) * 10 ** torch.randint(4, (3000,))
+exact = torch.zeros(6, dtype=torch.float64).index_add_(0, elements, terms.double())
+atomic = [ops.scatter(elements, terms, 6, False) for _ in range(2)]
+ordered = [ops.scatter(elements, terms, 6, True) for _ in range(2)]
+torch.testing.assert_close(atomic[0], exact.float(), rtol=0, atol=0.2)
+assert not atomic[0].equal(atomic[1]), "the emulator should have changed the order"
+assert ordered[0].equal(ordered[1]) and ordered[0].equal(exact.float())
+
+edges = [1, 2, 3, 7, 49, 641, 65535, 65536, 65537, 2**30 - 1, 2**30, 2**30 + 1, 2**31 - 1]
+for divisor in edges:
+    last_multiple = (2**31 - 1) // divisor * divisor
+    for number in [0, *edges, last_multiple - 1, last_multiple]:
+        assert ops.divide(number, divisor) == number // divisor
+"""
+    run_emulated("random", "-c", script)

@@ -93,4 +93,16 @@ class ElementOrder {
   Divisor<Index> inner_, width_, height_, outer_;
 };
 
+// Gives each thread one pixel of a few channels, which share its geometry. They are `step` apart,
+// so that a warp's elements are adjacent in either layout.
+struct ChannelGroups {
+  int64_t step, threads;
+  ElementOrder<int64_t> order;
+
+  ChannelGroups(const Maps& maps, int channels_per_thread)
+      : step(ceil_div(maps.channels, channels_per_thread)),
+        threads(maps.batch * step * maps.area()),
+        order(step, maps.height, maps.width, maps.channels_innermost()) {}
+};
+
 }  // namespace detops::cuda

@@ -1,4 +1,4 @@
-// Boxes whose bins are maxima, with a thread per bin and channel. See Note [Argmax].
+// Boxes whose bins are maxima, with a thread per bin and a few channels. See Note [Argmax].
 #pragma once
 
 #include "core/maximum.h"
@@ -12,23 +12,28 @@ struct PoolMaxima {
   Maps input;
   Rule rule;
   Maps bins, output;
-  ElementOrder<int64_t> order;
+  ChannelGroups groups;
 
-  __device__ void operator()(int64_t offset) const {
+  __device__ void operator()(int64_t thread) const {
     using Out = std::conditional_t<kPlanes == 0, T, Acc>;
-    const Element<int64_t> bin = order.at(offset);
+    const Element<int64_t> bin = groups.order.at(thread);
     const auto region = rule.region_of(bin.image);
     assert_batch_index(region.status);
-    const T* plane = input.at<T>(region.image, bin.channel);
-    const auto read = [&](int y, int x) {
-      return static_cast<Acc>(plane[input.offset(0, 0, y, x)]);
-    };
     const BinSpan row = region.pooled() ? rule.bin_span(region.y, bin.y) : BinSpan{};
     const BinSpan column = region.pooled() ? rule.bin_span(region.x, bin.x) : BinSpan{};
-    rule.template maximum<Acc, kPlanes>(region, row, column, read).report([&](int i, Acc value) {
-      *output.at<Out>(bin.image, bin.channel, i * bins.height + bin.y, bin.x) =
-          static_cast<Out>(value);
-    });
+    const T* plane = input.at<T>(region.image, bin.channel);
+    Out* out = output.at<Out>(bin.image, bin.channel, bin.y, bin.x);
+    DETOPS_ROLLED_ON_GPU
+    for (int64_t channel = bin.channel; channel < bins.channels; channel += groups.step) {
+      const auto read = [&](int y, int x) {
+        return static_cast<Acc>(plane[input.offset(0, 0, y, x)]);
+      };
+      rule.template maximum<Acc, kPlanes>(region, row, column, read).report([&](int i, Acc value) {
+        out[i * bins.height * output.row_stride] = static_cast<Out>(value);
+      });
+      plane += groups.step * input.channel_stride;
+      out += groups.step * output.channel_stride;
+    }
   }
 };
 
@@ -36,11 +41,11 @@ struct PoolMaxima {
 template <class Acc, class Stored, int kPlanes, MaxRule Rule>
 void pool_maxima(const Maps& input, const Rule& rule, const Maps& bins, const Maps& output,
                  const Context& context) {
-  const ElementOrder<int64_t> order(bins.channels, bins.height, bins.width,
-                                    bins.channels_innermost());
+  const ChannelGroups groups(bins, 8);
   with_type(Stored{}, input.dtype, [&]<class T>(T) {
-    for_each(bins.numel(), context,
-             PoolMaxima<T, Acc, kPlanes, Rule>{input, rule, bins, output, order});
+    for_each<min_of(kMinBlocks<Acc>, 2)>(
+        groups.threads, context,
+        PoolMaxima<T, Acc, kPlanes, Rule>{input, rule, bins, output, groups});
   });
 }
 

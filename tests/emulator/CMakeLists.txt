@@ -16,7 +16,8 @@ foreach(cuda_source ${cuda_sources})
 endforeach()
 
 add_library(detops_emulated SHARED
-  ${operators} ${kernels} gpu.cpp memory.cpp planted_faults.cpp scheduler.cpp)
+  ${operators} ${kernels} gpu.cpp memory.cpp planted_faults.cpp scheduler.cpp
+  shared_pieces.cpp)
 target_link_libraries(detops_emulated PRIVATE detops_settings detops_torch detops_kernels)
 target_include_directories(detops_emulated BEFORE PRIVATE include)
 # Fibers cannot work with a shadow stack.

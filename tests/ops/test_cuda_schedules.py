@@ -10,6 +10,7 @@ from support import (
     assert_same,
     assert_values_and_gradients_near,
     laid_out,
+    not_emulated,
     random_boxes,
     random_rois,
     turned,
@@ -33,7 +34,10 @@ def test_many_channels(device, layout, channels, dtype):
 
 
 def test_more_boxes_on_a_tile_than_a_block_looks_up_at_once(device):
-    maps, rois = torch.randn(2, 2, 5, 9, dtype=torch.float64), random_rois(2100, 2, 7, torch.float64)
+    maps, rois = (
+        torch.randn(2, 2, 5, 9, dtype=torch.float64),
+        random_rois(2100, 2, 7, torch.float64),
+    )
     assert_values_and_gradients_near(
         lambda x: ops.roi_align(x, rois.to(device), 9, 1.0, 1),
         lambda x: tv.roi_align(x, rois, 9, 1.0, 1),
@@ -85,7 +89,16 @@ def spread_to_one_pixel(gradients):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
 @pytest.mark.parametrize(
     "terms",
-    [[1e-40, 3e-40], [1e38, 2e38, 1], [0.1] * 999, [1, INF, 2], [INF, -INF], [NAN, 1], [3, -3], [0]],
+    [
+        [1e-40, 3e-40],
+        [1e38, 2e38, 1],
+        [0.1] * 999,
+        [1, INF, 2],
+        [INF, -INF],
+        [NAN, 1],
+        [3, -3],
+        [0],
+    ],
 )
 def test_gradients_of_maxima_of_any_size(device, terms, dtype):
     gradients = torch.tensor(terms, dtype=dtype, device=device)
@@ -151,6 +164,16 @@ def test_a_long_row_with_a_small_limit(device, name, floor, dtype):
         boxes[None].to(device), scores[None].to(device, dtype), 0.5, 50, floor
     )
     assert last in expected and kept[0, : counts[0]].tolist() == expected
+
+
+@not_emulated
+def test_a_million_boxes_spread_out(device):
+    boxes, scores = random_boxes(1_000_000, 30_000, (12, 60)), torch.rand(1_000_000)
+    kept = ops.nms(boxes.to(device), scores.to(device), 0.5).cpu()
+    # No box of a corner depends on one so far outside it.
+    near, inside = ((boxes[:, :2] < side).all(1) for side in (2500, 2000))
+    expected = near.nonzero()[:, 0][tv.nms(boxes[near], scores[near], 0.5)]
+    assert_same(kept[inside[kept]], expected[inside[expected]])
 
 
 def test_rows_too_long_to_sort_by_counting(device):

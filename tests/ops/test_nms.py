@@ -56,8 +56,8 @@ SCENES += ["some inverted", "extremes", "giants"]
 @pytest.mark.parametrize("threshold", [0.5, 0.7, 0.0, 0.1, 1 / 3, 0.95, 1.0, -0.1])
 @pytest.mark.parametrize("name", SCENES)
 def test_matches_torchvision(device, name, threshold):
-    if EMULATED and threshold not in (0.5, 0.0, -0.1):
-        pytest.skip("the CUDA kernel treats all positive thresholds alike")
+    if EMULATED and threshold in (0.7, 1 / 3, 1.0):
+        pytest.skip("the other thresholds reach the same code")
     boxes = scene(name, MANY)
     scores = descending(MANY) if name == "chain" else torch.randn(MANY).round(decimals=2)
     if name in ("sparse", "on a lattice") and threshold < 0.2:

@@ -36,17 +36,15 @@ struct Call {
   }
 };
 
-constexpr int kChannelsPerThread = 8;  // which share the geometry
+constexpr int kChannelsPerThread = 8;
 
-// A thread's channels are `groups` apart, so that in channels_last a warp's are adjacent.
 template <class T, class Coord>
 struct PoolBin {
   Call<Coord> call;
-  int64_t groups;
-  ElementOrder<int64_t> order;
+  ChannelGroups groups;
 
   __device__ void operator()(int64_t index) const {
-    const Element<int64_t> bin = order.at(index);
+    const Element<int64_t> bin = groups.order.at(index);
     const RotatedRegion<Coord> region = call.boxes[bin.image].region;
     if (region.pooled() && region.has_long_sums()) {
       pool<double>(bin, region);
@@ -58,10 +56,11 @@ struct PoolBin {
   template <class Acc>
   __device__ __forceinline__ void pool(const Element<int64_t>& bin,
                                        const RotatedRegion<Coord>& region) const {
-    const int channels = quotient(call.pooled.channels - bin.channel + groups - 1, groups);
+    const int channels =
+        quotient(call.pooled.channels - bin.channel + groups.step - 1, groups.step);
     Acc sums[kChannelsPerThread] = {};
     const T* first = call.maps.template at<T>(region.image, bin.channel);
-    const int64_t step = groups * call.maps.channel_stride;
+    const int64_t step = groups.step * call.maps.channel_stride;
     const auto add = [&](int y, int x, Coord weight) {
       const T* pixel = first + call.maps.offset(0, 0, y, x);
       DETOPS_UNROLL
@@ -80,7 +79,7 @@ struct PoolBin {
     DETOPS_UNROLL
     for (int c = 0; c < kChannelsPerThread; ++c) {
       if (c >= channels) break;
-      *call.pooled.template at<T>(bin.image, bin.channel + c * groups, bin.y, bin.x) =
+      *call.pooled.template at<T>(bin.image, bin.channel + c * groups.step, bin.y, bin.x) =
           static_cast<T>(region.pooled() ? static_cast<AccType<T>>(sums[c]) : region.fill_value());
     }
   }
@@ -180,14 +179,12 @@ __global__ void __launch_bounds__(kThreads, 1)
 
 template <>
 void RotatedForward::run<Target::kCuda>(Context& context) const {
-  const int64_t groups = ceil_div(output.channels, kChannelsPerThread);
-  const ElementOrder<int64_t> order(groups, output.height, output.width,
-                                    output.channels_innermost());
+  const ChannelGroups groups(output, kChannelsPerThread);
   with_type(ComputeTypes{}, boxes.rois.dtype, [&]<class Coord>(Coord) {
     const auto call = Call<Coord>::of(input, boxes, output, context);
     with_type(Floats{}, input.dtype, [&]<class T>(T) {
-      for_each<min_of(kMinBlocks<T, Coord>, 2)>(output.batch * groups * output.area(), context,
-                                                PoolBin<T, Coord>{call, groups, order});
+      for_each<min_of(kMinBlocks<T, Coord>, 2)>(groups.threads, context,
+                                                PoolBin<T, Coord>{call, groups});
     });
   });
 }

@@ -1,0 +1,215 @@
+"""One call of every public function: at a model's sizes for the check, and small for the tests."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+import detops_torch as ops
+
+
+class Sample(NamedTuple):
+    function: Callable[..., Any]
+    tensors: list[Any]  # the leading arguments: each a tensor, or a list of them
+    options: list[Any]
+    differentiable: int = 0  # how many of the tensors
+    module: torch.nn.Module | None = None
+    has_onnx: bool = True
+    data_dependent: bool = False  # whether the size of its result depends on the values
+    box_gradient: bool = False  # whether its second tensor has a first derivative, and no more
+    empty_results: list[Tensor] | None = None  # without boxes, unless they merely lose their rows
+    takes_bare_empty: bool = True  # whether torch.tensor([]) may stand for no boxes
+    nhwc: bool = False  # whether its maps have their channels last in shape too
+
+    def call(self, *tensors: Any) -> Any:
+        return self.function(*(tensors or self.tensors), *self.options)
+
+    def mapped(self, change: Callable[[Tensor], Tensor], count: int | None = None) -> "Sample":
+        """With a change to each of its tensors, or to the first `count`."""
+        changed = [
+            change(value) if isinstance(value, Tensor) else [*map(change, value)]
+            for value in self.tensors[:count]
+        ]
+        return self._replace(tensors=changed + self.tensors[len(changed) :])
+
+    def channels_last(self) -> "Sample":
+        def change(tensor: Tensor) -> Tensor:
+            is_nchw = tensor.dim() == 4 and not self.nhwc
+            return tensor.contiguous(memory_format=torch.channels_last) if is_nchw else tensor
+
+        return self.mapped(change)
+
+
+def leaves(tree: Any) -> list[Tensor]:
+    return [tree] if isinstance(tree, Tensor) else [leaf for part in tree for leaf in leaves(part)]
+
+
+def with_gradients(sample: Sample) -> tuple[list[Any], list[Tensor]]:
+    """The sample's tensors, as fresh leaves where they are differentiable; and those leaves."""
+    fresh = sample.mapped(lambda tensor: tensor.detach().requires_grad_(), sample.differentiable)
+    return fresh.tensors, leaves(fresh.tensors[: sample.differentiable])
+
+
+def results_and_gradients(
+    sample: Sample, function: Callable[..., Any] | None = None
+) -> list[Tensor]:
+    tensors, inputs = with_gradients(sample)
+    results = leaves((function or sample.call)(*tensors))
+    gradients = torch.autograd.grad(results[0].square().sum(), inputs) if inputs else []
+    return [result.detach() for result in results] + list(gradients)
+
+
+@dataclasses.dataclass(frozen=True)
+class Sizes:
+    count: int = 5  # of boxes to pool
+    side: int = 6  # of the maps
+    channels: int = 3
+    bins: tuple[int, int] = (2, 3)
+    zoom: float = 1  # boxes lie within 7 times this
+    candidates: int | None = None  # for NMS; by default `count`
+    classes: int = 3
+    limit: int = 4  # on what NMS keeps
+    instances: int | None = None  # masks and heatmaps; by default `count`
+    mask: int = 3
+    image: tuple[int, int] = (6, 7)
+
+
+MODEL = Sizes(
+    count=512,
+    side=56,
+    channels=256,
+    bins=(7, 7),
+    zoom=8,
+    candidates=6000,
+    classes=80,
+    limit=1000,
+    instances=16,
+    mask=28,
+    image=(800, 1088),
+)
+
+
+def all_samples(
+    device: str, dtype: torch.dtype = torch.float32, sizes: Sizes | None = None, **changes: Any
+) -> dict[str, Sample]:
+    sizes = dataclasses.replace(sizes or Sizes(), **changes)
+    count, side, channels, zoom = sizes.count, sizes.side, sizes.channels, sizes.zoom
+    candidates, instances = sizes.candidates or count, sizes.instances or count
+    generator = torch.Generator().manual_seed(count)
+
+    # Everything is made on the CPU in float64, so that each device gets the same values.
+    def random(*shape: int) -> Tensor:
+        return torch.rand(shape, generator=generator, dtype=torch.float64)
+
+    def random_boxes(count: int) -> Tensor:
+        boxes = random(2, count, 4) * 3
+        boxes[..., 2:] += boxes[..., :2] + 1
+        return boxes
+
+    def turned(boxes: Tensor) -> Tensor:
+        return torch.cat([boxes, random(*boxes.shape[:2], 1) * 360], 2)
+
+    maps = random(2, channels, side, side + 1) - 0.3
+    nhwc = maps.permute(0, 2, 3, 1).contiguous()
+    boxes, images = random_boxes(count), torch.arange(count) % 2
+    rois = torch.cat([images[:, None], boxes[0] * zoom], 1)
+    fractions = torch.cat([images[:, None], boxes[0] / 7], 1)
+    window, size = [[3, 2], [2, 1], [1, 0, 1, 1]], list(sizes.bins)
+    by_bin = random(2, (2 + channels // 32) * size[0] * size[1], side, side + 1)
+    rotated = turned(boxes * zoom)
+    rotated_rois = torch.cat([images[:, None], rotated[0]], 1)
+
+    found = random_boxes(candidates) + (random(2, candidates, 2) * 8 * (zoom - 1)).repeat(1, 1, 2)
+    scores, by_class = random(2, candidates), random(2, candidates, sizes.classes)
+    found_rotated = turned(torch.cat([found[..., :2], found[..., 2:] - found[..., :2]], 2))
+    on_image = random_boxes(instances)[0] * sizes.image[0] / 6
+    heatmaps = random(instances, 2, sizes.mask + 1, sizes.mask + 1)
+    few = sizes.limit // 10 + 9
+
+    def pooling(function: Any, module: Any, tensors: Any, *options: Any, **traits: Any) -> Sample:
+        return Sample(function, tensors, list(options), 1, module(*options), **traits)
+
+    def selecting(function: Any, tensors: Any, *options: Any, **traits: Any) -> Sample:
+        return Sample(function, tensors, list(options), data_dependent=True, **traits)
+
+    def padded(function: Any, tensors: Any, limit: int, floor: float, lists: int) -> Sample:
+        indices, counts = torch.full((2, limit), -1), torch.zeros(2, dtype=torch.int64)
+        empty = [indices] * lists + [counts]
+        return Sample(function, tensors, [0.2, limit, floor], empty_results=empty)
+
+    matrix: dict[str, Any] = {"empty_results": [torch.empty(0, 0)], "takes_bare_empty": False}
+
+    samples = [
+        pooling(ops.roi_align, ops.RoIAlign, [maps, rois], size, 0.9, 2, True),
+        selecting(ops.nms, [found[0], scores[0]], 0.2),
+        Sample(
+            ops.multi_scale_roi_align,
+            [[maps, random(2, channels, side // 2, side // 2 + 1)], rois],
+            [size, [1.0, 0.5], 2, False, 2.5 * zoom, 1],
+            1,
+        ),
+        selecting(ops.batched_nms, [found[0], scores[0], torch.arange(candidates) % 2], 0.2),
+        Sample(
+            ops.paste_masks,
+            [random(instances, 1, sizes.mask, sizes.mask), on_image],
+            [list(sizes.image)],
+            1,
+        ),
+        Sample(ops.match_boxes, [boxes[0], found[1]], [0.5, 0.2, True]),
+        pooling(ops.roi_align, ops.RoIAlign, [maps, rois], size, 0.9, 2, False, "max"),
+        pooling(ops.roi_align, ops.RoIAlign, [maps, rois], size, 0.9, 2, False, "onnx_max"),
+        pooling(ops.roi_align_normalized, ops.RoIAlignNormalized, [maps, fractions], size),
+        pooling(ops.roi_pool, ops.RoIPool, [maps, rois], size, 0.9),
+        pooling(ops.roi_pool_nhwc, ops.RoIPoolNHWC, [nhwc, rois], size, 0.9, nhwc=True),
+        pooling(ops.roi_pool_normalized, ops.RoIPoolNormalized, [maps, fractions], size),
+        pooling(
+            ops.crop_and_resize,
+            ops.CropAndResize,
+            [nhwc, boxes[0] / 5, images],
+            size,
+            box_gradient=True,
+            nhwc=True,
+        ),
+        pooling(
+            ops.roi_align_rotated,
+            ops.RoIAlignRotated,
+            [maps, rotated_rois],
+            size,
+            0.9,
+            has_onnx=False,
+        ),
+        pooling(ops.ps_roi_align, ops.PSRoIAlign, [by_bin, rois], size, 0.9, 2, has_onnx=False),
+        pooling(ops.ps_roi_pool, ops.PSRoIPool, [by_bin, rois], size, 0.9, has_onnx=False),
+        pooling(ops.max_pool, ops.MaxPool, [maps], *window),
+        pooling(ops.spatial_pyramid_pool, ops.SpatialPyramidPool, [maps], [3, 5]),
+        Sample(ops.max_pool_with_indices, [maps], window, 1),
+        Sample(ops.box_iou, [boxes[0], found[1]], [], 2, **matrix),
+        Sample(ops.heatmaps_to_keypoints, [heatmaps, on_image * 3 / zoom], []),
+        Sample(ops.box_iou_rotated, [rotated[0], rotated[1]], [], has_onnx=False, **matrix),
+        selecting(ops.nms_rotated, [found_rotated[0], scores[0]], 0.2, has_onnx=False),
+        selecting(ops.soft_nms, [found[0], scores[0]], 0.3, 0.5, 0.1, has_onnx=False),
+        padded(ops.nms_padded, [found, scores], sizes.limit, 0.1, 1),
+        padded(ops.multiclass_nms, [found, by_class], few, 0.3, 2),
+        Sample(
+            ops.non_max_suppression,
+            [found, by_class.mT.contiguous()],
+            [few // 3, 0.2, 0.3],
+            module=ops.NonMaxSuppression(few // 3, 0.2, 0.3),
+            data_dependent=True,
+        ),
+    ]
+
+    def name(sample: Sample) -> str:
+        words = [option for option in sample.options if isinstance(option, str)]
+        return "-".join([sample.function.__name__, *words])
+
+    moved: dict[Tensor, Tensor] = {}
+
+    def move(tensor: Tensor) -> Tensor:
+        if tensor not in moved:
+            moved[tensor] = (tensor.to(dtype) if tensor.is_floating_point() else tensor).to(device)
+        return moved[tensor]
+
+    return {name(sample): sample.mapped(move) for sample in samples}
