@@ -71,16 +71,15 @@ def raw_calls(sample):
     return recorder.calls
 
 
-# Enough for vector loads, two patches of bins, three chunks and a grid in NMS, and a shortlist.
+# Enough for vector loads, two patches of bins, and NMS's chunks, grid, shortlist and both sorts.
 REACHING = Sizes(
     count=20,
     side=20,
     channels=8,
     bins=(9, 2),
     zoom=3,
-    candidates=2100,
-    classes=6,
-    limit=100,
+    candidates=5800,
+    limit=200,
     instances=3,
 )
 

@@ -27,7 +27,7 @@ concept SeparableAxis =
       { axis.pixel_span(bins) } -> std::same_as<Span>;
     };
 
-// Boxes for pool_separable and separable_backward.
+// Boxes for separable pooling and its backward.
 template <class Boxes>
 concept SeparableBoxes = SeparableAxis<decltype(RegionOf<Boxes, float, Pyramid>::y)>;
 
