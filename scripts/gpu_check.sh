@@ -25,8 +25,11 @@ steps=() results=${OUT:-out/gpu}
 for argument; do
   if [[ " build ${all_steps[*]} " == *" $argument "* ]]; then
     steps+=("$argument")
-  else
+  elif [[ $argument == */* || -d $argument ]]; then
     results=$argument
+  else
+    echo "$argument is no step. Write a new folder as ./$argument; the steps are: ${all_steps[*]}" >&2
+    exit 2
   fi
 done
 ((${#steps[@]})) || steps=("${all_steps[@]}")

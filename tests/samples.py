@@ -8,6 +8,7 @@ import sys
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+import detops_torch
 from detops_torch._check.samples import Sample as Sample
 from detops_torch._check.samples import Sizes, all_samples, results_and_gradients
 from detops_torch._check.samples import with_gradients as with_gradients
@@ -71,7 +72,7 @@ def raw_calls(sample):
     return recorder.calls
 
 
-# Enough for vector loads, two patches of bins, and NMS's chunks, grid, shortlist and both sorts.
+# Enough for vector loads, two patches of bins, and NMS's chunks, shortlist and both sorts.
 REACHING = Sizes(
     count=20,
     side=20,
@@ -79,6 +80,7 @@ REACHING = Sizes(
     bins=(9, 2),
     zoom=3,
     candidates=5800,
+    classes=9,
     limit=200,
     instances=3,
 )
@@ -93,3 +95,6 @@ if __name__ == "__main__":
             results_and_gradients(sample)
             if leaves(sample.tensors)[0].dim() == 4:
                 results_and_gradients(sample.channels_last())
+    # So many are kept that NMS uses its grid.
+    corners = torch.rand(8200, 2, device=sys.argv[1]) * 3000
+    detops_torch.nms(torch.cat([corners, corners + 20], 1), corners[:, 0], 0.5)

@@ -10,7 +10,7 @@ namespace detops {
 // more terms in a row than this is summed in float64, by a slower loop.
 inline constexpr int kLongSum = 4096;
 
-enum class RoiStatus : uint8_t {
+enum class RoiStatus {
   kPooled,
   kPadding,    // zeros, no gradient
   kNonFinite,  // NaN, no gradient

@@ -23,13 +23,6 @@ inline bool has_vectors_of(int count, const Maps& maps) {
          reinterpret_cast<uintptr_t>(maps.data) % (count * maps.dtype.bytes) == 0;
 }
 
-// Where a group of kSize channels starts. The last group moves back so that it is whole: two
-// threads then write the same values, which is cheaper than a test on every load.
-template <int kSize, class Index>
-__device__ __forceinline__ Index first_of_group(Index group, Index channels) {
-  return min_of(group * kSize, channels - kSize);
-}
-
 // Divides numbers that are not negative. A GPU has no instruction for that, so the 32-bit version
 // multiplies by a reciprocal from the host (Granlund and Montgomery, 1994).
 template <class Index>

@@ -66,7 +66,9 @@ struct PoolBin {
 
   __device__ void operator()(Index index) const {
     const auto [box, group, i, j] = order.at(index);
-    const Index channel = first_of_group<kChannels>(group, Index(output.channels));
+    // The last group moves back so that it is whole. Two threads then write the same values, which
+    // is cheaper than a test on every load.
+    const Index channel = min_of(group * kChannels, Index(output.channels) - kChannels);
     const TabulatedBox region = table.boxes[box];
     const Taps<Acc> rows = table.of_bin<Acc>(box, i);
     const Taps<Acc> columns = table.of_bin<Acc>(box, table.rows + j);

@@ -21,6 +21,7 @@ class Sample(NamedTuple):
     box_gradient: bool = False  # whether its second tensor has a first derivative, and no more
     empty_results: list[Tensor] | None = None  # without boxes, unless they merely lose their rows
     takes_bare_empty: bool = True  # whether torch.tensor([]) may stand for no boxes
+    exact: bool = False  # whether its first result, a maximum, is the same on every device
     nhwc: bool = False  # whether its maps have their channels last in shape too
 
     def call(self, *tensors: Any) -> Any:
@@ -158,12 +159,16 @@ def all_samples(
             1,
         ),
         Sample(ops.match_boxes, [boxes[0], found[1]], [0.5, 0.2, True]),
-        pooling(ops.roi_align, ops.RoIAlign, [maps, rois], size, 0.9, 2, False, "max"),
-        pooling(ops.roi_align, ops.RoIAlign, [maps, rois], size, 0.9, 2, False, "onnx_max"),
+        pooling(ops.roi_align, ops.RoIAlign, [maps, rois], size, 0.9, 2, False, "max", exact=True),
+        pooling(
+            ops.roi_align, ops.RoIAlign, [maps, rois], size, 0.9, 2, False, "onnx_max", exact=True
+        ),
         pooling(ops.roi_align_normalized, ops.RoIAlignNormalized, [maps, fractions], size),
-        pooling(ops.roi_pool, ops.RoIPool, [maps, rois], size, 0.9),
-        pooling(ops.roi_pool_nhwc, ops.RoIPoolNHWC, [nhwc, rois], size, 0.9, nhwc=True),
-        pooling(ops.roi_pool_normalized, ops.RoIPoolNormalized, [maps, fractions], size),
+        pooling(ops.roi_pool, ops.RoIPool, [maps, rois], size, 0.9, exact=True),
+        pooling(ops.roi_pool_nhwc, ops.RoIPoolNHWC, [nhwc, rois], size, 0.9, exact=True, nhwc=True),
+        pooling(
+            ops.roi_pool_normalized, ops.RoIPoolNormalized, [maps, fractions], size, exact=True
+        ),
         pooling(
             ops.crop_and_resize,
             ops.CropAndResize,
@@ -182,9 +187,9 @@ def all_samples(
         ),
         pooling(ops.ps_roi_align, ops.PSRoIAlign, [by_bin, rois], size, 0.9, 2, has_onnx=False),
         pooling(ops.ps_roi_pool, ops.PSRoIPool, [by_bin, rois], size, 0.9, has_onnx=False),
-        pooling(ops.max_pool, ops.MaxPool, [maps], *window),
-        pooling(ops.spatial_pyramid_pool, ops.SpatialPyramidPool, [maps], [3, 5]),
-        Sample(ops.max_pool_with_indices, [maps], window, 1),
+        pooling(ops.max_pool, ops.MaxPool, [maps], *window, exact=True),
+        pooling(ops.spatial_pyramid_pool, ops.SpatialPyramidPool, [maps], [3, 5], exact=True),
+        Sample(ops.max_pool_with_indices, [maps], window, 1, exact=True),
         Sample(ops.box_iou, [boxes[0], found[1]], [], 2, **matrix),
         Sample(ops.heatmaps_to_keypoints, [heatmaps, on_image * 3 / zoom], []),
         Sample(ops.box_iou_rotated, [rotated[0], rotated[1]], [], has_onnx=False, **matrix),

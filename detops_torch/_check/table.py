@@ -10,6 +10,7 @@ from pathlib import Path
 import torch
 
 from .._library import gpu_obstacle
+from .._report import report
 from . import trials
 from .worker import Failure, Worker
 
@@ -90,6 +91,8 @@ def check(names: Sequence[str], timeout: float) -> bool:
             with contextlib.closing(Worker(timeout)) as subject:
                 table = _Table(device, subject, reference, folder)
                 try:
+                    if not index:  # in the worker, since some GPUs admit only one process
+                        print(subject.run(report))
                     if index is not None and (obstacle := subject.run(gpu_obstacle, index)):
                         raise Failure(obstacle)
                     table.print(names)

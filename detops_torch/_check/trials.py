@@ -41,14 +41,14 @@ def _sample(name: str, device: str, format: str = "float32") -> Sample:
     return sample.channels_last() if channels_last else sample
 
 
-def _assert_agree(results: list[Tensor], references: list[Tensor]) -> None:
+def _assert_agree(results: list[Tensor], references: list[Tensor], exact: bool = False) -> None:
     for i, (actual, expected) in enumerate(zip(results, references, strict=True)):
         actual, expected = actual.cpu(), expected.cpu()
         if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
             found, wanted = (f"{t.dtype} {list(t.shape)}" for t in (actual, expected))
             raise Mismatch(f"tensor {i} is {found}, not {wanted}")
         slack = 0.0
-        if expected.is_floating_point() and expected.numel() > 0:
+        if expected.is_floating_point() and expected.numel() > 0 and not (exact and i == 0):
             slack = _TOLERANCE[expected.dtype] * expected.nan_to_num(0, 0, 0).abs().max().item()
         wrong = ~torch.isclose(actual, expected, rtol=0, atol=slack, equal_nan=True)
         if wrong.any():
@@ -69,7 +69,8 @@ def save_reference(name: str, format: str, path: Path) -> None:
 
 
 def compare(name: str, device: str, format: str, path: Path) -> str:
-    _assert_agree(results_and_gradients(_sample(name, device, format)), torch.load(path))
+    sample = _sample(name, device, format)
+    _assert_agree(results_and_gradients(sample), torch.load(path), sample.exact)
     return "ok"
 
 
@@ -146,6 +147,8 @@ def timing(name: str, device: str, backward: bool) -> str:
     sample = _sample(name, device)
     if backward and not sample.differentiable:
         return ""
-    ours, peer = _milliseconds(call_of(sample), device), _in_torchvision(sample)
-    ratio = f" ({_milliseconds(call_of(peer), device) / ours:.1f}x)" if peer else ""
-    return f"{ours:.3f}{ratio}"
+    ours = _milliseconds(call_of(sample), device)
+    if peer := _in_torchvision(sample):
+        with contextlib.suppress(RuntimeError):  # it may lack kernels for this device
+            return f"{ours:.3f} ({_milliseconds(call_of(peer), device) / ours:.1f}x)"
+    return f"{ours:.3f}"

@@ -144,10 +144,10 @@ def long_row(name, count):
 @pytest.mark.parametrize(
     "name, floor, dtype",
     [
-        ("random", None, torch.float32),
-        ("random", 0.9, torch.float32),
-        ("random", 0.5, torch.float64),
-        ("ascending", 0.6, torch.float32),
+        ("random", 0.7, torch.float32),
+        ("random", 0.99, torch.float32),
+        ("random", 0.8, torch.float64),
+        ("ascending", 0.8, torch.float32),
         ("tied", 0.5, torch.float32),
         ("mostly NaN", 0.5, torch.float32),
         ("unlucky", 0.5, torch.float32),
@@ -155,10 +155,10 @@ def long_row(name, count):
     ids=str,
 )
 def test_a_long_row_with_a_small_limit(device, name, floor, dtype):
-    boxes, scores = long_row(name, 13_000)
-    last = scores.nan_to_num(9).where(scores > (floor or -1), 9).argmin()
+    boxes, scores = long_row(name, 50_000)
+    last = scores.nan_to_num(9).where(scores > floor, 9).argmin()
     boxes[last] = torch.tensor([900, 900, 901, 901])
-    passed = (scores > (floor or -1)).nonzero()[:, 0]
+    passed = (scores > floor).nonzero()[:, 0]
     expected = passed[tv.nms(boxes[passed], scores[passed], 0.5)].tolist()
     kept, counts = ops.nms_padded(
         boxes[None].to(device), scores[None].to(device, dtype), 0.5, 50, floor

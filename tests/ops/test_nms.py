@@ -6,7 +6,7 @@ from support import EMULATED, INF, NAN, assert_same, not_emulated, random_boxes,
 from detops_torch import batched_nms, multiclass_nms, nms, nms_padded, non_max_suppression
 
 A = [0, 0, 10, 10]
-MANY = 2200 if EMULATED else 3000  # CUDA's grid starts at 2,049
+MANY = 1300 if EMULATED else 3000
 
 
 def descending(count):
@@ -56,7 +56,7 @@ SCENES += ["some inverted", "extremes", "giants"]
 @pytest.mark.parametrize("threshold", [0.5, 0.7, 0.0, 0.1, 1 / 3, 0.95, 1.0, -0.1])
 @pytest.mark.parametrize("name", SCENES)
 def test_matches_torchvision(device, name, threshold):
-    if EMULATED and threshold in (0.7, 1 / 3, 1.0):
+    if EMULATED and threshold not in (0.5, 0.0, -0.1):
         pytest.skip("the other thresholds reach the same code")
     boxes = scene(name, MANY)
     scores = descending(MANY) if name == "chain" else torch.randn(MANY).round(decimals=2)
@@ -65,6 +65,18 @@ def test_matches_torchvision(device, name, threshold):
     assert_same(
         nms(boxes.to(device), scores.to(device), threshold), tv.nms(boxes, scores, threshold)
     )
+
+
+@pytest.mark.parametrize("name, threshold", [*zip(SCENES * 2, [0.5, 0.0, 0.95] * 7)])
+def test_scenes_after_many_are_kept(device, name, threshold):
+    """CUDA turns to its grid once 4,096 boxes are kept, among more than 8,192."""
+    apart = torch.tensor([0, -9e4, 5, -8e4]) + torch.arange(4200)[:, None] * torch.tensor(
+        [8, 0] * 2
+    )
+    boxes = torch.cat([apart, scene(name, 4100)])
+    scores = torch.cat([descending(4200) + 1, torch.rand(4100)])
+    kept = nms(boxes.to(device), scores.to(device), threshold)
+    assert_same(kept, tv.nms(boxes, scores, threshold))
 
 
 def test_a_box_whose_relative_size_overflows(device):

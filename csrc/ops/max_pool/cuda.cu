@@ -51,9 +51,11 @@ struct Axis {
 template <class Index>
 struct Strides {
   Index image, channel, pixel;
+  Index next;  // from one of a thread's channels to the next
 
-  static Strides of(const Volume& volume) {
-    return {Index(volume.image_stride), Index(volume.channel_stride), Index(volume.pixel_stride)};
+  static Strides of(const Volume& volume, int64_t channel_step) {
+    return {Index(volume.image_stride), Index(volume.channel_stride), Index(volume.pixel_stride),
+            Index(volume.channel_stride * channel_step)};
   }
 };
 
@@ -61,7 +63,7 @@ template <class Index>
 struct Geometry {
   Axis<Index> z, y, x;
   Strides<Index> input, output;
-  Index channels;
+  Index channels, channel_step;
   // Threads count over one of the two volumes, with depth and height as one axis.
   int64_t threads;
   ElementOrder<Index> order;
@@ -72,13 +74,17 @@ struct Geometry {
     const auto axis = [&](int i) {
       return Axis<Index>::of(window.axis[i], input.size[i], output.size[i]);
     };
-    const int64_t groups = ceil_div(input.channels, kChannels<Index>);
+    // A thread's channels are `step` apart, so a warp's are adjacent in channels_last. Where they
+    // do not divide evenly, a few are done twice, which is cheaper than a test on every load.
+    const int64_t step = input.channels / kChannels<Index>;
+    const int64_t groups = input.channels - (kChannels<Index> - 1) * step;
     return {.z = axis(0),
             .y = axis(1),
             .x = axis(2),
-            .input = Strides<Index>::of(input),
-            .output = Strides<Index>::of(output),
+            .input = Strides<Index>::of(input, step),
+            .output = Strides<Index>::of(output, step),
             .channels = Index(input.channels),
+            .channel_step = Index(step),
             .threads = input.batch * groups * counted.pixels(),
             .order = {groups, counted.size[0] * counted.size[1], counted.size[2],
                       counted.channels_innermost()},
@@ -92,7 +98,7 @@ struct Geometry {
   __device__ Place place_of(Index thread) const {
     auto [image, group, depth, column] = order.at(thread);
     const Index row = height.unravel(depth);
-    return {image, first_of_group<kChannels<Index>>(group, channels), depth, row, column};
+    return {image, group, depth, row, column};
   }
 
   __device__ Index input_pixel(Index depth, Index row, Index column) const {
@@ -143,7 +149,7 @@ struct PoolWindow {
           DETOPS_UNROLL
           for (int c = 0; c < kCount; ++c) {
             const auto value =
-                static_cast<Acc>(input[planes + pixel * g.input.pixel + c * g.input.channel]);
+                static_cast<Acc>(input[planes + pixel * g.input.pixel + c * g.input.next]);
             if (Order<Acc>::beats(value, best[c])) {
               best[c] = value;
               argmax[c] = pixel;
@@ -157,10 +163,11 @@ struct PoolWindow {
                         g.output_pixel(at.z, at.y, at.x) * g.output.pixel;
     DETOPS_UNROLL
     for (int c = 0; c < kCount; ++c) {
-      output[first + c * g.output.channel] = static_cast<T>(best[c]);
+      output[first + c * g.output.next] = static_cast<T>(best[c]);
       if constexpr (kIndices) {
-        indices[first + c * g.output.channel] =
-            empty ? kNoIndex : g.plane_index(at.image, at.channel + c) + reordered(argmax[c]);
+        indices[first + c * g.output.next] =
+            empty ? kNoIndex
+                  : g.plane_index(at.image, at.channel + c * g.channel_step) + reordered(argmax[c]);
       }
     }
   }
@@ -198,10 +205,11 @@ struct GatherGradient {
           DETOPS_UNROLL
           for (int c = 0; c < kCount; ++c) {
             const Index from =
-                planes + g.output_pixel(z, y, x) * g.output.pixel + c * g.output.channel;
+                planes + g.output_pixel(z, y, x) * g.output.pixel + c * g.output.next;
             // Loaded whether or not it counts, so that it need not wait for the index.
             const auto gradient = static_cast<AccType<T>>(grad_output[from]);
-            const bool won = indices[from] == g.plane_index(at.image, at.channel + c) + pixel;
+            const bool won =
+                indices[from] == g.plane_index(at.image, at.channel + c * g.channel_step) + pixel;
             sums[c] += won ? gradient : 0;
           }
         }
@@ -210,8 +218,7 @@ struct GatherGradient {
     const Index first =
         at.image * g.input.image + at.channel * g.input.channel + pixel * g.input.pixel;
     DETOPS_UNROLL
-    for (int c = 0; c < kCount; ++c)
-      grad_input[first + c * g.input.channel] = static_cast<T>(sums[c]);
+    for (int c = 0; c < kCount; ++c) grad_input[first + c * g.input.next] = static_cast<T>(sums[c]);
   }
 };
 

@@ -11,7 +11,8 @@ using namespace cuda;
 bool prefers_resident(const Suppress& task) {
   const Candidates& candidates = task.candidates;
   if (candidates.count <= 512) return true;
-  if (task.limit <= 4096 && candidates.count >= 32 * task.limit) return true;
+  const bool keeps_few = candidates.filtered || task.limit <= 1024;
+  if (keeps_few && candidates.count / 32 >= task.limit) return true;
   return candidates.rows >= 32 && (candidates.filtered || task.limit <= 1 << 15);
 }
 

@@ -91,7 +91,7 @@ class KeptGrid {
   }
 
  private:
-  static constexpr int kLevels = 64, kUnitLevel = 32, kMaxProbes = 64;
+  static constexpr int kLevels = 64, kUnitLevel = 32, kMaxProbes = 32;
 
   struct State {
     unsigned long long levels;  // a bit for each that holds a box

@@ -90,7 +90,7 @@ struct Shortlists {
     const int64_t rows = task.candidates.rows, count = task.candidates.count;
     const int64_t expected =
         max_of(ceil_div(16 * count, kSamples), 4 * max_of<int64_t>(task.limit, 1024));
-    if (3 * expected > count) return {};
+    if (12 * expected > count) return {};
     return {.capacity = static_cast<int>(3 * expected),
             .samples_before_cut = static_cast<int>(expected * kSamples / count),
             .ranks = context.scratch<Rank<Score>>(rows * 3 * expected),

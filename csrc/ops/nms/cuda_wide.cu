@@ -5,6 +5,8 @@ namespace detops::cuda {
 namespace {
 
 constexpr int kChunk = 1024;
+// A warp runs through this many kept boxes in about the time of a search's dependent loads.
+constexpr int kLongestList = 4096;
 
 template <BoxShape Shape>
 struct Call {
@@ -101,7 +103,8 @@ __global__ void __launch_bounds__(kThreads, kMinBlocks<typename Shape::Coord>)
   const Candidate<Shape> candidate = sorted[start + i];
 
   typename KeptGrid<Shape>::Search search{false, sorted, kept};
-  if (call.grid.exists()) search = call.grid.search(row, candidate, sorted, kept);
+  if (call.grid.exists() && kept > kLongestList)
+    search = call.grid.search(row, candidate, sorted, kept);
   const bool suppressed =
       search.suppressed || search.rest.suppresses(candidate, search.rest_count, call.iou_threshold);
   call.masks[row].record(i, suppressed, candidate, sorted.from(start), call.iou_threshold);
@@ -131,12 +134,11 @@ __global__ void __launch_bounds__(kChunk, 1)
 }  // namespace
 
 void suppress_wide(const Suppress& task, Context& context) {
-  constexpr int kLongestList = 2048;  // of kept boxes that a warp tests as fast as it finds cells
   const Candidates& candidates = task.candidates;
   const int64_t rows = candidates.rows;
   candidates.with_shape([&]<class Shape>(Shape) {
     const auto threshold = exact_threshold<typename Shape::Coord>(task.iou_threshold);
-    const bool has_grid = task.limit > kLongestList && threshold >= 0;
+    const bool has_grid = task.limit > 2 * kLongestList && threshold >= 0;
     const Call<Shape> call{
         .task = task,
         .iou_threshold = threshold,
