@@ -34,7 +34,10 @@ def onnx_runtimes(
 
 
 def _model(
-    operator: str, feed: dict[str, Any], constants: list[Tensor], attributes: dict[str, Any]
+    operator: str,
+    feed: dict[str, Any],
+    constants: list[Tensor],
+    attributes: dict[str, Any],
 ) -> bytes:
     from onnx import helper, numpy_helper
 
@@ -46,7 +49,7 @@ def _model(
     ]
     output = helper.make_empty_tensor_value_info("output")
     graph = helper.make_graph([node], operator, inputs, [output], fixed)
-    opsets = [helper.make_opsetid("", 18)]
+    opsets = [helper.make_opsetid("", 19)]
     return helper.make_model(graph, opset_imports=opsets, ir_version=9).SerializeToString()
 
 

@@ -10,6 +10,8 @@ from ._switch.convert import convert, explain, revert
 from .ops import _resize  # noqa: F401 (defines an operator for ONNX)
 from .ops.box_iou import box_iou, box_iou_rotated, match_boxes
 from .ops.crop_and_resize import CropAndResize, crop_and_resize
+from .ops.deform_conv import DeformConv2d, deform_conv2d
+from .ops.deformable_attention import multi_scale_deformable_attention
 from .ops.keypoints import heatmaps_to_keypoints
 from .ops.max_pool import (
     MaxPool,
@@ -50,6 +52,7 @@ cmake_prefix_path = str(_library.PACKAGE / "share" / "cmake")
 
 __all__ = [
     "CropAndResize",
+    "DeformConv2d",
     "MaxPool",
     "MaxPool2d",
     "NonMaxSuppression",
@@ -67,6 +70,7 @@ __all__ = [
     "box_iou_rotated",
     "convert",
     "crop_and_resize",
+    "deform_conv2d",
     "empty_cache",
     "explain",
     "heatmaps_to_keypoints",
@@ -74,6 +78,7 @@ __all__ = [
     "match_boxes",
     "max_pool",
     "max_pool_with_indices",
+    "multi_scale_deformable_attention",
     "multi_scale_roi_align",
     "multiclass_nms",
     "nms",

@@ -33,15 +33,14 @@ class Calls(torch.nn.Module):
 
     def __init__(self, samples):
         super().__init__()
-        self.calls = [(sample.function, sample.options) for sample in samples]
+        self.calls = [
+            sample._replace(tensors=[], module=None, empty_results=None) for sample in samples
+        ]
         self.structure = torch.utils._pytree.tree_structure([sample.tensors for sample in samples])
 
     def forward(self, *flat):
         inputs = torch.utils._pytree.tree_unflatten(flat, self.structure)
-        calls = zip(self.calls, inputs)
-        return tuple(
-            leaves([function(*tensors, *options) for (function, options), tensors in calls])
-        )
+        return tuple(leaves([call.call(*tensors) for call, tensors in zip(self.calls, inputs)]))
 
 
 def inputs_of(samples):
@@ -83,6 +82,7 @@ REACHING = Sizes(
     classes=9,
     limit=200,
     instances=3,
+    batch=2,
 )
 
 if __name__ == "__main__":

@@ -59,7 +59,7 @@ def test_mask_rcnn_kernels_use_at_most_64_registers():
 
 @needs_gpu
 @pytest.mark.parametrize("name", NAMES)
-def test_waits_for_its_stream(name):
+def test_waits_for_its_stream(name, repeatable):
     sample, stream = all_samples("cuda", count=50)[name], torch.cuda.Stream()
     expected = results_and_gradients(sample)
     late = torch.utils._pytree.tree_map(torch.zeros_like, sample.tensors)

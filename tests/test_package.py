@@ -21,9 +21,9 @@ INSTRUCTION_SETS = {"DEFAULT": "baseline", "AVX2": "AVX2", "AVX512": "AVX-512"}
 CAPABILITY = torch.backends.cpu.get_cpu_capability()
 
 
-def test_import_leaves_torchvision_alone():
-    script = "import sys, detops_torch; print('torchvision' in sys.modules)"
-    assert output_of(run_python("-c", script)) == "False\n"
+def test_import_leaves_other_libraries_alone():
+    script = "import sys, detops_torch; print(*{'torchvision', 'transformers'} & {*sys.modules})"
+    assert output_of(run_python("-c", script)) == "\n"
 
 
 def test_the_library_alone_takes_inputs_that_need_a_gradient():

@@ -32,6 +32,9 @@ class Checks {
 
   at::Device device() const { return device_; }
 
+  // For an argument that may be on another device.
+  Checks on(const at::Tensor& tensor) const { return {op_, tensor}; }
+
   template <class... Words>
   void expect(bool holds, const Words&... words) const {
     if (!holds) [[unlikely]] {

@@ -15,13 +15,15 @@ Target cpu_target();
 // Whether this build can run on the device.
 bool has_kernels(at::Device device);
 
-// See Note [Tasks].
-template <class Task>
+// See Note [Tasks]. Without kHasCuda, the task has only CPU kernels, and its tensors must be there.
+template <bool kHasCuda = true, class Task>
 void run(at::Device device, const Task& task) {
   DeviceContext context(device);
-  const Target target = uses_cuda_kernels(device) ? Target::kCuda : cpu_target();
+  const Target target = kHasCuda && uses_cuda_kernels(device) ? Target::kCuda : cpu_target();
   const auto run_if_chosen = [&]<Target kTarget>() {
-    if (target == kTarget) task.template run<kTarget>(context);
+    if constexpr (kHasCuda || kTarget != Target::kCuda) {
+      if (target == kTarget) task.template run<kTarget>(context);
+    }
   };
   [&]<size_t... kIndex>(std::index_sequence<kIndex...>) {
     (run_if_chosen.template operator()<kBuiltTargets[kIndex]>(), ...);

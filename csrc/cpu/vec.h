@@ -76,6 +76,22 @@ DETOPS_INLINE unsigned true_lanes(Mask mask) {
   return native::lane_bits(mask);
 }
 
+// Lane i gets the sum of the lanes of vectors[i], for as many vectors as there are lanes. With
+// fewer, each gets an equal run of lanes that add up to its sum.
+template <class T, int kCount = sizeof(Vec<T>) / sizeof(T)>
+DETOPS_INLINE Vec<T> lane_sums(const Vec<T>* vectors) {
+  if constexpr (kCount == 1) {
+    return *vectors;
+  } else {
+    const auto low = lane_sums<T, kCount / 2>(vectors).lanes;
+    const auto high = lane_sums<T, kCount / 2>(vectors + kCount / 2).lanes;
+    return [&]<int... kLane>(std::integer_sequence<int, kLane...>) {
+      return __builtin_shufflevector(low, high, 2 * kLane...) +
+             __builtin_shufflevector(low, high, 2 * kLane + 1 ...);
+    }(std::make_integer_sequence<int, sizeof(Vec<T>) / sizeof(T)>{});
+  }
+}
+
 // static_cast, with the instruction set's own conversions for float16.
 template <class To, class From>
 DETOPS_INLINE To convert(From value) {

@@ -73,8 +73,7 @@ struct RoundSums : FixedPointSums<Acc> {
       const auto whole = static_cast<int64_t>(this->limbs[element * this->kLimbs + limb]);
       sum = static_cast<Acc>(whole) + std::ldexp(sum, -this->limb_bits);
     }
-    // What is there already is 0, or not finite.
-    if (this->sums[element] == 0) this->sums[element] = std::ldexp(sum, -this->scale_of(element));
+    this->sums[element] += std::ldexp(sum, -this->scale_of(element));
   }
 };
 
@@ -88,7 +87,7 @@ struct SendTerms {
 
 template <class Acc>
 struct Scatter {
-  Acc* sums;  // every one is written
+  Acc* sums;  // that the terms are added to
   int64_t elements;
   int64_t max_terms;  // that any one element can get
   bool deterministic;
@@ -100,7 +99,6 @@ struct Scatter {
     const auto send = [&]<class Add>(const Add& add) {
       for_each<kMinBlocks<Acc>>(threads, context, SendTerms<Source, Add>{source, add});
     };
-    fill_bytes(sums, elements, 0, context);
     if (!deterministic) return send(AddAtomically<Acc>{sums});
 
     const int64_t limbs = elements * FixedPointSums<Acc>::kLimbs;

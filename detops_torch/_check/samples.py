@@ -17,15 +17,21 @@ class Sample(NamedTuple):
     differentiable: int = 0  # how many of the tensors
     module: torch.nn.Module | None = None
     has_onnx: bool = True
+    first_opset: int = 11
     data_dependent: bool = False  # whether the size of its result depends on the values
     box_gradient: bool = False  # whether its second tensor has a first derivative, and no more
     empty_results: list[Tensor] | None = None  # without boxes, unless they merely lose their rows
     takes_bare_empty: bool = True  # whether torch.tensor([]) may stand for no boxes
     exact: bool = False  # whether its first result, a maximum, is the same on every device
     nhwc: bool = False  # whether its maps have their channels last in shape too
+    order: tuple[int, ...] = ()  # of [*tensors, *options] as arguments, where tensors do not lead
+
+    def arguments(self, *tensors: Any) -> list[Any]:
+        listed = [*(tensors or self.tensors), *self.options]
+        return [listed[i] for i in self.order] or listed
 
     def call(self, *tensors: Any) -> Any:
-        return self.function(*(tensors or self.tensors), *self.options)
+        return self.function(*self.arguments(*tensors))
 
     def mapped(self, change: Callable[[Tensor], Tensor], count: int | None = None) -> "Sample":
         """With a change to each of its tensors, or to the first `count`."""
@@ -74,6 +80,7 @@ class Sizes:
     limit: int = 4  # on what NMS keeps
     instances: int | None = None  # masks and heatmaps; by default `count`
     mask: int = 3
+    batch: int | None = None  # of a convolution; by default `count`
     image: tuple[int, int] = (6, 7)
 
 
@@ -88,6 +95,7 @@ MODEL = Sizes(
     limit=1000,
     instances=16,
     mask=28,
+    batch=2,
     image=(800, 1088),
 )
 
@@ -129,6 +137,25 @@ def all_samples(
     heatmaps = random(instances, 2, sizes.mask + 1, sizes.mask + 1)
     few = sizes.limit // 10 + 9
 
+    heads, width = (2, channels) if channels < 32 else (channels // 32, 32)
+    shapes = [(int(6 * zoom), int(7 * zoom)), (int(3 * zoom), 4)]
+    value = random(2, sum(h * w for h, w in shapes), heads, width) - 0.3
+    places, shares = random(2, count, heads, 2, 3, 2) * 1.2 - 0.1, random(2, count, heads, 2, 3)
+    attention: dict[str, Any] = {
+        "empty_results": [torch.empty(2, 0, heads * width)],
+        "first_opset": 16,
+        "takes_bare_empty": False,
+    }
+    # With two groups of each kind.
+    batch, half = sizes.batch or count, min(channels, 128)
+    convolved = [
+        random(batch, 2 * half, side, side) - 0.3,
+        random(batch, 24, side, side) * 6 - 3,
+        (random(2 * half, half, 3, 2) - 0.5) / half**0.5,
+        random(2 * half),
+        random(batch, 12, side, side),
+    ]
+
     def pooling(function: Any, module: Any, tensors: Any, *options: Any, **traits: Any) -> Sample:
         return Sample(function, tensors, list(options), 1, module(*options), **traits)
 
@@ -157,6 +184,31 @@ def all_samples(
             [random(instances, 1, sizes.mask, sizes.mask), on_image],
             [list(sizes.image)],
             1,
+        ),
+        Sample(
+            ops.multi_scale_deformable_attention,
+            [value, places, shares],
+            [shapes],
+            3,
+            order=(0, 3, 1, 2),
+            **attention,
+        ),
+        Sample(
+            ops.multi_scale_deformable_attention,
+            [value, places.flatten(3, 4), shares.flatten(3)],
+            [shapes, [4, 2], "discrete"],
+            1,
+            order=(0, 3, 1, 2, 4, 5),
+            **attention,
+        ),
+        Sample(
+            ops.deform_conv2d,
+            convolved,
+            [(1, 1), (1, 1), (1, 2)],
+            5,
+            takes_bare_empty=False,
+            first_opset=19,
+            order=(0, 1, 2, 3, 5, 6, 7, 4),
         ),
         Sample(ops.match_boxes, [boxes[0], found[1]], [0.5, 0.2, True]),
         pooling(ops.roi_align, ops.RoIAlign, [maps, rois], size, 0.9, 2, False, "max", exact=True),

@@ -112,7 +112,7 @@ def _in_torchvision(sample: Sample) -> Sample | None:
     """The same call there, if it is installed and has one."""
     with contextlib.suppress(ImportError, RuntimeError, AttributeError, TypeError):
         function = getattr(importlib.import_module("torchvision.ops"), sample.function.__name__)
-        inspect.signature(function).bind(*sample.tensors, *sample.options)
+        inspect.signature(function).bind(*sample.arguments())
         return sample._replace(function=function)
     return None
 

@@ -15,8 +15,11 @@ from .tensors import advice_for, has_kernels
 
 _Model = TypeVar("_Model", bound=nn.Module)
 
-# Each of these modules has SUBCLASSES, and a check_version() that warns of an untested library.
-_HOSTS = {"torchvision": "detops_torch.models._host"}
+# Each of these modules has subclasses(), and a check_version() that warns of an untested library.
+_HOSTS = {
+    "torchvision": "detops_torch.models._host",
+    "transformers": "detops_torch.adapters.transformers",
+}
 
 
 def _subclass_table() -> dict[type[nn.Module], type[nn.Module]]:
@@ -24,7 +27,7 @@ def _subclass_table() -> dict[type[nn.Module], type[nn.Module]]:
     subclasses: list[type[nn.Module]] = [MaxPool2d]
     for library, host in _HOSTS.items():
         if sys.modules.get(library):
-            subclasses += importlib.import_module(host).SUBCLASSES
+            subclasses += importlib.import_module(host).subclasses()
     return {subclass.__bases__[0]: subclass for subclass in subclasses}
 
 
@@ -61,8 +64,13 @@ def _place(name: str, obstacle: Obstacle) -> str:
     return (name + obstacle.place).lstrip(".") if within_module else obstacle.place
 
 
+def _warning(name: str, obstacle: Obstacle) -> str:
+    is_own = obstacle.reason == Obstacle("").reason
+    return _place(name, obstacle) + ("" if is_own else f" (which {obstacle.reason})")
+
+
 def convert(model: _Model, skip: Iterable[str | type] | str | type = ()) -> _Model:
-    """Switches a torchvision detector to detops' operators, in place, and returns it.
+    """Switches a torchvision or transformers model to detops' operators, in place, and returns it.
 
     Weights, `state_dict` keys and hooks stay as they are, and no other model is affected. A step
     runs the stock code wherever you have replaced a part of it, or detops lacks the kernels. A
@@ -90,7 +98,7 @@ def convert(model: _Model, skip: Iterable[str | type] | str | type = ()) -> _Mod
         for step in steps_of(module):
             if step.package in _HOSTS:
                 importlib.import_module(_HOSTS[step.package]).check_version()
-            left_alone += [_place(name, obstacle) for obstacle in step.obstacles(module)]
+            left_alone += [_warning(name, obstacle) for obstacle in step.obstacles(module)]
 
     if left_alone:
         places = ", ".join(dict.fromkeys(left_alone))

@@ -4,6 +4,7 @@ Pickled models name these classes, so none may move or change its name.
 """
 
 from .anchors import AnchorGenerator, DefaultBoxGenerator
+from .deform_conv import DeformConv2d
 from .dense import FCOS, RetinaNet
 from .pooler import MultiScaleRoIAlign, PSRoIAlign, PSRoIPool, RoIAlign, RoIPool
 from .roi_heads import RoIHeads
@@ -16,6 +17,7 @@ __all__ = [
     "SSD",
     "AnchorGenerator",
     "DefaultBoxGenerator",
+    "DeformConv2d",
     "GeneralizedRCNNTransform",
     "MultiScaleRoIAlign",
     "PSRoIAlign",

@@ -4,12 +4,14 @@ import functools
 import warnings
 
 import torchvision
+from torch import nn
 
-from . import anchors, dense, pooler, roi_heads, rpn, ssd, transform
+from . import anchors, deform_conv, dense, pooler, roi_heads, rpn, ssd, transform
 
-SUBCLASSES = [
+_SUBCLASSES = [
     anchors.AnchorGenerator,
     anchors.DefaultBoxGenerator,
+    deform_conv.DeformConv2d,
     dense.FCOS,
     dense.RetinaNet,
     pooler.MultiScaleRoIAlign,
@@ -24,6 +26,10 @@ SUBCLASSES = [
 ]
 
 _TESTED = ("0.26", "0.27", "0.28", "0.29")
+
+
+def subclasses() -> list[type[nn.Module]]:
+    return [*_SUBCLASSES]
 
 
 def check_version() -> None:

@@ -40,6 +40,18 @@ def building_with(builder: Any) -> Iterator[None]:
         _BUILDER.reset(token)
 
 
+def of_opset(first: int, name: str) -> Any:
+    """An operator that ONNX has only from the opset `first` on."""
+    builder = _BUILDER.get()
+    if builder is None:
+        return getattr(
+            getattr(importlib.import_module("onnxscript"), f"opset{max(first, 18)}"), name
+        )
+    if builder.graph.opset < first:
+        raise refuse(name, f"it needs opset {first} or later, got {builder.graph.opset}")
+    return getattr(builder, name)
+
+
 def dtype_name(value: Value) -> str:
     return TensorProto.DataType.Name(int(value.dtype))
 

@@ -102,7 +102,7 @@ class _Builder:
             inputs = inputs[:-1]
 
         # Inputs that share a type variable share a type, which also gives that of the results.
-        schema = onnx.defs.get_schema(name, 18)
+        schema = onnx.defs.get_schema(name, 18 if onnx.defs.has(name, 18) else 19)
         formal = [
             schema.inputs[min(i, len(schema.inputs) - 1)].type_str for i in range(len(inputs))
         ]

@@ -11,7 +11,7 @@ namespace {
 
 at::Tensor scatter(const at::Tensor& elements, const at::Tensor& terms, int64_t size,
                    bool deterministic) {
-  const at::Tensor sums = allocate({size}, at::kFloat);
+  const at::Tensor sums = allocate({size}, at::kFloat).zero_();
   const auto source = [to = elements.data_ptr<int64_t>(), term = terms.data_ptr<float>()](
                           int64_t i, const auto& add) { add(to[i], term[i]); };
   DeviceContext context(at::kCPU);

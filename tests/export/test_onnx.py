@@ -13,7 +13,7 @@ from onnx_support import (
     quantized_result,
     sizes_of_inputs,
 )
-from samples import Calls, Sample, all_samples, inputs_of, varying_axes
+from samples import Calls, Sample, all_samples, inputs_of, names_where, varying_axes
 from support import INF, NAN, random_boxes, random_rois
 
 import detops_torch as ops
@@ -29,9 +29,13 @@ def test_operator_with_dynamic_sizes(name):
         check(*inputs_of(samples))
 
 
+def mapped_in(opset):
+    return names_where(lambda sample: sample.has_onnx and sample.first_opset <= opset)
+
+
 @pytest.mark.parametrize("opset", [18, 21])
 def test_opsets(opset):
-    check_samples([all_samples("cpu")[name] for name in MAPPED], opset_version=opset)
+    check_samples([all_samples("cpu")[name] for name in mapped_in(opset)], opset_version=opset)
 
 
 @both_exporters
@@ -120,7 +124,9 @@ def test_unfaithful_options_are_refused(sample, words, dynamo):
 @pytest.mark.parametrize("opset", [11, 13, 17, 20])
 def test_older_exporter_with_dynamic_sizes(opset):
     # Before opset 16, ONNX widens aligned boxes to a pixel, and these two have narrower ones.
-    names = [n for n in MAPPED if opset >= 16 or n not in ("roi_align", "roi_align_normalized")]
+    names = [
+        n for n in mapped_in(opset) if opset >= 16 or n not in ("roi_align", "roi_align_normalized")
+    ]
     first, *others = (
         [all_samples("cpu", count=n, side=10 + 2 * n)[name] for name in names] for n in (7, 40, 1)
     )
@@ -285,3 +291,54 @@ def test_static_quantization_keeps_the_result(name, tmp_path):
     expected = model(image)
     error = (quantized_result(tmp_path / "float.onnx", image) - expected).abs().max()
     assert error < 0.1 * expected.std()
+
+
+class Deformable(torch.nn.Module):
+    """Its levels and their sizes come from its inputs."""
+
+    def __init__(self):
+        super().__init__()
+        self.convolution = ops.DeformConv2d(4, 6, (3, 2), (2, 1), 1, groups=2, bias=False)
+
+    def forward(self, fine, offset, locations, weights, shapes):
+        coarse = self.convolution(fine, offset)
+        value = (
+            torch.cat([fine.flatten(2), coarse[:, :4].flatten(2)], 2)
+            .transpose(1, 2)
+            .reshape(1, -1, 2, 2)
+        )
+        listed = [(maps.size(2), maps.size(3)) for maps in (fine, coarse)]
+        attend = ops.multi_scale_deformable_attention
+        return attend(value, listed, locations, weights), attend(value, shapes, locations, weights)
+
+    @staticmethod
+    def inputs(height, width):
+        coarse = (height + 1) // 2, width + 1
+        maps = torch.randn(1, 4, height, width), 3 * torch.randn(1, 24, *coarse)
+        samples = torch.rand(1, 5, 2, 2, 3, 2) * 1.4 - 0.2, torch.rand(1, 5, 2, 2, 3)
+        return *maps, *samples, torch.tensor([(height, width), coarse])
+
+
+@pytest.mark.parametrize("route", ["default", "older", "export", "trace", "script"])
+@torch.no_grad()
+def test_deformable_operators_with_variable_levels(route):
+    model, first, second = Deformable(), Deformable.inputs(7, 9), Deformable.inputs(12, 5)
+    sizes = [dict.fromkeys((2, 3), torch.export.Dim.DYNAMIC)] * 2 + [None] * 3
+    if route == "default":
+        return exported(model, first, dynamic_shapes=sizes)(*second)
+    if route == "older":
+        axes = {"fine": [2, 3], "offset": [2, 3]}
+        return exported(model, first, dynamo=False, input_names=list(axes), dynamic_axes=axes)(
+            *second
+        )
+    converted = {
+        "export": lambda: torch.export.export(model, first, dynamic_shapes=sizes).module(),
+        "trace": lambda: ops.jit.trace(model, first),
+        "script": lambda: ops.jit.script(model),
+    }[route]()
+    torch.testing.assert_close(converted(*second), model(*second))
+
+
+def test_deform_conv2d_needs_opset_19():
+    with pytest.raises(NotImplementedError, match="needs opset 19 or later, got 18"):
+        check_samples([all_samples("cpu")["deform_conv2d"]], dynamo=False, opset_version=18)

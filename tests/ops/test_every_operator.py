@@ -182,7 +182,7 @@ def test_results_fill_their_storage(device, name):
 
 
 @every_sample
-def test_any_strides(device, name):
+def test_any_strides(device, name, repeatable):
     sample = all_samples(device)[name]
     strided = tree_map(lambda t: t.repeat_interleave(2, -1)[..., ::2], sample.tensors)
     expected = results_and_gradients(sample)
@@ -193,9 +193,7 @@ def test_any_strides(device, name):
 @every_sample
 def test_script_and_fx(device, name):
     sample = all_samples(device)[name]
-    assert_identical(
-        detops_torch.jit.script(sample.function)(*sample.tensors, *sample.options), sample.call()
-    )
+    assert_identical(detops_torch.jit.script(sample.function)(*sample.arguments()), sample.call())
 
     graph = torch.fx.symbolic_trace(
         lambda *tensors: sample.call(*(tensors[i] for i in range(len(sample.tensors))))

@@ -86,7 +86,7 @@ def outcome(func, args, thread_count):
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_raises_or_repeats(name):
+def test_raises_or_repeats(name, repeatable):
     calls = [call for count in (1, 9) for call in raw_calls(all_samples("cpu", count=count)[name])]
 
     def check():

@@ -47,6 +47,7 @@ void ArgmaxBackward::run<Target::kCuda>(Context& context) const {
                                .elements = sums.numel(),
                                .max_terms = grad.batch * grad.area(),
                                .deterministic = true};
+    fill_bytes(scatter.sums, scatter.elements, 0, context);
     scatter.add(groups.threads, SendGradient<Acc>{*this, groups}, context);
   });
 }

@@ -1,0 +1,89 @@
+// Deformable convolution (Dai et al., 2017; Zhu et al., 2019). These kernels only sample: they make
+// the columns that a matrix product turns into the output, and take their gradient back. They work
+// on a tile of output pixels at a time. See Note [Deformable sampling].
+#pragma once
+
+#include "core/bilinear.h"
+#include "core/maps.h"
+#include "core/target.h"
+
+namespace detops {
+
+struct ConvAxis {
+  int kernel, stride, padding, dilation;
+
+  // Of a tap before its offset.
+  DETOPS_INLINE int position(int output, int tap) const {
+    return output * stride - padding + tap * dilation;
+  }
+};
+
+struct ConvTile {
+  Array input;  // [batch, height, width, groups, channels]
+  int height, width;
+  int groups, channels;  // groups of offsets, and the channels of each
+  ConvAxis y, x;
+  // Contiguous, and of the input's AccType. Without a mask, its data is null.
+  Maps offset;  // [batch, groups * taps * (y, x), ...]
+  Maps mask;    // [batch, groups * taps, ...]
+  // Output pixels, counted through the batch.
+  int64_t first, count;
+  Array columns;  // [count, taps, groups, channels]
+
+  DETOPS_INLINE int taps() const { return y.kernel * x.kernel; }
+  DETOPS_INLINE int pixel_stride() const { return groups * channels; }
+  DETOPS_INLINE int64_t column_stride() const { return int64_t{taps()} * pixel_stride(); }
+
+  // Of the first pixel, in `input`.
+  DETOPS_INLINE int64_t offset_of(int64_t image, int group) const {
+    return image * height * width * pixel_stride() + group * channels;
+  }
+
+  // `pixel` counts within the image.
+  DETOPS_INLINE int64_t column_of(int64_t image, int64_t pixel, int tap, int group) const {
+    return (image * offset.area() + pixel - first) * column_stride() +
+           int64_t{tap} * pixel_stride() + group * channels;
+  }
+
+  // Of a sample in `mask`. Its y in `offset` is at twice that, less the pixel, and its x a plane
+  // on.
+  DETOPS_INLINE int64_t plane_of(int64_t image, int tap, int group) const {
+    return ((image * groups + group) * taps() + tap) * offset.area();
+  }
+
+  template <class Coord>
+  DETOPS_INLINE Bilinear<Coord> sample(int base_y, int base_x, Coord offset_y, Coord offset_x,
+                                       Coord weight) const {
+    return Bilinear<Coord>::at(base_y + offset_y, base_x + offset_x, weight, height, width);
+  }
+};
+
+// Between contiguous and channels_last maps, several times as fast as torch's copy. CPU only.
+struct ChangeLayout {
+  Maps from, to;
+
+  template <Target>
+  DETOPS_EXPORT void run(Context&) const;
+};
+
+// Writes the columns.
+struct SampleColumns {
+  ConvTile tile;
+
+  template <Target>
+  DETOPS_EXPORT void run(Context&) const;
+};
+
+// Reads the gradient of the columns in their place. Gradients are of the AccType, and null where
+// they are not wanted.
+struct SampleColumnsBackward {
+  ConvTile tile;
+  Array grad_input;              // is added to
+  Array grad_offset, grad_mask;  // the tile's part is written
+  bool deterministic;
+
+  template <Target>
+  DETOPS_EXPORT void run(Context&) const;
+};
+
+}  // namespace detops

@@ -1,0 +1,206 @@
+"""convert(), on transformers' models."""
+
+import copy
+import pickle
+import re
+import sys
+from pathlib import Path
+from unittest import mock
+
+import pytest
+import torch
+from support import events_of, extended, output_of, run_python
+from torch.testing import assert_close
+
+from detops_torch import convert, explain, revert
+
+tf = pytest.importorskip("transformers")
+from transformers_models import CONFIGS, SEGMENTING, inputs_for, tiny_model  # noqa: E402
+
+from detops_torch.adapters import transformers as adapter  # noqa: E402
+
+pytestmark = pytest.mark.filterwarnings("error:detops")
+# One family for each way in which they hold the code.
+every_kind = pytest.mark.parametrize(
+    "family", ["DeformableDetr", "DFine", "RTDetrV2", "Mask2Former"]
+)
+OURS, STOCK = "detops::multi_scale_deformable_attention", "aten::grid_sampler_2d"
+
+
+def predictions(model, family):
+    output = model(**inputs_for(family))
+    if family in SEGMENTING:
+        return output.class_queries_logits, output.masks_queries_logits
+    if family == "OmDetTurbo":
+        return output.decoder_class_logits, output.decoder_coord_logits
+    return output.logits.clamp(min=-99), output[
+        next(key for key in output if key.startswith("pred_"))
+    ]
+
+
+def samplers_run_by(model, family):
+    return events_of(lambda: predictions(model, family)) & {OURS, STOCK}
+
+
+def loss_and_gradients(model, family):
+    torch.manual_seed(1)
+    inputs = inputs_for(family, labelled=True)
+    if any("labels" in key for key in inputs):
+        loss = model.train()(**inputs).loss
+    else:
+        loss = sum(tensor.square().mean() for tensor in predictions(model, family))
+    loss.backward()
+    return {"loss": loss} | {k: p.grad for k, p in model.named_parameters() if p.grad is not None}
+
+
+def assert_same_training(converted, stock, family):
+    actual, expected = (loss_and_gradients(model, family) for model in (converted, stock))
+    largest = max(gradient.abs().max().item() for gradient in [*expected.values()][1:])
+    assert_close(actual, expected, rtol=1e-3, atol=1e-3 * largest)
+    for name in (
+        name for name in expected if re.search("sampling_offsets|attention_weights", name)
+    ):
+        assert_close(
+            actual[name], expected[name], rtol=0, atol=1e-2 * expected[name].abs().max().item()
+        )
+
+
+def test_every_family_is_tested():
+    files = Path(tf.__file__).parent.glob("models/*/modeling_*.py")
+    pattern = "class MultiScaleDeformableAttention|def multi_scale_deformable_attention"
+    found = {
+        file.parent.name.replace("_", "") for file in files if re.search(pattern, file.read_text())
+    }
+    assert found == {family.lower() for family in CONFIGS}
+
+
+@pytest.mark.parametrize("family", CONFIGS)
+def test_same_outputs_loss_and_gradients(family):
+    stock = tiny_model(family)
+    converted = convert(copy.deepcopy(stock))
+    with torch.no_grad():
+        assert samplers_run_by(converted, family) == {OURS}
+        assert samplers_run_by(stock, family) == {STOCK}
+        assert_close(
+            predictions(converted, family), predictions(stock, family), rtol=1e-3, atol=1e-4
+        )
+    assert_same_training(converted, stock, family)
+
+
+@pytest.mark.parametrize("family", ["DFine", "RTDetrV2"])
+def test_discrete_method(family):
+    stock = tiny_model(family, decoder_method="discrete")
+    converted = convert(copy.deepcopy(stock))
+    assert samplers_run_by(converted, family) == {OURS}
+    assert_same_training(converted, stock, family)
+
+
+@every_kind
+@torch.no_grad()
+def test_saving_pickling_and_reverting(family, tmp_path):
+    model = tiny_model(family)
+    keys, expected = list(model.state_dict()), predictions(model, family)
+    assert list(convert(model).state_dict()) == keys
+    assert "DeformableAttention): runs on detops\n" in explain(model) + "\n"
+
+    unpickled = pickle.loads(pickle.dumps(convert(tiny_model(family))))
+    assert samplers_run_by(unpickled, family) == {OURS}
+    model.save_pretrained(tmp_path)
+    for other in (type(model).from_pretrained(tmp_path), revert(model)):
+        assert samplers_run_by(other, family) == {STOCK}
+        assert_close(predictions(other, family), expected)
+    assert b"detops" not in pickle.dumps(revert(unpickled))
+
+
+@pytest.mark.slow
+def test_a_pickle_opens_in_a_fresh_process(tmp_path):
+    torch.save(convert(tiny_model("RTDetrV2")), tmp_path / "model.pt")
+    script = f"""
+import torch
+model = torch.load({str(tmp_path / "model.pt")!r}, weights_only=False)
+print(*{{type(m).__module__ for m in model.modules() if "Deformable" in type(m).__name__}})
+print(list(model(torch.rand(1, 3, 64, 64)).logits.shape))
+"""
+    assert output_of(run_python("-c", script)) == "detops_torch.adapters.transformers\n[1, 8, 3]\n"
+
+
+def attention_of(model):
+    return next(m for m in model.modules() if type(m).__module__ == adapter.__name__)
+
+
+@every_kind
+@pytest.mark.parametrize("early", [False, extended(True)], ids=["after", "before"])
+@torch.no_grad()
+def test_patches_keep_running(family, early):
+    model = convert(tiny_model(family))
+    module = attention_of(model)
+    stock = type(module).__bases__[0]
+    places = [(torch.nn.functional, "grid_sample"), (stock, "forward")]
+    if family == "DFine":
+        places.append((module, "ms_deformable_attn_core"))
+    elif family != "DeformableDetr":
+        home = sys.modules[stock.__module__]
+        places += [(home, name) for name in adapter._FUNCTIONS if hasattr(home, name)]
+
+    for owner, name in places:
+        original, calls = getattr(owner, name), []
+
+        def patch(*args, original=original, calls=calls, **kwargs):
+            return calls.append(1) or original(*args, **kwargs)
+
+        if early:
+            revert(model)
+            adapter._family.cache_clear()
+        with mock.patch.object(owner, name, patch):
+            with pytest.warns(UserWarning, match=f"left your own code alone in: .*{name}"):
+                convert(model)
+            assert STOCK in samplers_run_by(model, family) and calls
+            assert f"{name} is your own" in explain(model)
+        assert samplers_run_by(model, family) == {OURS}
+
+
+@every_kind
+@torch.no_grad()
+def test_an_unknown_version_runs_as_stock(family, monkeypatch, request):
+    model = tiny_model(family)
+    source = adapter.inspect.getsource
+    monkeypatch.setattr(
+        adapter.inspect, "getsource", lambda home: source(home).replace("2 * s", "3 * s")
+    )
+    for cached in (adapter._family, adapter._definitions):
+        cached.cache_clear()
+        request.addfinalizer(cached.cache_clear)
+    with pytest.warns(UserWarning, match="not a version that detops has been tested with"):
+        convert(model)
+    assert samplers_run_by(model, family) == {STOCK}
+    assert re.search(
+        "forward runs as stock, because transformers.* is not a version", explain(model)
+    )
+
+
+@every_kind
+@torch.no_grad()
+def test_autocast_gives_the_stock_dtypes(family):
+    model = convert(tiny_model(family))
+    module, seen = attention_of(model), []
+    module.register_forward_hook(lambda _, *call: seen.append(call), with_kwargs=True)
+    with torch.autocast("cpu", torch.bfloat16):
+        predictions(model, family)
+        args, kwargs, output = seen[0]
+        assert_close(output, revert(module)(*args, **kwargs), rtol=2e-2, atol=2e-2)
+
+
+@every_kind
+@torch.no_grad()
+def test_compiles_and_exports_on_detops(family):
+    model = convert(tiny_model(family))
+    module, seen, graphs = attention_of(model), [], []
+    with module.register_forward_hook(lambda _, *call: seen.append(call), with_kwargs=True):
+        predictions(model, family)
+    args, kwargs, expected = seen[0]
+    torch.compiler.reset()
+    compiled = torch.compile(module, fullgraph=True, backend=lambda g, _: graphs.append(g) or g)
+    assert_close(compiled(*args, **kwargs), expected)
+    program = torch.export.export(module, args, kwargs)
+    assert_close(program.module()(*args, **kwargs), expected)
+    assert all("detops.multi_scale" in str(graph.graph) for graph in (*graphs, program))
