@@ -17,7 +17,7 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--size", type=int, nargs=2, default=[800, 1066])
 image = torch.rand(1, 3, *parser.parse_args().size)
 
-backbone = ResNetConfig(out_features=["stage2", "stage3", "stage4"])
+backbone = ResNetConfig(out_features=["stage2", "stage3", "stage4"])  # type: ignore[call-arg]
 model = DeformableDetrForObjectDetection(DeformableDetrConfig(backbone_config=backbone)).eval()
 
 

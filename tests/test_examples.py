@@ -27,6 +27,12 @@ def test_yolo_postprocessing_finds_three_objects():
     assert sorted(int(line.split()[1]) for line in lines) == [0, 16, 32]
 
 
+@pytest.mark.extended
+def test_deformable_detr_keeps_its_logits():
+    output = output_of(run_python("examples/deformable_detr.py", "--size", 96, 128))
+    assert float(output.split()[-1]) < 1e-4
+
+
 def test_distributed_training_keeps_equal_weights(tmp_path):
     (tmp_path / "train.py").write_text(f"""
 import torch, detops_torch, discs

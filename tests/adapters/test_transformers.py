@@ -115,6 +115,10 @@ def test_saving_pickling_and_reverting(family, tmp_path):
 @pytest.mark.slow
 def test_a_pickle_opens_in_a_fresh_process(tmp_path):
     torch.save(convert(tiny_model("RTDetrV2")), tmp_path / "model.pt")
+    # Saved models hold this name, so it must stay.
+    assert (
+        b"rt_detr_v2__RTDetrV2MultiscaleDeformableAttention" in (tmp_path / "model.pt").read_bytes()
+    )
     script = f"""
 import torch
 model = torch.load({str(tmp_path / "model.pt")!r}, weights_only=False)
