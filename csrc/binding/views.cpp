@@ -1,5 +1,7 @@
 #include "binding/views.h"
 
+#include <ATen/core/LegacyTypeDispatch.h>
+
 namespace detops {
 
 std::optional<DType> dtype_of(at::ScalarType type) {
@@ -56,6 +58,7 @@ at::Tensor to_nchw(const at::Tensor& nhwc) {
 }
 
 at::Tensor to_nhwc(const at::Tensor& nchw) {
+  const at::AutoDispatchBelowADInplaceOrView untracked;
   return nchw.permute({0, 2, 3, 1});
 }
 

@@ -25,7 +25,8 @@ at::Tensor as_geometry(const at::Tensor& boxes);
 at::ScalarType acc_type(const at::Tensor& tensor);
 at::ScalarType acc_type(const at::Tensor& a, const at::Tensor& b);
 
-// Views of the same memory.
+// Views of the same memory. Autograd does not know the second as one, or it would forbid changing
+// such a result in place.
 at::Tensor to_nchw(const at::Tensor& nhwc);
 at::Tensor to_nhwc(const at::Tensor& nchw);
 

@@ -66,8 +66,9 @@ class Corners {
   Channels<T> values_[4] = {};
 };
 
-// This many adjacent lanes share the channels of a sample.
-inline constexpr int kLanesPerSample = 8;
+// This many adjacent lanes share the channels of a sample: as many as the usual head of 32 needs.
+template <class T>
+inline constexpr int kLanesPerSample = 32 / Channels<T>::kSize;
 
 // Called by a whole warp.
 template <class T, class Acc = AccType<T>>
@@ -77,11 +78,11 @@ __device__ __forceinline__ SampleGradient<Acc> sample_gradient(const Bilinear<Ac
   constexpr int kSize = Channels<T>::kSize;
   Acc dots[4] = {};
   DETOPS_ROLLED_ON_GPU
-  for (int c = lane() % kLanesPerSample * kSize; c < channels; c += kLanesPerSample * kSize) {
+  for (int c = lane() % kLanesPerSample<T> * kSize; c < channels; c += kLanesPerSample<T> * kSize) {
     Corners<T>(sample, first + c, stride).correlate(load_channels(gradient + c), dots);
   }
   using Gradient = SampleGradient<Acc>;
-  return warp_reduce<kLanesPerSample>(
+  return warp_reduce<kLanesPerSample<T>>(
       sample.gradient(dots[0], dots[1], dots[2], dots[3]),
       [](Gradient a, Gradient b) { return Gradient{a.y + b.y, a.x + b.x, a.weight + b.weight}; });
 }

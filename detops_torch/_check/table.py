@@ -12,6 +12,7 @@ import torch
 from .._library import gpu_obstacle
 from .._report import report
 from . import trials
+from .samples import MODEL
 from .worker import Failure, Worker
 
 
@@ -62,7 +63,11 @@ class _Table:
         subject = self._subject.run(trials.describe, self._device)
         print(f"\nResults and gradients of {subject},", end=" ")
         print(f"against {self._reference.run(trials.describe, 'cpu')}.")
-        print("Times are for float32. A speed-up is over torchvision.\n")
+        print(
+            f"Times are for float32: {MODEL.count} boxes or queries, {MODEL.channels} channels, "
+            f"and {MODEL.candidates} candidates in NMS.\n"
+            "A speed-up is over torchvision, where it has the same function.\n"
+        )
         titles = ["operator".ljust(max(map(len, names))), *(f"{c:<7}" for c in self._columns)]
 
         def print_row(cells: Sequence[str]) -> None:

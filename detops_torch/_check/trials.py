@@ -20,7 +20,7 @@ FORMATS = {
     "float32": (torch.float32, False),
     "channels_last": (torch.float32, True),
     "float16": (torch.float16, False),
-    "bfloat16, last": (torch.bfloat16, True),
+    "bfloat16 channels_last": (torch.bfloat16, True),
 }
 # Of the largest value in a tensor.
 _TOLERANCE = {torch.float32: 1e-4, torch.float16: 4e-3, torch.bfloat16: 3e-2}

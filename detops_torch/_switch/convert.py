@@ -152,9 +152,11 @@ def explain(model: nn.Module) -> str:
         exceptions = [text for step in steps_of(module) if (text := _exception(name, module, step))]
         if type(module) in subclass_of:
             verdict = "not converted: it was skipped, or convert() has not seen it"
+        elif not isinstance(module, Converted) and nn.utils.parametrize.is_parametrized(module):
+            verdict = "not converted: it is parametrized; call convert() before that"
         elif not isinstance(module, Converted):
             ours = next(ours for stock, ours in subclass_of.items() if isinstance(module, stock))
-            base = f"{ours.__module__}.{ours.__name__}"
+            base = f"{ours.__module__}.{ours.__qualname__}"
             verdict = f"not converted: it is your own subclass; derive it from {base} instead"
         elif foreign:
             devices = ", ".join(map(str, foreign)) + advice_for(foreign[0])

@@ -83,7 +83,7 @@ def _named(statements: list[ast.stmt]) -> dict[str, Any]:
 def _definitions(home: ModuleType) -> dict[str, Any]:
     try:
         return _named(ast.parse(inspect.getsource(home)).body)
-    except OSError:  # a frozen program has no source
+    except (OSError, TypeError):  # a frozen program has no source
         return {}
 
 
@@ -202,19 +202,20 @@ def _for_caller(home: ModuleType, stock: type[nn.Module], name: str) -> Any:
 
 
 def _steps_in(home: ModuleType) -> Iterator[tuple[type[nn.Module], Any]]:
-    """Goes by the source, which a patch does not change."""
-    if not any(name in vars(home) for name in _TESTED):
-        return
-    for class_name, node in _definitions(home).items():
-        stock: Any = getattr(home, class_name, None)
+    """Goes by the source, which a patch does not change. Without one, names must do."""
+    functions = [name for name in _FUNCTIONS if name in vars(home)]
+    for class_name, stock in [*vars(home).items()]:
         is_own = isinstance(stock, type) and stock.__module__ == home.__name__
-        if not is_own or not issubclass(stock, nn.Module):
-            continue
-        words = {getattr(part, "id", getattr(part, "attr", "")) for part in ast.walk(node)}
-        if class_name == _MODULE:
+        if is_own and class_name == _MODULE:
             yield stock, _for_module(home)
-        elif name := next((name for name in _FUNCTIONS if name in words), None):
-            yield stock, (_for_holder if _ATTRIBUTE in words else _for_caller)(home, stock, name)
+        elif is_own and functions and issubclass(stock, nn.Module):
+            if node := _definitions(home).get(class_name):
+                words = {getattr(part, "id", getattr(part, "attr", "")) for part in ast.walk(node)}
+            else:
+                words = {*functions} if class_name.endswith("DeformableAttention") else set()
+            for name in words.intersection(functions):
+                make = _for_holder if _ATTRIBUTE in words else _for_caller
+                yield stock, make(home, stock, name)
 
 
 @functools.cache
@@ -224,9 +225,9 @@ def _family(name: str) -> dict[str, type[nn.Module]]:
     for stock, forward in _steps_in(home):
         # transformers goes by the names of classes, so ours keep them.
         members = {"__module__": __name__, "__qualname__": f"{name}__{stock.__name__}"}
-        classes[stock.__name__] = type(
-            stock.__name__, (stock, Converted), members | {"forward": forward}
-        )
+        cls: Any = type(stock.__name__, (stock, Converted), members | {"forward": forward})
+        cls.forward.__signature__ = inspect.signature(stock.forward)
+        classes[stock.__name__] = cls
     return classes
 
 

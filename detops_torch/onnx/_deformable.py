@@ -24,6 +24,7 @@ def deform_conv2d(
     padding: Sequence[int],
     dilation: Sequence[int],
     mask: Value | None,
+    autocasts: bool = True,
 ) -> Value:
     kernel = [_fixed(weight, axis, "taps") for axis in (2, 3)]
     tensors = [t if t is None else g.geometry(t) for t in (input, weight, offset, bias, mask)]

@@ -89,14 +89,19 @@ class DeformConv2d(OperatorModule):
 def _autocast(
     device: str, input: Tensor, offset: Tensor, weight: Tensor, bias: Any, *rest: Any
 ) -> Tensor:
+    """With `autocasts=False` it does as torchvision's does: float32, and the input's dtype out."""
+    autocasts = all(rest[4:])
+
     def cast(tensor: Any) -> Any:
-        is_eligible = (
-            tensor is not None and tensor.is_floating_point() and tensor.dtype != torch.float64
-        )
-        return tensor.to(torch.get_autocast_dtype(device)) if is_eligible else tensor
+        if tensor is None or not tensor.is_floating_point() or tensor.dtype == torch.float64:
+            return tensor
+        return tensor.to(torch.get_autocast_dtype(device) if autocasts else torch.float32)
 
     with torch.autocast(device, enabled=False):
-        return torch.ops.detops.deform_conv2d(cast(input), offset, cast(weight), cast(bias), *rest)
+        output = torch.ops.detops.deform_conv2d(
+            cast(input), offset, cast(weight), cast(bias), *rest
+        )
+    return output if autocasts else output.to(input.dtype)
 
 
 def _without_autocast(device: str, *arguments: Any) -> Any:
@@ -121,22 +126,32 @@ def _output_size(
 ) -> list[int]:
     check.maps("input", input)
     check.shape("weight", weight, "out_channels", "in_channels / groups", "height", "width")
+    check.expect(
+        weight.dtype == input.dtype,
+        lambda: f"weight of the input's dtype {input.dtype}, got {weight.dtype}",
+    )
+    check.expect(min(window[0]) > 0, lambda: f"stride of at least 1, got {window[0]}")
     sides = [
         (side + 2 * padding - dilation * (kernel - 1) - 1) // stride + 1
         for side, kernel, stride, padding, dilation in zip(
             input.shape[2:], weight.shape[2:], *window
         )
     ]
-    batch, channels = input.shape[:2]
+    (batch, channels), taps = input.shape[:2], weight.size(2) * weight.size(3)
+    for side in sides:
+        check.expect(side > 0, lambda: f"a kernel that fits input of shape {list(input.shape)}")
     check.shape("offset", offset, batch, "2 x taps x offset groups", *sides)
-    taps = weight.size(2) * weight.size(3)
-    for name, groups, rest in [
-        ("weight", channels // weight.size(1), channels % weight.size(1)),
-        ("offset", offset.size(1) // (2 * taps), offset.size(1) % (2 * taps)),
-    ]:
-        expectation = f"{name} with groups that divide the channels of input".__str__
-        check.expect(rest == 0, expectation)
-        check.expect((weight.size(0) if name == "weight" else channels) % groups == 0, expectation)
+
+    def check_groups(name: str, tensor: Tensor, total: int, each: int, divided: int) -> None:
+        """`total / each` must be a number of groups, which divides `divided`."""
+        if all(isinstance(size, int) for size in (total, each, divided)):
+            check.expect(
+                0 < each <= total and total % each == 0 and divided % (total // each) == 0,
+                lambda: f"{name} in whole groups for {channels} channels, got {list(tensor.shape)}",
+            )
+
+    check_groups("weight", weight, channels, weight.size(1), weight.size(0))
+    check_groups("offset", offset, offset.size(1), 2 * taps, channels)
     if mask is not None:
         check.shape("mask", mask, batch, offset.size(1) // 2, *sides)
     return [batch, weight.size(0), *sides]
@@ -214,8 +229,11 @@ def _deform_conv2d_double_backward(call: Call, *grads: Tensor) -> dict[str, Tens
         if mask:
             samples = samples * mask[0].reshape(batch * groups, 1, y.size(1))
         stacked = samples.reshape(batch, channels * kernel.numel(), *sides)
-        filters = weight.flatten(1)[..., None, None]
-        return nn.functional.conv2d(stacked, filters, groups=channels // weight.size(1))
+        by_group = channels // weight.size(1), -1
+        filters = weight.flatten(1).unflatten(0, by_group)
+        return (
+            (filters @ stacked.flatten(2).unflatten(1, by_group)).flatten(1, 2).unflatten(2, sides)
+        )
 
     names = _SAMPLED[: 3 if call.mask is None else 4]
     inputs = [getattr(call, name) for name in names]

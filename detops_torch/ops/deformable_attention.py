@@ -51,7 +51,8 @@ def _attend(
     sides: list[int] = []
     tensor: Tensor | None = None
     if isinstance(shapes, Tensor):
-        tensor = shapes
+        # Copied here, where a compiler sees it and keeps it out of a CUDA graph.
+        tensor = shapes.cpu() if shapes.is_cuda else shapes
     else:
         for shape in shapes:
             if len(shape) != 2:
@@ -89,6 +90,11 @@ def _check(
     else:
         check.shape("spatial_shapes", shapes, "L", 2)
     levels = len(sides) // 2 if shapes is None else shapes.size(0)
+    if points is not None:
+        check.expect(
+            len(points) == levels,
+            lambda: f"one of points_per_level for each of the {levels} levels, got {points}",
+        )
     axes: list[int | str] = [levels, "P"] if points is None else [sum(points)]
     check.shape("sampling_locations", locations, batch, "Q", heads, *axes, 2)
     check.shape("attention_weights", weights, *locations.shape[:-1])
@@ -106,6 +112,10 @@ def _attention_fake(
     method: str = "bilinear",
 ) -> Tensor:
     _check(check, value, shapes, sides, locations, weights, points)
+    check.expect(
+        method in ("bilinear", "discrete"),
+        lambda: f"method to be one of 'bilinear', 'discrete', got '{method}'",
+    )
     return value.new_empty(value.size(0), locations.size(1), value.size(2) * value.size(3))
 
 
@@ -144,6 +154,15 @@ def _attention_backward(call: Call, grad: Tensor) -> dict[str, Tensor]:
     return dict(zip(_DIFFERENTIABLE, gradients))
 
 
+def _position(location: Tensor, size: int) -> Tensor:
+    """Rounded as the kernels round it, so that both take the same slope on a pixel's centre."""
+    return (((2 * location - 1) + 1).double() * (size / 2) - 0.5).to(location.dtype)
+
+
+def _nearest(location: Tensor, size: int) -> Tensor:
+    return (location * size + 0.5).nan_to_num(0).clamp(0, size - 1).trunc()
+
+
 @backward_of(
     "_multi_scale_deformable_attention_backward", with_respect_to=["grad", *_DIFFERENTIABLE]
 )
@@ -158,12 +177,13 @@ def _attention_double_backward(call: Call, *grads: Tensor) -> dict[str, Tensor]:
         places = locations.flatten(3, -2).transpose(1, 2).flatten(0, 1).split(points, 2)
         samples = []
         for pixels, place, (height, width) in zip(levels, places, shapes):
-            x, y = place[..., 0].flatten(1) * width, place[..., 1].flatten(1) * height
+            x, y = place[..., 0].flatten(1), place[..., 1].flatten(1)
             if call.method == "discrete":
-                y, x = (y + 0.5).clamp(0, height - 1).trunc(), (x + 0.5).clamp(0, width - 1).trunc()
+                y, x = _nearest(y, height), _nearest(x, width)
                 level = _bilinear.read(pixels, y, x, height, width)
             else:
-                level = _bilinear.sample(pixels, y - 0.5, x - 0.5, height, width)
+                y, x = _position(y, height), _position(x, width)
+                level = _bilinear.sample(pixels, y, x, height, width)
             samples.append(level.view(batch, heads, queries, place.size(2), value.size(3)))
         return torch.einsum("bhqpd,bqhp->bqhd", torch.cat(samples, 3), weights.flatten(3)).flatten(
             2

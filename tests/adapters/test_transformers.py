@@ -1,6 +1,7 @@
 """convert(), on transformers' models."""
 
 import copy
+import inspect
 import pickle
 import re
 import sys
@@ -164,12 +165,16 @@ def test_patches_keep_running(family, early):
 
 
 @every_kind
+@pytest.mark.parametrize("missing", [False, True], ids=["changed", "without source"])
 @torch.no_grad()
-def test_an_unknown_version_runs_as_stock(family, monkeypatch, request):
-    model = tiny_model(family)
-    source = adapter.inspect.getsource
+def test_an_unknown_version_runs_as_stock(family, missing, monkeypatch, request):
+    model, source = tiny_model(family), inspect.getsource
+
+    def changed(home):
+        return source(home).replace("2 * s", "3 * s")
+
     monkeypatch.setattr(
-        adapter.inspect, "getsource", lambda home: source(home).replace("2 * s", "3 * s")
+        inspect, "getsource", mock.Mock(side_effect=OSError if missing else changed)
     )
     for cached in (adapter._family, adapter._definitions):
         cached.cache_clear()
@@ -180,6 +185,15 @@ def test_an_unknown_version_runs_as_stock(family, monkeypatch, request):
     assert re.search(
         "forward runs as stock, because transformers.* is not a version", explain(model)
     )
+
+
+@every_kind
+def test_keeps_its_signature_and_advises_a_real_base(family):
+    module = attention_of(convert(tiny_model(family)))
+    ours, stock = type(module).__mro__[:2]
+    assert inspect.signature(ours.forward) == inspect.signature(stock.forward)
+    module.__class__ = type("Own", (stock,), {})
+    assert getattr(adapter, re.search(r"transformers\.(\w+) instead", explain(module))[1]) is ours
 
 
 @every_kind

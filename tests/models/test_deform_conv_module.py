@@ -8,9 +8,10 @@ import pytest
 import torch
 import torchvision
 from support import libraries_run_by
+from torch.nn.utils.parametrize import register_parametrization
 from torch.testing import assert_close
 
-from detops_torch import convert, jit
+from detops_torch import convert, explain, jit
 
 
 @pytest.fixture(params=[True, False], ids=["bias", "no bias"])
@@ -41,9 +42,28 @@ def test_same_results_by_every_route(case):
 def test_autocast_keeps_torchvisions_precision(case, device, dtype):
     converted, stock, (image, offset, mask) = case
     image, offset = image.to(dtype), offset.bfloat16()
-    with torch.autocast(device, torch.bfloat16):
-        actual = converted(image, offset, mask)
-    assert_close(actual, stock(image.float(), offset.float(), mask).to(dtype))
+    expected = stock(image.float(), offset.float(), mask).to(dtype)
+    exported = torch.export.export(converted, (image.float(), offset, mask)).module()
+    for module in (converted, jit.script(converted), exported):
+        with torch.autocast(device, torch.bfloat16):
+            assert_close(module(image, offset, mask), expected)
+
+
+def test_a_parametrization_runs_once_a_call(case):
+    converted, stock, inputs = case
+    outputs = []
+    for module in (converted, stock):
+        register_parametrization(module, "weight", torch.nn.Dropout())
+        torch.manual_seed(0)
+        outputs.append(module(*inputs))
+    assert_close(*outputs)
+    assert "runs on detops" in explain(converted) and "before that" in explain(stock)
+
+
+def test_an_odd_bias_runs_as_stock(case):
+    converted, stock, inputs = case
+    converted.bias = stock.bias = torch.nn.Parameter(inputs[0].new_ones(1, 6, 1, 1))
+    assert_close(converted(*inputs), stock(*inputs))
 
 
 def test_a_patched_function_keeps_running(case):

@@ -163,3 +163,16 @@ def test_module_is_torchvisions(bias):
 def test_bad_arguments(change, words):
     with pytest.raises(RuntimeError, match=words):
         ops.deform_conv2d(**inputs() | change)
+    with pytest.raises(RuntimeError, match="detops::deform_conv2d: expected"):
+        arguments = (inputs() | change).items()
+        ops.deform_conv2d(**{k: v.to("meta") if torch.is_tensor(v) else v for k, v in arguments})
+
+
+@pytest.mark.parametrize("layout", ["contiguous", "channels_last"])
+@pytest.mark.parametrize("size, kernel", [((2, 4, 3, 3), (3, 3)), ((2, 4, 1, 1), (1, 1))])
+def test_fake_strides_hold_for_one_pixel(size, kernel, layout):
+    tensors = {
+        k: laid_out(v, layout) if v.dim() == 4 else v for k, v in inputs(size, 6, kernel).items()
+    }
+    real, fake = (ops.deform_conv2d(**moved(tensors, device)) for device in ("cpu", "meta"))
+    assert real.stride() == fake.stride()

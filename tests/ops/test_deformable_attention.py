@@ -187,3 +187,12 @@ def test_bad_arguments(change, words):
     given = dict(zip(["value", "sampling_locations", "attention_weights"], inputs()))
     with pytest.raises((RuntimeError, ValueError), match=words):
         attend(**given | {"spatial_shapes": SHAPES} | change)
+
+
+def test_second_derivative_takes_the_slope_of_the_first():
+    centres = torch.cartesian_prod((torch.arange(167) + 0.5) / 167, torch.tensor([0.5]))
+    locations = centres.view(1, -1, 1, 1, 1, 2).requires_grad_()
+    weights = torch.ones(1, 167, 1, 1, 1, requires_grad=True)
+    output = attend(torch.randn(1, 167, 1, 1), [(1, 167)], locations, weights)
+    slopes = torch.autograd.grad(output.sum(), locations, create_graph=True)[0][..., 0]
+    assert_near(torch.autograd.grad(slopes.sum(), weights)[0], slopes)

@@ -181,6 +181,17 @@ def test_results_fill_their_storage(device, name):
         assert result.untyped_storage().nbytes() == result.nbytes
 
 
+@every_differentiable_sample
+@pytest.mark.parametrize("channels_last", [False, True])
+def test_results_can_be_changed_in_place(name, channels_last):
+    sample = all_samples("cpu")[name]
+    sample = sample.channels_last() if channels_last else sample
+    tensors, inputs = with_gradients(sample)
+    actual = torch.autograd.grad(leaves(sample.call(*tensors))[0].mul_(2).sum(), inputs)
+    expected = torch.autograd.grad(2 * leaves(sample.call(*tensors))[0].sum(), inputs)
+    torch.testing.assert_close(actual, expected)
+
+
 @every_sample
 def test_any_strides(device, name, repeatable):
     sample = all_samples(device)[name]

@@ -1,4 +1,6 @@
 // A batch of samples is one tap of neighbouring output pixels, whose offsets are adjacent.
+#include <span>
+
 #include "cpu/bilinear.h"
 #include "cpu/interleave.h"
 #include "cpu/parallel.h"
@@ -108,17 +110,22 @@ void for_each_batch(const ConvTile& tile, Body body) {
       });
 }
 
-// A job owns some channels of the input, so sums need no atomics and keep one order.
+// A job owns some channels of one image, so sums need no atomics and keep one order.
 template <class T, class Acc = AccType<T>>
 void scatter_columns(const SampleColumnsBackward& task) {
   const ConvTile& tile = task.tile;
   const std::vector<Run> runs = runs_of(tile);
-  const int wanted = ceil_div(threads_for(cycles_of(tile)), tile.groups);
+  const int64_t first_image = runs.front().image, images = runs.back().image + 1 - first_image;
+  const int wanted = ceil_div(threads_for(cycles_of(tile)), images * tile.groups);
   const int length = ceil_div(ceil_div(tile.channels, wanted), kChannelStep) * kChannelStep;
   const int parts = ceil_div(tile.channels, length);
-  const auto job = [&](int64_t group, Sampler<Acc>& sampler) {
-    const Span channels = nth_span(unravel(group, parts), length, tile.channels);
-    for (const Run& run : runs) {
+  const auto job = [&](int64_t image, Sampler<Acc>& sampler) {
+    const Span channels = nth_span(unravel(image, parts), length, tile.channels);
+    const int group = unravel(image, tile.groups);
+    const auto [begin, end] =
+        std::equal_range(runs.begin(), runs.end(), Run{first_image + image, 0, 0},
+                         [](const Run& a, const Run& b) { return a.image < b.image; });
+    for (const Run& run : std::span(begin, end)) {
       const Pixels<Acc> sums{
           task.grad_input.as<Acc>() + tile.offset_of(run.image, group) + channels.begin,
           tile.pixel_stride()};
@@ -132,7 +139,7 @@ void scatter_columns(const SampleColumnsBackward& task) {
       });
     }
   };
-  parallel_jobs<Sampler<Acc>>(int64_t{tile.groups} * parts, cycles_of(tile), job);
+  parallel_jobs<Sampler<Acc>>(images * tile.groups * parts, cycles_of(tile), job);
 }
 
 }  // namespace

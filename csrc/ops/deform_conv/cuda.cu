@@ -56,11 +56,11 @@ struct WriteColumns {
   __device__ void operator()(int64_t thread) const {
     constexpr int kSize = Channels<T>::kSize;
     const ConvTile& tile = samples.tile;
-    const int index = thread / kLanesPerSample;
+    const int index = thread / kLanesPerSample<T>;
     const auto placed = samples.at<AccType<T>>(index);
     DETOPS_ROLLED_ON_GPU
-    for (int c = thread % kLanesPerSample * kSize; c < tile.channels;
-         c += kLanesPerSample * kSize) {
+    for (int c = thread % kLanesPerSample<T> * kSize; c < tile.channels;
+         c += kLanesPerSample<T> * kSize) {
       ChannelSums<T> sums{};
       Corners<T>(placed.sample, tile.input.as<T>() + placed.input + c, tile.pixel_stride())
           .add_to(sums, placed.sample);
@@ -77,12 +77,12 @@ struct DifferentiateSamples {
 
   __device__ void operator()(int64_t thread) const {
     const ConvTile& tile = samples.tile;
-    const int index = min_of(thread / kLanesPerSample, samples.count - 1);
+    const int index = min_of(thread / kLanesPerSample<T>, samples.count - 1);
     const auto placed = samples.at<AccType<T>>(index);
     const auto gradient =
         sample_gradient(placed.sample, tile.input.as<const T>() + placed.input, tile.pixel_stride(),
                         samples.column<const T>(index), tile.channels);
-    if (thread != int64_t{index} * kLanesPerSample) return;
+    if (thread != int64_t{index} * kLanesPerSample<T>) return;
     grad_offset[placed.offset] = gradient.y;
     grad_offset[placed.offset + tile.offset.area()] = gradient.x;
     if (grad_mask) grad_mask[placed.mask] = gradient.weight;
@@ -110,7 +110,7 @@ template <>
 void SampleColumns::run<Target::kCuda>(Context& context) const {
   const Samples samples(tile);
   with_type(Floats{}, tile.input.dtype, [&]<class T>(T) {
-    for_each<kMinBlocks<T>>(samples.count * kLanesPerSample, context, WriteColumns<T>{samples});
+    for_each<kMinBlocks<T>>(samples.count * kLanesPerSample<T>, context, WriteColumns<T>{samples});
   });
 }
 
@@ -121,7 +121,7 @@ void SampleColumnsBackward::run<Target::kCuda>(Context& context) const {
     using Acc = AccType<T>;
     if (grad_offset.data) {
       for_each<kMinBlocks<T>>(
-          ceil_div(samples.count * kLanesPerSample, kWarp) * kWarp, context,
+          ceil_div(samples.count * kLanesPerSample<T>, kWarp) * kWarp, context,
           DifferentiateSamples<T>{samples, grad_offset.as<Acc>(), grad_mask.as<Acc>()});
     }
     if (!grad_input.data) return;

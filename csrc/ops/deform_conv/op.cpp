@@ -25,8 +25,10 @@ class GroupedProduct {
         at::convolution(as_image(columns), as_kernel(), {}, 1, 0, kDilation, false, 0, groups()));
   }
 
-  at::Tensor grad_columns(const at::Tensor& grad, const at::Tensor& columns) const {
+  at::Tensor grad_columns(const at::Tensor& grad) const {
     if (!convolves_) return grad.transpose(0, 1).bmm(filters_).transpose(0, 1);
+    // Only its shape is read.
+    const at::Tensor columns = allocate({grad.size(0), groups(), filters_.size(2)}, grad.options());
     return from_image(std::get<0>(convolution_backward(grad, columns, {true, false, false})));
   }
 
@@ -69,10 +71,11 @@ constexpr auto kLast = at::MemoryFormat::ChannelsLast;
 
 at::Tensor in_format(const at::Tensor& maps, at::ScalarType type, at::MemoryFormat format) {
   const at::Tensor source = maps.to(type);
-  if (source.is_contiguous(format)) return source;
+  const bool is_planar = source.is_contiguous(), is_last = source.is_contiguous(kLast);
+  // One that is both may still have the other's strides, which the next operator would follow.
+  if (source.is_contiguous(format) && is_planar != is_last) return source;
   const at::Tensor target = allocate(maps.sizes(), source.options(), format);
-  const bool is_dense = source.is_contiguous() || source.is_contiguous(kLast);
-  if (!source.is_cpu() || !is_dense || source.numel() == 0) return target.copy_(source);
+  if (!source.is_cpu() || is_planar == is_last) return target.copy_(source);
   run<false>(source.device(), ChangeLayout{maps_of(source), maps_of(target)});
   return target;
 }
@@ -132,7 +135,7 @@ class DeformConvCall {
     // Geometry is never narrowed, so float64 anywhere makes everything float64.
     acc = c10::promoteTypes(acc_type(input), acc_type(offset, mask.value_or(offset)));
     type = acc == at::kDouble ? acc : input.scalar_type();
-    // Most CPUs have no fast product in half precision. That of float32 gives the same sums.
+    // Most CPUs have no fast product in half precision, so they use float32's.
     const bool has_fast_halves =
         uses_cuda_kernels(device_) || (type == at::kBFloat16 && cpu_target() == Target::kAvx512);
     if (!has_fast_halves) type = acc;
@@ -160,8 +163,8 @@ class DeformConvCall {
   void for_each_tile(Body body) const {
     if (pixels == 0 || filters.numel() == 0) return;
     const int64_t budget = uses_cuda_kernels(device_) ? 256 << 20 : 16 << 20;
-    const int64_t most =
-        max_of<int64_t>(budget / (tile_.column_stride() * input_.element_size()), 1);
+    const int64_t widest = max_of(tile_.column_stride(), filters.size(0) * filters.size(1));
+    const int64_t most = max_of<int64_t>(budget / (widest * input_.element_size()), 1);
     const int64_t length = ceil_div(pixels, ceil_div(pixels, most));
     const at::Tensor columns =
         allocate({length, tile_.taps(), tile_.groups, tile_.channels}, input_.options());
@@ -222,10 +225,11 @@ at::Tensor in_format_of(const at::Tensor& like, const at::Tensor& maps) {
   return in_format(maps, like.scalar_type(), format_of(like));
 }
 
+// The last argument is for the autocast kernel, which is in Python.
 at::Tensor deform_conv2d(const at::Tensor& input, const at::Tensor& offset,
                          const at::Tensor& weight, const std::optional<at::Tensor>& bias,
                          at::IntArrayRef stride, at::IntArrayRef padding, at::IntArrayRef dilation,
-                         const std::optional<at::Tensor>& mask) {
+                         const std::optional<at::Tensor>& mask, bool) {
   const Checks check("deform_conv2d", input);
   const DeformConvCall call(check, input, offset, weight, stride, padding, dilation, mask);
   if (bias) {
@@ -273,11 +277,12 @@ std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor> deform_conv2d_backwar
   const GroupedProduct product(call.filters);
   call.for_each_tile([&](int64_t first, const at::Tensor& columns) {
     const at::Tensor incoming = rows.narrow(0, first, columns.size(0));
-    if (wants_weight) call.sample(first, columns);
-    const at::Tensor grouped = call.by_group(columns);
-    if (wants_weight) grad_filters.add_(product.grad_filters(incoming, grouped));
+    if (wants_weight) {
+      call.sample(first, columns);
+      grad_filters.add_(product.grad_filters(incoming, call.by_group(columns)));
+    }
     if (!wants_input && !wants_offset) return;
-    const at::Tensor grad_columns = call.by_tap(product.grad_columns(incoming, grouped));
+    const at::Tensor grad_columns = call.by_tap(product.grad_columns(incoming));
     run(check.device(),
         SampleColumnsBackward{.tile = call.tile(first, grad_columns),
                               .grad_input = if_wanted(grad_input),
@@ -302,7 +307,7 @@ std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor> deform_conv2d_backwar
 TORCH_LIBRARY_FRAGMENT(detops, m) {
   define(m,
          "deform_conv2d(Tensor input, Tensor offset, Tensor weight, Tensor? bias, int[] stride, "
-         "int[] padding, int[] dilation, Tensor? mask) -> Tensor",
+         "int[] padding, int[] dilation, Tensor? mask, bool autocasts=True) -> Tensor",
          TORCH_FN(deform_conv2d));
   define(m,
          "_deform_conv2d_backward(Tensor grad, Tensor input, Tensor offset, Tensor weight, "

@@ -73,13 +73,13 @@ struct DifferentiatePoints {
   __device__ void operator()(int64_t thread) const {
     using Acc = AccType<T>;
     const Attention& task = call.inputs;
-    const int64_t index = min_of(thread / kLanesPerSample, rows - 1);
+    const int64_t index = min_of(thread / kLanesPerSample<T>, rows - 1);
     const Row<T> row(task, index);
     row.for_each_sample([&](int64_t point, const AttentionLevel& level, const auto& sample) {
       const SampleGradient<Acc> gradient =
           sample_gradient(sample, task.value.as<T>() + row.offset, task.pixel_stride(),
                           call.grad_output.as<T>() + index * task.channels, task.channels);
-      if (thread != index * kLanesPerSample) return;
+      if (thread != index * kLanesPerSample<T>) return;
       call.grad_locations.as<Vector<Acc, 2>>()[point] = {
           {gradient.x * level.width, gradient.y * level.height}};
       call.grad_weights.as<Acc>()[point] = gradient.weight;
@@ -119,7 +119,7 @@ template <>
 void AttentionBackward::run<Target::kCuda>(Context& context) const {
   const int64_t rows = inputs.batch * inputs.queries * inputs.heads;
   with_type(Floats{}, grad_output.dtype, [&]<class T>(T) {
-    for_each<kMinBlocks<T>>(ceil_div(rows * kLanesPerSample, kWarp) * kWarp, context,
+    for_each<kMinBlocks<T>>(ceil_div(rows * kLanesPerSample<T>, kWarp) * kWarp, context,
                             DifferentiatePoints<T>{*this, rows});
     const Scatter<AccType<T>> scatter{.sums = grad_value.as<AccType<T>>(),
                                       .elements = inputs.offset_of(inputs.batch, 0),

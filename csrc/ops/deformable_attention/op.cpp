@@ -1,4 +1,5 @@
 #include <ATen/Context.h>
+#include <ATen/ops/_unsafe_view.h>
 
 #include <numeric>
 
@@ -120,7 +121,9 @@ at::Tensor deformable_attention(const at::Tensor& value,
   } else if (output.numel() > 0) {
     run(check.device(), AttentionForward{.inputs = task, .output = array_of(output)});
   }
-  return without_padding(output, value.size(3), value.scalar_type()).flatten(2);
+  // Autograd would forbid changing a true view in place.
+  return at::_unsafe_view(without_padding(output, value.size(3), value.scalar_type()),
+                          {task.batch, task.queries, task.heads * value.size(3)});
 }
 
 std::tuple<at::Tensor, at::Tensor, at::Tensor> deformable_attention_backward(

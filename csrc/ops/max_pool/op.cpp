@@ -1,3 +1,5 @@
+#include <ATen/core/LegacyTypeDispatch.h>
+
 #include <algorithm>
 
 #include "binding/binding.h"
@@ -92,6 +94,7 @@ class Layout {
     if (!channels_last_) return allocate(sizes, options);
     std::vector<int64_t> moved = sizes.vec();
     std::rotate(moved.begin() + 1, moved.begin() + 2, moved.end());
+    const at::AutoDispatchBelowADInplaceOrView untracked;  // see to_nhwc
     return allocate(moved, options).movedim(-1, 1);
   }
 
