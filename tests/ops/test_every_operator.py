@@ -102,7 +102,7 @@ def test_fake_kernels_refuse_the_shapes_that_real_ones_do(name):
 
 
 @every_differentiable_sample
-def test_first_and_second_derivatives(device, name):
+def test_first_and_second_derivatives(device, name, repeatable):
     sample = all_samples(device, torch.float64, count=3)[name]
     tensors, inputs = with_gradients(sample)
 
