@@ -84,8 +84,14 @@ def peak_scratch(call):
     with torch.profiler.profile(profile_memory=True) as profile:
         result = call()
     events = [e for e in profile.profiler.kineto_results.events() if e.name() == "[memory]"]
-    changes = torch.tensor([e.nbytes() for e in sorted(events, key=lambda e: e.start_ns())])
-    return changes.cumsum(0).max() - result.nbytes
+    live, peak = [], 0
+    for change in (e.nbytes() for e in sorted(events, key=lambda e: e.start_ns())):
+        if change > 0:
+            live.append(change)
+        elif -change in live:  # the garbage collector may free what an earlier profile saw
+            live.remove(-change)
+        peak = max(peak, sum(live))
+    return peak - result.nbytes
 
 
 @threads(2)
@@ -172,7 +178,9 @@ def test_limits_are_refused_and_failed_allocations_raise():
 
 
 def everything(count):
-    return [results_and_gradients(s) for s in all_samples("cpu", count=count, side=30).values()]
+    return [
+        results_and_gradients(s) for s in all_samples("cpu", count=count, side=30, batch=2).values()
+    ]
 
 
 def test_calls_from_several_threads():
@@ -182,16 +190,17 @@ def test_calls_from_several_threads():
 
 
 def test_64_threads_give_the_bits_of_one():
-    samples = all_samples("cpu", count=1500, side=150).values()
+    samples = all_samples("cpu", count=1500, side=150, batch=2)
+    del samples["deform_conv2d"]  # its matrix product is torch's
     results = []
     for count in (1, 64):
         with threads(count):
-            results.append([results_and_gradients(sample) for sample in samples])
+            results.append([results_and_gradients(sample) for sample in samples.values()])
     torch.testing.assert_close(*results, rtol=0, atol=0)
 
 
 def forward_only(count):
-    return [sample.call() for sample in all_samples("cpu", count=count, side=30).values()]
+    return [sample.call() for sample in all_samples("cpu", count=count, side=30, batch=2).values()]
 
 
 @pytest.mark.slow

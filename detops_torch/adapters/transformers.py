@@ -67,9 +67,9 @@ _FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     "multi_scale_deformable_attention_v2": _attend_v2,
 }
 _TESTED = {
-    _MODULE: {"f5607c77ec207c20"},
-    "multi_scale_deformable_attention": {"89057c4c7fd0a547"},
-    "multi_scale_deformable_attention_v2": {"1f4d64807678f2e9"},
+    _MODULE: {"164b415ee825f3ef"},
+    "multi_scale_deformable_attention": {"494d85ba112a1c3a"},
+    "multi_scale_deformable_attention_v2": {"8d48c59150710b10"},
 }
 
 
@@ -95,21 +95,27 @@ def _fingerprint(home: ModuleType, name: str) -> str:
     if node is None:
         return ""
     statements = node.body[ast.get_docstring(node) is not None :]
-    parts = [argument.arg for argument in node.args.args] + [*map(ast.unparse, statements)]
-    # Versions of Python differ in the brackets that they write around a tuple of targets.
-    text = re.sub(r"\((\w+(?:, \w+)+)\)(?= =| in )", r"\1", "\n".join(parts))
-    return hashlib.sha256(text.encode()).hexdigest()[:16]
+    # Not ast.dump or ast.unparse, whose text differs between versions of Python.
+    parts: list[Any] = [argument.arg for argument in node.args.args]
+    for part in ast.walk(ast.Module(statements, [])):
+        plain = [
+            value for _, value in ast.iter_fields(part) if isinstance(value, str | int | float)
+        ]
+        parts += type(part).__name__, len([*ast.iter_child_nodes(part)]), *plain
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
 
 
-def _stands_in_for(home: ModuleType, name: str) -> list[Condition]:
-    reason = "is not a version that detops has been tested with"
-    tested = _fingerprint(home, name) in _TESTED[name]
-    untested = [] if tested else [Obstacle(f"{home.__name__}.{name}", reason)]
-    return [
-        lambda _: untested,
+def _step_for(home: ModuleType, name: str, *more: Condition) -> Callable[..., Any]:
+    """Marks a method that stands in for `name`. An unknown version may lack what `more` reads."""
+    if _fingerprint(home, name) not in _TESTED[name]:
+        reason = "is not a version that detops has been tested with"
+        untested = [Obstacle(f"{home.__name__}.{name}", reason)]
+        return step("transformers", lambda _: untested)
+    sampler = (
         conditions.imported(home, "nn", nn),
         conditions.functions(nn.functional, "grid_sample"),
-    ]
+    )
+    return step("transformers", *sampler, *more)
 
 
 _FEW_LEVELS = conditions.setting("n_levels", lambda levels: levels <= _MAX_LEVELS)
@@ -133,7 +139,7 @@ def _for_module(home: ModuleType) -> Any:
             )
         return _attend(value, shapes, *samples)
 
-    return step("transformers", *_stands_in_for(home, _MODULE))(forward)
+    return _step_for(home, _MODULE)(forward)
 
 
 class _Holding:
@@ -151,7 +157,7 @@ def _for_holder(home: ModuleType, stock: type[nn.Module], name: str) -> Any:
         return stock.forward(_Holding(self, _FUNCTIONS[name]), *args, **kwargs)
 
     held = conditions.held_function(_ATTRIBUTE, "transformers", name)
-    return step("transformers", *_stands_in_for(home, name), held, _FEW_LEVELS)(forward)
+    return _step_for(home, name, held, _FEW_LEVELS)(forward)
 
 
 class _Rebound:
@@ -197,8 +203,8 @@ def _for_caller(home: ModuleType, stock: type[nn.Module], name: str) -> Any:
     def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
         return rebound.forward(self, *args, **kwargs)
 
-    needs = *_stands_in_for(home, name), conditions.functions(home, name), _FEW_LEVELS
-    return step("transformers", *needs, rebound.is_current)(forward)
+    called = conditions.functions(home, name)
+    return _step_for(home, name, called, _FEW_LEVELS, rebound.is_current)(forward)
 
 
 def _steps_in(home: ModuleType) -> Iterator[tuple[type[nn.Module], Any]]:

@@ -153,6 +153,8 @@ def test_no_gradient_and_vmap_where_shapes_are_static(name):
     inputs = first.detach(), first.detach() * 0.9
     mapped = torch.func.vmap(lambda x: sample.call(x, *rest))
     if sample.data_dependent:
+        # Of equal boxes one is kept, and of boxes without area all are.
+        inputs = first.detach()[..., :1, :].expand_as(first), torch.zeros_like(first)
         with pytest.raises(RuntimeError):
             mapped(torch.stack([inputs[0], inputs[0] * 0]))
         return

@@ -97,8 +97,8 @@ class DeformConvCall {
     const int64_t batch = input.size(0), channels = input.size(1);
     groups_ = channels / max_of<int64_t>(weight.size(1), 1);
     check.expect(groups_ * weight.size(1) == channels && weight.size(0) % groups_ == 0,
-                 "weight whose first two sizes are multiples of the groups and a divisor of the ",
-                 channels, " channels of input, got ", weight.sizes());
+                 "weight in whole groups for the ", channels, " channels of input, got ",
+                 weight.sizes());
     for (const auto& [name, pair] :
          {std::pair{"stride", stride}, {"padding", padding}, {"dilation", dilation}}) {
       check.expect(pair.size() == 2, name, " of two numbers, got ", pair);
