@@ -216,6 +216,12 @@ def test_compiles_and_exports_on_detops(family):
     with module.register_forward_hook(lambda _, *call: seen.append(call), with_kwargs=True):
         predictions(model, family)
     args, kwargs, expected = seen[0]
+    try:
+        torch.compile(revert(copy.deepcopy(module)), fullgraph=True, backend="eager")(
+            *args, **kwargs
+        )
+    except RuntimeError:
+        pytest.skip("this torch cannot compile the stock module either")
     torch.compiler.reset()
     compiled = torch.compile(module, fullgraph=True, backend=lambda g, _: graphs.append(g) or g)
     assert_close(compiled(*args, **kwargs), expected)

@@ -57,7 +57,7 @@ DETOPS_INLINE Bilinear<Coord> attention_sample(Coord x, Coord y, Coord weight, i
       return static_cast<int>(clamp<Coord>(location * size + Coord(0.5), 0, size - 1));
     };
     const int pixel = first_pixel + nearest(y, height) * width + nearest(x, width);
-    return Bilinear<Coord>::of_pixel((height > 0) & (width > 0) ? pixel : kOutside, weight);
+    return Bilinear<Coord>::of_pixel(min_of(height, width) > 0 ? pixel : kOutside, weight);
   } else {
     return Bilinear<Coord>::at(attention_position<kHasFma>(y, height),
                                attention_position<kHasFma>(x, width), weight, height, width,
