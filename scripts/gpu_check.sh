@@ -89,9 +89,10 @@ sanitize() {
   local command=(compute-sanitizer --tool "$1" --error-exitcode 1 --print-limit 20)
   # initcheck must see torch's kernels too, or what they wrote would count as unwritten.
   [ "$1" = initcheck ] || command+=(--kernel-name kns=detops)
-  [ "$device" = cuda ] || command=()
+  local name=$1
+  [ "$device" = cuda ] || command=() name="the samples for $1, without the tool"
   # Without torch's caching allocator, every tensor has bounds of its own.
-  PYTORCH_NO_CUDA_MEMORY_CACHING=1 logged "$1" sanitizers 300 "${command[@]}" \
+  PYTORCH_NO_CUDA_MEMORY_CACHING=1 logged "$name" sanitizers 300 "${command[@]}" \
     "$python" tests/samples.py "$device"
 }
 

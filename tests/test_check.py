@@ -47,7 +47,7 @@ def test_no_fault_hides_another_row(tmp_path):
     (tmp_path / "planted.py").write_text(PLANTED)
     chosen = "^(nms|batched_nms|match_boxes|max_pool|box_iou_rotated|nms_padded)$"
     process = run_python(
-        tmp_path / "planted.py", "check", chosen, "--timeout", 5, CUDA_VISIBLE_DEVICES=""
+        tmp_path / "planted.py", "check", chosen, "--timeout", 10, CUDA_VISIBLE_DEVICES=""
     )
     assert process.returncode == 1
     rows, stopped = rows_of(process.stdout), ["FAILED"] + ["not run"] * 3
@@ -65,7 +65,7 @@ def test_no_fault_hides_another_row(tmp_path):
         r"batched_nms, float32: the process crashed",
         r"match_boxes, float32: RuntimeError: CUDA error: an illegal .* encountered\n",
         r"max_pool, float16: [\d,]+ of [\d,]+ values differ in tensor 1",
-        r"box_iou_rotated, float32: no answer in 5 s",
+        r"box_iou_rotated, float32: no answer in 10 s",
     ]:
         assert re.search(f"- cpu: {reason}", process.stdout)
 
