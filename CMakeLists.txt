@@ -46,7 +46,7 @@ else()
 endif()
 
 # The kernel library uses no part of torch, so one build serves every version.
-add_library(detops_kernels SHARED csrc/core/host.cpp)
+add_library(detops_kernels SHARED csrc/core/host.cpp csrc/core/rle.cpp)
 target_link_libraries(detops_kernels PRIVATE detops_settings)
 set(targets)  # the enumerators of detops::Target that it holds
 

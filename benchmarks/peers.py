@@ -110,3 +110,21 @@ def _openvino(model: Any, feed: Any) -> Call:
     model = core.read_model(model) if isinstance(model, bytes) else model
     request = core.compile_model(model, "CPU", settings).create_infer_request()
     return lambda: request.infer(feed, share_inputs=True, share_outputs=True)[0]
+
+
+def monai_nms(boxes: Tensor, scores: Tensor, threshold: float) -> Call | None:
+    if not installed("monai"):
+        return None
+    from monai.data.box_utils import non_max_suppression
+
+    return lambda: non_max_suppression(boxes, scores, threshold)
+
+
+def sahi_merging(boxes: Tensor, scores: Tensor, threshold: float) -> Call | None:
+    """Only its grouping, on an array. It then joins the boxes as Python objects."""
+    if not installed("sahi") or not boxes.is_cpu:
+        return None
+    from sahi.postprocess.combine import greedy_nmm
+
+    rows = torch.column_stack([boxes, scores, torch.zeros_like(scores)]).numpy()
+    return lambda: list(greedy_nmm(rows, "IOS", threshold))

@@ -8,11 +8,26 @@ import torch
 from . import _library, _onnx_hook, jit, ops
 from ._switch.convert import convert, explain, revert
 from .ops import _resize  # noqa: F401 (defines an operator for ONNX)
-from .ops.box_iou import box_iou, box_iou_rotated, match_boxes
+from .ops.box_iou import (
+    box_iou,
+    box_iou_rotated,
+    box_overlap,
+    complete_box_iou,
+    distance_box_iou,
+    generalized_box_iou,
+    match_boxes,
+)
 from .ops.crop_and_resize import CropAndResize, crop_and_resize
 from .ops.deform_conv import DeformConv2d, deform_conv2d
 from .ops.deformable_attention import multi_scale_deformable_attention
 from .ops.keypoints import heatmaps_to_keypoints
+from .ops.losses import (
+    complete_box_iou_loss,
+    distance_box_iou_loss,
+    generalized_box_iou_loss,
+    sigmoid_focal_loss,
+)
+from .ops.masks import mask_nms, mask_overlap, masks_to_boxes
 from .ops.max_pool import (
     MaxPool,
     MaxPool2d,
@@ -21,19 +36,22 @@ from .ops.max_pool import (
     max_pool_with_indices,
     spatial_pyramid_pool,
 )
+from .ops.merging import group_boxes, merge_boxes
 from .ops.multi_scale_roi_align import multi_scale_roi_align
 from .ops.nms import (
     NonMaxSuppression,
     batched_nms,
     multiclass_nms,
     nms,
+    nms_3d,
     nms_padded,
     nms_rotated,
     non_max_suppression,
     soft_nms,
 )
-from .ops.paste_masks import paste_masks
+from .ops.paste_masks import assemble_masks, paste_masks
 from .ops.ps_roi import PSRoIAlign, PSRoIPool, ps_roi_align, ps_roi_pool
+from .ops.rle import decode_rle, encode_rle, paste_masks_rle
 from .ops.roi_align import RoIAlign, RoIAlignNormalized, roi_align, roi_align_normalized
 from .ops.roi_align_rotated import RoIAlignRotated, roi_align_rotated
 from .ops.roi_pool import (
@@ -65,27 +83,44 @@ __all__ = [
     "RoIPoolNHWC",
     "RoIPoolNormalized",
     "SpatialPyramidPool",
+    "assemble_masks",
     "batched_nms",
     "box_iou",
     "box_iou_rotated",
+    "box_overlap",
+    "complete_box_iou",
+    "complete_box_iou_loss",
     "convert",
     "crop_and_resize",
+    "decode_rle",
     "deform_conv2d",
+    "distance_box_iou",
+    "distance_box_iou_loss",
     "empty_cache",
+    "encode_rle",
     "explain",
+    "generalized_box_iou",
+    "generalized_box_iou_loss",
+    "group_boxes",
     "heatmaps_to_keypoints",
     "jit",
+    "mask_nms",
+    "mask_overlap",
+    "masks_to_boxes",
     "match_boxes",
     "max_pool",
     "max_pool_with_indices",
+    "merge_boxes",
     "multi_scale_deformable_attention",
     "multi_scale_roi_align",
     "multiclass_nms",
     "nms",
+    "nms_3d",
     "nms_padded",
     "nms_rotated",
     "non_max_suppression",
     "paste_masks",
+    "paste_masks_rle",
     "ps_roi_align",
     "ps_roi_pool",
     "revert",
@@ -95,6 +130,7 @@ __all__ = [
     "roi_pool",
     "roi_pool_nhwc",
     "roi_pool_normalized",
+    "sigmoid_focal_loss",
     "soft_nms",
     "spatial_pyramid_pool",
 ]

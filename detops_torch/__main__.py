@@ -27,7 +27,7 @@ def _main() -> None:
     if options.command is None:
         return print(report())
 
-    known = list(all_samples("cpu"))
+    known = list(all_samples("cpu", with_rle=True))
     try:
         names = list(filter(re.compile(options.operators).search, known))
     except re.error as error:

@@ -126,13 +126,48 @@ def corners(boxes):
     return torch.stack([cx + u * cos + v * sin, cy - u * sin + v * cos], -1)
 
 
-def rotated_iou(boxes):
+def polygon_areas(outlines):
+    """Of [N, corners, 2] outlines: each one's [N, 1], and each pair's intersection [N, N]."""
     shapely = pytest.importorskip("shapely")
-    polygons = shapely.polygons((corners(boxes) - boxes[0, :2]).numpy())
+    polygons = shapely.polygons((outlines.double() - outlines[0, 0]).numpy())
     # On a grid, since Shapely's floating-point overlay can fail on edges that nearly coincide.
     shared = shapely.area(shapely.intersection(polygons[:, None], polygons, grid_size=1e-11))
-    areas = shapely.area(polygons)
-    return torch.from_numpy(shared / (areas[:, None] + areas - shared))
+    return torch.from_numpy(shapely.area(polygons))[:, None], torch.from_numpy(shared)
+
+
+def area_ratio(metric, shared, first, second):
+    wholes = {"iou": first + second - shared, "iof": first, "ios": torch.minimum(first, second)}
+    return (shared / wholes[metric].where(wholes[metric] > 0, 1)).expand_as(shared)
+
+
+def rotated_iou(boxes):
+    areas, shared = polygon_areas(corners(boxes))
+    return shared / (areas + areas.T - shared)
+
+
+def aligned_overlap(boxes1, boxes2, metric):
+    """Of [N, 2 * axes] with [M, 2 * axes] boxes."""
+    (low1, high1), (low2, high2) = boxes1[:, None].chunk(2, -1), boxes2[None].chunk(2, -1)
+    shared = (high1.minimum(high2) - low1.maximum(low2)).relu().prod(-1)
+    first, second = (high1 - low1).prod(-1), (high2 - low2).prod(-1)
+    if metric not in ("giou", "diou"):
+        return area_ratio(metric, shared, first, second)
+    union, hull = first + second - shared, high1.maximum(high2) - low1.minimum(low2)
+    if metric == "giou":
+        return shared / union - 1 + union / hull.prod(-1)
+    distance = ((low1 + high1 - low2 - high2) / 2).square().sum(-1)
+    return shared / union - distance / (hull.square().sum(-1) + 1e-7)
+
+
+def groups(overlaps, scores, threshold):
+    """What is kept and each one's owner, where overlaps[i, j] is that of a better i with j."""
+    kept, owners = [], torch.full(scores.shape, -1)
+    for index in scores.argsort(descending=True, stable=True).tolist():
+        if owners[index] < 0:
+            kept.append(index)
+            owners[(owners < 0) & (overlaps[index].double() > threshold)] = index
+            owners[index] = index
+    return torch.tensor(kept, dtype=torch.int64), owners
 
 
 def greedy(overlaps, scores, threshold):

@@ -91,7 +91,7 @@ if __name__ == "__main__":
         (torch.float32, REACHING),
         (torch.half, REACHING),
     ]:
-        for sample in all_samples(sys.argv[1], dtype, sizes).values():
+        for sample in all_samples(sys.argv[1], dtype, sizes, with_rle=True).values():
             results_and_gradients(sample)
             if leaves(sample.tensors)[0].dim() == 4:
                 results_and_gradients(sample.channels_last())

@@ -65,6 +65,29 @@ def turned(boxes):
     )
 
 
+def random_cuboids(count, extent=100.0, sides=(2.0, 60.0), dtype=torch.float32):
+    flat, deep = (random_boxes(count, extent, sides, dtype) for _ in range(2))
+    return torch.cat([flat[:, :2], deep[:, :1], flat[:, 2:], deep[:, 2:3]], 1)
+
+
+def random_quads(count, extent=100.0, sides=(2.0, 60.0), dtype=torch.float32):
+    """Convex, since their corners lie on an ellipse; in either direction, from any corner."""
+    boxes = random_boxes(count, extent, sides, dtype)[:, None]
+    steps = (torch.arange(4) + 0.8 * torch.rand(count, 4) + 4 * torch.rand(count, 1)).to(dtype)
+    angles = steps * torch.pi / 2 * torch.randn(count, 1).sign()
+    rims = torch.stack([angles.cos(), angles.sin()], -1) * (boxes[..., 2:] - boxes[..., :2])
+    return ((boxes[..., :2] + boxes[..., 2:] + rims) / 2).flatten(1)
+
+
+def random_masks(count, height, width):
+    """Ellipses, some across the border and some speckled."""
+    boxes = random_boxes(count, 1, (0.1, 1.5)).view(count, 1, 1, 2, 2)
+    places = torch.cartesian_prod(torch.arange(height) / height, torch.arange(width) / width)
+    offsets = (2 * places.view(height, width, 2) - boxes.sum(-2)) / boxes.diff(dim=-2)[..., 0, :]
+    speckles = torch.rand(count, height, width) < 0.2 * (torch.rand(count, 1, 1) < 0.3)
+    return (offsets.square().sum(-1) < 1) ^ speckles
+
+
 def assert_near(actual, expected):
     """To the precision of `actual`, against a reference of any dtype and device."""
     tolerance = _TOLERANCE[actual.dtype]

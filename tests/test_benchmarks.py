@@ -16,4 +16,6 @@ def test_every_operator_is_timed_by_some_row():
                 row.ours()
             assert recorder.calls, f"{name} times no detops operator"
             timed |= {func._opname for func, _ in recorder.calls}
-    assert timed == {name for name in detops_torch.__all__ if hasattr(torch.ops.detops, name)}
+    names = [prefix + name for name in detops_torch.__all__ for prefix in ("", "_")]
+    operators = {name for name in names if hasattr(torch.ops.detops, name)}
+    assert {name for name in timed if not name.endswith("_backward")} == operators

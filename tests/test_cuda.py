@@ -81,7 +81,7 @@ def test_is_captured_in_a_graph(name):
     sample.call()
     with torch.cuda.graph(graph):
         captured = sample.call()
-    leaves(sample.tensors)[0].mul_(0.9)
+    leaves(sample.tensors)[0].copy_(leaves(sample.tensors)[0].roll(1, 0) * 0.9)
     graph.replay()
     torch.testing.assert_close(captured, sample.call(), rtol=0, atol=0)
 

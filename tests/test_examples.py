@@ -1,3 +1,5 @@
+import re
+
 import pytest
 import torch
 from PIL import Image
@@ -50,3 +52,11 @@ torch.distributed.destroy_process_group()
     output_of(run_python(*launch.split(), tmp_path / "train.py", **settings))
     (before, first), (_, second) = (torch.load(tmp_path / f"{rank}.pt") for rank in range(2))
     assert torch.equal(first, second) and not torch.equal(first, before)
+
+
+@pytest.mark.extended
+def test_tiles_merge_into_one_detection_per_object(tmp_path):
+    output = output_of(run_python("examples/tiled_coco.py", "--output", tmp_path / "results.json"))
+    pieces, objects, true = map(int, re.search(r"(\d+) pieces\D+(\d+)\D+(\d+)", output).groups())
+    assert pieces > 2 * true and objects == true
+    assert float(re.search(r"IoU=0.50 .* = ([\d.]+)", output)[1]) > 0.95

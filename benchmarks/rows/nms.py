@@ -9,7 +9,7 @@ import detops_torch
 
 from ..inputs import aerial_detections, at_random_angles, detections, generator
 from ..measure import Call, Row
-from ..peers import onnx_runtimes, openvino_soft_nms
+from ..peers import monai_nms, onnx_runtimes, openvino_soft_nms, sahi_merging
 
 _rpn_candidates = partial(detections, 6000, 150, jitter=0.25)
 
@@ -103,6 +103,48 @@ def _soft(device: str) -> Row:
     )
 
 
+def _best_class(device: str) -> Row:
+    boxes, scores = _yolo_inputs(device)
+
+    def theirs() -> Tensor:
+        best, labels = scores[0].max(0)
+        rows = (best > 0.25).nonzero()[:, 0]
+        return rows[
+            torchvision.ops.batched_nms(boxes[0, rows], best[rows], labels[rows], 0.5)[:100]
+        ]
+
+    def ours() -> Tensor:
+        return detops_torch.multiclass_nms(boxes, scores.mT, 0.5, 100, 0.25, True)[0][0]
+
+    return Row(ours, {"torchvision": theirs}, [boxes, scores], None)
+
+
+def _lesions(device: str) -> Row:
+    """5,000 boxes around 250 objects, in a cube of 512."""
+    random = generator()
+    target = torch.randint(250, (5000,), generator=random)
+    sides = (6 + 30 * torch.rand(250, 3, generator=random))[target]
+    places = (512 * torch.rand(250, 3, generator=random))[target]
+    lows = places + 0.2 * sides * torch.randn(5000, 3, generator=random)
+    inputs = (
+        torch.hstack([lows, lows + sides]).to(device),
+        torch.rand(5000, generator=random).to(device),
+    )
+    flat_boxes, flat_scores = (tensor.to(device) for tensor in _rpn_candidates())
+    flat = {"our nms": partial(detops_torch.nms, flat_boxes, flat_scores, 0.7)}
+    ours, theirs = partial(detops_torch.nms_3d, *inputs, 0.22), monai_nms(*inputs, 0.22)
+    return Row(ours, {"MONAI": theirs}, [*inputs], None, yardsticks=flat)
+
+
+def _grouping(name: str, device: str) -> Row:
+    boxes, scores = (tensor.to(device) for tensor in aerial_detections())
+    ours = partial(getattr(detops_torch, name), boxes, scores, 0.5, "ios")
+    kept = 0 if name == "group_boxes" else 1
+    peers = {"SAHI": sahi_merging(boxes, scores, 0.5)}
+    plain = {"our nms": partial(detops_torch.nms, boxes, scores, 0.5)}
+    return Row(lambda: ours()[kept], peers, [boxes, scores], None, yardsticks=plain)
+
+
 ROWS = {
     "nms nms_small": partial(_nms, partial(detections, 1000, 40), 0.5, 15),
     "nms nms_rpn": partial(_nms, _rpn_candidates, 0.7, 70),
@@ -113,4 +155,8 @@ ROWS = {
     "nms_padded 8 x 2,000": _padded,
     "nms_rotated nms_aerial": _rotated,
     "soft_nms nms_rpn": _soft,
+    "multiclass_nms yolo_head, best class": _best_class,
+    "nms_3d 5,000 lesions": _lesions,
+    "group_boxes nms_aerial": partial(_grouping, "group_boxes"),
+    "merge_boxes nms_aerial": partial(_grouping, "merge_boxes"),
 }

@@ -1,51 +1,40 @@
 #include "binding/box_formats.h"
 
-#include <ATen/ops/cat.h>
-
 namespace detops {
-namespace {
 
-at::Tensor unchanged(const at::Tensor& boxes) {
-  return boxes;
+BoxFormat format_named(const Checks& check, std::string_view fmt) {
+  return check.option<BoxFormat>("fmt", fmt,
+                                 {{"xyxy", BoxFormat::kCorners},
+                                  {"xywh", BoxFormat::kCornerAndSize},
+                                  {"cxcywh", BoxFormat::kCentreAndSize},
+                                  {"cxcywhr", BoxFormat::kRotated},
+                                  {"xywhr", BoxFormat::kRotatedFromCorner},
+                                  {"xyxyxyxy", BoxFormat::kQuad},
+                                  {"xyzxyz", BoxFormat::kCuboid}});
 }
 
-at::Tensor from_xywh(const at::Tensor& boxes) {
-  const at::Tensor corner = boxes.narrow(-1, 0, 2);
-  return at::cat({corner, corner.add(boxes.narrow(-1, 2, 2))}, -1);
+Metric metric_named(const Checks& check, std::string_view name, BoxFormat format) {
+  if (format == BoxFormat::kMask) {
+    return check.option<Metric>(
+        "metric", name, {{"iou", Metric::kIou}, {"iof", Metric::kIof}, {"ios", Metric::kIos}});
+  }
+  const auto metric = check.option<Metric>("metric", name,
+                                           {{"iou", Metric::kIou},
+                                            {"iof", Metric::kIof},
+                                            {"ios", Metric::kIos},
+                                            {"giou", Metric::kGiou},
+                                            {"diou", Metric::kDiou},
+                                            {"ciou", Metric::kCiou}});
+  check.expect(is_axis_aligned(format) || !has_penalty(metric),
+               "metric to be 'iou', 'iof' or 'ios' for rotated boxes and quadrilaterals, got '",
+               name, "'");
+  check.expect(is_upright(format) || metric != Metric::kCiou,
+               "a metric other than 'ciou' for 3-D boxes, which have no one aspect ratio");
+  return metric;
 }
 
-at::Tensor from_cxcywh(const at::Tensor& boxes) {
-  const at::Tensor centre = boxes.narrow(-1, 0, 2), size = boxes.narrow(-1, 2, 2);
-  return at::cat({centre.sub(size, 0.5), centre.add(size, 0.5)}, -1);
-}
-
-at::Tensor from_xywhr(const at::Tensor& boxes) {
-  const std::vector<at::Tensor> v = boxes.split(1, -1);
-  const at::Tensor cos = v[4].deg2rad().cos(), sin = v[4].deg2rad().sin();
-  const at::Tensor x = v[0].addcmul(v[2], cos, 0.5).addcmul(v[3], sin, 0.5);
-  const at::Tensor y = v[1].addcmul(v[2], sin, -0.5).addcmul(v[3], cos, 0.5);
-  return at::cat({x, y, boxes.narrow(-1, 2, 3)}, -1);
-}
-
-at::Tensor from_xyxyxyxy(const at::Tensor& boxes) {
-  const std::vector<at::Tensor> corner = boxes.split(2, -1);
-  const std::vector<at::Tensor> top = corner[1].sub(corner[0]).split(1, -1);
-  const std::vector<at::Tensor> side = corner[2].sub(corner[1]).split(1, -1);
-  return at::cat({corner[0].lerp(corner[2], 0.5), top[0].hypot(top[1]), side[0].hypot(side[1]),
-                  top[1].neg().atan2(top[0]).rad2deg()},
-                 -1);
-}
-
-}  // namespace
-
-BoxConversion conversion_from(const Checks& check, std::string_view fmt) {
-  return check.option<BoxConversion>("fmt", fmt,
-                                     {{"xyxy", {4, unchanged}},
-                                      {"xywh", {4, from_xywh}},
-                                      {"cxcywh", {4, from_cxcywh}},
-                                      {"cxcywhr", {5, unchanged}},
-                                      {"xywhr", {5, from_xywhr}},
-                                      {"xyxyxyxy", {8, from_xyxyxyxy}}});
+at::Tensor as_boxes(const at::Tensor& boxes, BoxFormat format, at::ScalarType type) {
+  return boxes.to(is_axis_aligned(format) ? type : at::kDouble).contiguous();
 }
 
 }  // namespace detops

@@ -1,18 +1,19 @@
-// torchvision's box formats, and their conversion to those of the kernels.
+// The names of box formats and metrics, and boxes as kernels take them.
 #pragma once
 
 #include "binding/checks.h"
+#include "core/box_format.h"
+#include "core/overlap.h"
 
 namespace detops {
 
-struct BoxConversion {
-  int64_t width;
-  // Gives xyxy, or for a rotated format cxcywhr.
-  at::Tensor (*convert)(const at::Tensor&);
+// torchvision's six, and "xyzxyz".
+BoxFormat format_named(const Checks& check, std::string_view fmt);
 
-  bool rotated() const { return width > 4; }
-};
+// Any metric that the format has.
+Metric metric_named(const Checks& check, std::string_view metric, BoxFormat format);
 
-BoxConversion conversion_from(const Checks& check, std::string_view fmt);
+// Contiguous, and in `type` unless the format needs float64.
+at::Tensor as_boxes(const at::Tensor& boxes, BoxFormat format, at::ScalarType type);
 
 }  // namespace detops

@@ -12,7 +12,8 @@ namespace detops {
 // Empty for complex, quantized, boolean and 8-bit float types.
 std::optional<DType> dtype_of(at::ScalarType type);
 
-// The tensor must be contiguous, and outlive the view. Kernels see bool as bytes of 0 and 1.
+// The tensor must outlive the view, and be contiguous unless a task takes its strides too. Kernels
+// see bool as bytes of 0 and 1.
 Array array_of(const at::Tensor& tensor);
 
 Maps maps_of(const at::Tensor& tensor);

@@ -14,6 +14,7 @@ template <class T>
 struct Box {
   using Coord = T;
   static constexpr int kValues = 4;  // that `from` reads
+  static constexpr int kAxes = 2;
 
   Coord x1, y1, x2, y2;
 
@@ -21,10 +22,13 @@ struct Box {
     return {corners[0], corners[1], corners[2], corners[3]};
   }
 
+  DETOPS_INLINE Coord low(int axis) const { return axis == 0 ? x1 : y1; }
+  DETOPS_INLINE Coord high(int axis) const { return axis == 0 ? x2 : y2; }
   DETOPS_INLINE Coord width() const { return x2 - x1; }
   DETOPS_INLINE Coord height() const { return y2 - y1; }
   DETOPS_INLINE Coord area() const { return width() * height(); }
   DETOPS_INLINE bool finite() const { return all_finite(x1, y1, x2, y2); }
+  DETOPS_INLINE bool inverted() const { return x2 < x1 || y2 < y1; }
   DETOPS_INLINE Box bounds() const { return *this; }
 };
 

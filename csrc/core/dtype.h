@@ -72,4 +72,19 @@ struct Array {
   }
 };
 
+// For an array of float32 or float64, where a kernel is not worth compiling for both.
+template <class T>
+DETOPS_INLINE T load_real(Array array, int64_t index) {
+  return array.dtype.bytes == 4 ? T(array.as<float>()[index]) : T(array.as<double>()[index]);
+}
+
+template <class T>
+DETOPS_INLINE void store_real(Array array, int64_t index, T value) {
+  if (array.dtype.bytes == 4) {
+    array.as<float>()[index] = static_cast<float>(value);
+  } else {
+    array.as<double>()[index] = value;
+  }
+}
+
 }  // namespace detops

@@ -7,9 +7,11 @@
 #include <cstring>
 #include <type_traits>
 
-#include "core/scalar.h"
+#include "core/lanewise.h"
 
 namespace detops {
+
+inline constexpr double kPi = 3.14159265358979323846;
 
 template <class T>
 struct SinCos {
@@ -21,7 +23,7 @@ DETOPS_INLINE SinCos<double> sin_cos_degrees(double degrees) {
   // Both reductions are exact. The first keeps the quotient within an int.
   const double near = std::abs(degrees) < 1e9 ? degrees : std::fmod(degrees, 360.0);
   const double quarters = std::floor(near * (1.0 / 90) + 0.5);
-  const double x = (near - 90 * quarters) * (3.14159265358979323846 / 180), square = x * x;
+  const double x = (near - 90 * quarters) * (kPi / 180), square = x * x;
   double cos = 1, sin = 1;
   DETOPS_UNROLL
   for (int n = 16; n > 0; n -= 2) {
@@ -58,6 +60,24 @@ DETOPS_INLINE T exp_of_negative(T x) {
   T power;
   memcpy(&power, &bits, sizeof power);
   return x >= kMin ? series * power : 0;
+}
+
+// Pack is a scalar or a SIMD vector.
+template <class Pack>
+DETOPS_INLINE Pack arctan(Pack x) {
+  using T = LaneOf<Pack>;
+  // The angle is taken from the nearest multiple of 45 degrees.
+  const Pack one(1), size = magnitude(x);
+  const auto steep = size > Pack(T(2.414213562373095)), middle = size > Pack(T(0.4142135623730950));
+  const Pack rest = choose(steep, Pack(-1), choose(middle, size - one, size)) /
+                    choose(steep, size, choose(middle, size + one, one));
+  const Pack square = rest * rest;
+  Pack series(0);
+  DETOPS_UNROLL
+  for (int n = sizeof(T) == 8 ? 39 : 17; n > 0; n -= 2) series = Pack(T(1) / n) - series * square;
+  const Pack angle =
+      choose(steep, Pack(T(kPi / 2)), only_if(middle, Pack(T(kPi / 4)))) + rest * series;
+  return choose(x < Pack(0), Pack(0) - angle, angle);
 }
 
 }  // namespace detops

@@ -23,6 +23,14 @@
 #define DETOPS_UNROLL _Pragma("GCC unroll 16")
 #endif
 
+#if defined(__CUDA_ARCH__) || defined(__clang__)
+#define DETOPS_ROLLED _Pragma("unroll 1")
+#elif defined(__CUDACC__) || defined(__SANITIZE_ADDRESS__)
+#define DETOPS_ROLLED
+#else
+#define DETOPS_ROLLED _Pragma("GCC unroll 1")
+#endif
+
 // nvcc unrolls most loops unasked. For geometry, that only costs build time and registers.
 #ifdef __CUDA_ARCH__
 #define DETOPS_ROLLED_ON_GPU _Pragma("unroll 1")

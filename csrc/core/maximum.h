@@ -30,6 +30,7 @@ struct Order {
     return (best == best) & !(value <= best);
   }
   static DETOPS_INLINE Pack choose(bool first, Pack a, Pack b) { return first ? a : b; }
+  static DETOPS_INLINE bool any(bool holds) { return holds; }
   static DETOPS_INLINE Pack max(Pack best, Pack value) {
     // In this form only the rare NaN is a branch.
     return value == value ? max_of(best, value) : value;

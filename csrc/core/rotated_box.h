@@ -11,11 +11,9 @@
 // It is float64 for every dtype: a thin box far from the origin needs the digits.
 #pragma once
 
-#include <concepts>
-
 #include "core/box.h"
 #include "core/elementary.h"
-#include "core/maximum.h"
+#include "core/quad.h"
 
 namespace detops {
 
@@ -40,6 +38,7 @@ struct RotatedBox {
 
   DETOPS_INLINE Coord area() const { return Coord(4) * half_width * half_height; }
   DETOPS_INLINE bool finite() const { return x == x; }
+  DETOPS_INLINE bool inverted() const { return false; }
 
   // What the bounds add on every side, to cover rounding.
   DETOPS_INLINE Coord slack() const {
@@ -53,19 +52,7 @@ struct RotatedBox {
   }
 };
 
-// What NMS needs of a box: Box or RotatedBox. Its fields are all of type Coord.
-template <class Shape>
-concept BoxShape = requires(const Shape box, const typename Shape::Coord values[Shape::kValues]) {
-  { Shape::from(values) } -> std::same_as<Shape>;
-  { box.finite() } -> std::same_as<bool>;
-  { box.area() } -> std::same_as<typename Shape::Coord>;
-  { box.bounds() } -> std::same_as<Box<typename Shape::Coord>>;
-  { iou(box, box) } -> std::same_as<typename Shape::Coord>;
-};
-
-template <class Shape>
-inline constexpr bool kRotated = std::is_same_v<Shape, RotatedBox<double>>;
-
+// Box b in the frame of box a.
 template <class Coord>
 class RotatedPair {
  public:
@@ -92,32 +79,38 @@ class RotatedPair {
     return by_a_x & by_a_y & by_b_x & by_b_y;
   }
 
-  // 0, or NaN for a non-finite box.
-  DETOPS_INLINE Coord iou_if_apart() const { return (a_.x - a_.x) + (b_.x - b_.x); }
+  DETOPS_INLINE Quad<Coord> first_outline() const {
+    const Coord zero(0);
+    return outline(a_, zero, zero, Coord(1), zero);
+  }
 
-  DETOPS_INLINE Coord iou() const {
-    const Coord zero(0), smaller = min_of(a_.area(), b_.area());
-    const Coord wx = b_.half_width * cos_, wy = zero - b_.half_width * sin_;
-    const Coord hx = b_.half_height * sin_, hy = b_.half_height * cos_;
-    const Coord xs[] = {x_ + (wx - hx), x_ + (wx + hx), x_ - (wx - hx), x_ - (wx + hx)};
-    const Coord ys[] = {y_ + (wy - hy), y_ + (wy + hy), y_ - (wy - hy), y_ - (wy + hy)};
-    Coord sum = zero;
+  DETOPS_INLINE Quad<Coord> second_outline() const { return outline(b_, x_, y_, cos_, sin_); }
+
+  // Of the angle from a to b.
+  DETOPS_INLINE SinCos<Coord> turn() const { return {cos_, sin_}; }
+
+  // Of boxes that meet.
+  DETOPS_INLINE Coord intersection() const {
+    const Quad<Coord> b = second_outline();
+    Coord sum(0);
     DETOPS_UNROLL
     for (int i = 0; i < 4; ++i) {
-      sum = sum + along_edge(xs[i], ys[i], xs[(i + 1) % 4], ys[(i + 1) % 4]);
+      sum = sum + along_edge(b.x[i], b.y[i], b.x[(i + 1) % 4], b.y[(i + 1) % 4]);
     }
-    const Coord shared = min_of(magnitude(sum), smaller);
-    return choose(meets() & (smaller > zero), shared / ((a_.area() + b_.area()) - shared),
-                  iou_if_apart());
+    const Coord smaller = min_of(a_.area(), b_.area());
+    return only_if(smaller > Coord(0), min_of(magnitude(sum), smaller));
   }
 
  private:
-  template <class Mask>
-  static DETOPS_INLINE Coord choose(Mask first, Coord a, Coord b) {
-    return Order<Coord>::choose(first, a, b);
+  // The corners lie at (+, -), (+, +), (-, +) and (-, -) of the half sides.
+  static DETOPS_INLINE Quad<Coord> outline(const RotatedBox<Coord>& box, Coord x, Coord y,
+                                           Coord cos, Coord sin) {
+    const Coord wx = box.half_width * cos, wy = Coord(0) - box.half_width * sin;
+    const Coord hx = box.half_height * sin, hy = box.half_height * cos;
+    return {{x + (wx - hx), x + (wx + hx), x - (wx - hx), x - (wx + hx)},
+            {y + (wy - hy), y + (wy + hy), y - (wy - hy), y - (wy + hy)},
+            box.area()};
   }
-
-  static DETOPS_INLINE Coord magnitude(Coord value) { return max_of(value, Coord(0) - value); }
 
   static DETOPS_INLINE Coord clamp_to(Coord half, Coord value) {
     return clamp(value, Coord(0) - half, half);
@@ -146,10 +139,12 @@ class RotatedPair {
   Coord x_, y_, cos_, sin_;  // of b, in the frame of a
 };
 
-// For scalars. Most pairs are apart, and skip the integral.
-DETOPS_INLINE double iou(const RotatedBox<double>& a, const RotatedBox<double>& b) {
-  const RotatedPair<double> pair(a, b);
-  return pair.meets() ? pair.iou() : pair.iou_if_apart();
+// Most pairs are apart, and skip the integral.
+template <class Coord>
+DETOPS_INLINE Coord intersection(const RotatedBox<Coord>& a, const RotatedBox<Coord>& b) {
+  const RotatedPair<Coord> pair(a, b);
+  const auto meets = pair.meets();
+  return any_lane<Coord>(meets) ? only_if(meets, pair.intersection()) : Coord(0);
 }
 
 }  // namespace detops

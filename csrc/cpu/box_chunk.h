@@ -4,7 +4,7 @@
 #include <array>
 #include <bit>
 
-#include "core/rotated_box.h"
+#include "core/dtype.h"
 #include "cpu/order.h"
 
 namespace detops {
@@ -13,7 +13,7 @@ inline namespace DETOPS_ISA {
 template <class Shape>
 struct Chunk;
 
-// Shape is Box or RotatedBox: a struct whose fields are all of type Coord.
+// Shape is a struct whose fields are all of type Coord.
 template <template <class> class Shape, class Coord>
 struct Chunk<Shape<Coord>> {
   using V = Vec<Coord>;
@@ -26,7 +26,7 @@ struct Chunk<Shape<Coord>> {
     return generate([&](int i) { return V(fields[i]); });
   }
 
-  // The IoU with a vacant lane is NaN, which exceeds no threshold.
+  // The overlap with a vacant lane is NaN, which exceeds no threshold.
   static DETOPS_INLINE Chunk vacant() {
     return generate([](int) { return V(kNaN<Coord>); });
   }
@@ -39,20 +39,18 @@ struct Chunk<Shape<Coord>> {
     *this = generate([&](int i) { return select(here, V(fields[i]), old[i]); });
   }
 
-  DETOPS_INLINE V iou_with(const Chunk& other) const {
-    if constexpr (std::is_same_v<Shape<Coord>, Box<Coord>>) {
-      return iou(boxes, other.boxes);
-    } else {
-      const RotatedPair<V> pair(boxes, other.boxes);
-      return true_lanes(pair.meets()) != 0 ? pair.iou() : pair.iou_if_apart();
-    }
+  DETOPS_INLINE Shape<Coord> get(int lane) const {
+    const auto vectors = std::bit_cast<std::array<V, kFields>>(boxes);
+    std::array<Coord, kFields> fields;
+    for (int i = 0; i < kFields; ++i) fields[i] = vectors[i].lanes[lane];
+    return std::bit_cast<Shape<Coord>>(fields);
   }
 
- private:
+  // Field i is make(i).
   template <class Make>
   static DETOPS_INLINE Chunk generate(Make make) {
     return [&]<int... kIndex>(std::integer_sequence<int, kIndex...>) {
-      return Chunk{{make(kIndex)...}};
+      return Chunk{std::bit_cast<Shape<V>>(std::array<V, kFields>{make(kIndex)...})};
     }(std::make_integer_sequence<int, kFields>{});
   }
 };

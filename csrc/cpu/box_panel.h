@@ -1,38 +1,41 @@
-// Compares one box with a run of others.
+// A run of boxes with each field in an array, so that they load as vectors.
 #pragma once
 
-#include "core/box.h"
-#include "cpu/simd.h"
+#include "cpu/box_chunk.h"
 
 namespace detops {
 inline namespace DETOPS_ISA {
 
-inline constexpr int kPanel = 256;
-
-// A run of boxes with each coordinate in vectors. The last box repeats to fill the last vector.
-template <class Coord>
+template <class Shape, int kSize>
 struct Panel {
+  using Coord = typename Shape::Coord;
   using V = Vec<Coord>;
+  static constexpr int kFields = Chunk<Shape>::kFields;
 
   int count;
-  alignas(kCacheLine) Coord corners[4][kPanel];
+  alignas(kCacheLine) Coord fields[kFields][kSize];
 
-  Panel(Array boxes, int64_t first, int64_t end)
-      : count(static_cast<int>(min_of<int64_t>(kPanel, end - first))) {
-    for (int i = 0; i < ceil_div(count, kLanes<V>) * kLanes<V>; ++i) {
-      const Coord* box = boxes.as<Coord>() + 4 * (first + min_of(i, count - 1));
-      for (int corner = 0; corner < 4; ++corner) corners[corner][i] = box[corner];
+  // Takes read(0) onwards, as far as `available` and kSize go, and at least one. The last box
+  // repeats to fill the last vector.
+  template <class Read>
+  DETOPS_INLINE Panel(int64_t available, Read read)
+      : count(static_cast<int>(min_of<int64_t>(kSize, available))) {
+    std::array<Coord, kFields> box{};
+    for (int i = 0, end = ceil_div(count, kLanes<V>) * kLanes<V>; i < end; ++i) {
+      if (i < count) box = std::bit_cast<std::array<Coord, kFields>>(read(i));
+      DETOPS_UNROLL
+      for (int field = 0; field < kFields; ++field) fields[field][i] = box[field];
     }
   }
 
-  // Calls visit(i, the IoU of `box` with the vector of boxes from i on).
-  template <class Visit>
-  DETOPS_INLINE void for_each_overlap(const Box<Coord>& box, Visit visit) const {
-    const Box<V> repeated{box.x1, box.y1, box.x2, box.y2};
-    for (int i = 0, end = count; i < end; i += kLanes<V>) {
-      visit(i, iou(repeated, {load<V>(corners[0] + i), load<V>(corners[1] + i),
-                              load<V>(corners[2] + i), load<V>(corners[3] + i)}));
-    }
+  // The vector of boxes from i on.
+  DETOPS_INLINE auto at(int i) const {
+    return Chunk<Shape>::generate([&](int field) { return load<V>(fields[field] + i); }).boxes;
+  }
+
+  // Box i in every lane.
+  DETOPS_INLINE auto repeating(int i) const {
+    return Chunk<Shape>::generate([&](int field) { return V(fields[field][i]); }).boxes;
   }
 };
 

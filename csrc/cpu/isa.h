@@ -9,6 +9,7 @@
 //   kHasFma, multiply_add        a * b + c, fused wherever the instruction set can
 //   compare<Predicate>, select   a mask of lanes, and the choice by one
 //   lane_bits                    a mask as an integer, with lane i in bit i
+//   nonzero_bytes                a bit for each of 64 bytes in memory
 //   min, max                     a < b ? a : b, and a > b ? a : b, so NaN gives b
 //   beats, max_or_nan            the order of core/maximum.h
 //   to_float, to_half            one float16 value

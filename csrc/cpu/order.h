@@ -20,6 +20,11 @@ struct Order<Vec<T>> {
     return select(first, a, b);
   }
 
+  template <class Mask>
+  static DETOPS_INLINE bool any(Mask mask) {
+    return true_lanes(mask) != 0;
+  }
+
   static DETOPS_INLINE V max(V best, V value) {
     if constexpr (std::is_integral_v<T>) {
       return best.lanes < value.lanes ? value.lanes : best.lanes;

@@ -6,6 +6,7 @@
 #include <cassert>
 #include <stdexcept>
 #include <string>
+#include <vector>
 
 #include "core/scalar.h"
 #include "core/target.h"
@@ -47,6 +48,18 @@ void fill_bytes(T* data, int64_t count, uint8_t byte, const Context& context) {
   if (count == 0) return;
   throw_if_failed(
       cudaMemsetAsync(data, byte, count * sizeof(T), static_cast<cudaStream_t>(context.stream())));
+}
+
+// Waits for the stream.
+template <class T>
+std::vector<T> copy_to_host(const T* data, int64_t count, const Context& context) {
+  std::vector<T> copy(count);
+  if (count == 0) return copy;
+  const auto stream = static_cast<cudaStream_t>(context.stream());
+  throw_if_failed(
+      cudaMemcpyAsync(copy.data(), data, count * sizeof(T), cudaMemcpyDeviceToHost, stream));
+  throw_if_failed(cudaStreamSynchronize(stream));
+  return copy;
 }
 
 template <int kBlocks, class Index, class Body>

@@ -20,6 +20,13 @@ __device__ __forceinline__ T shuffle_xor(T value, int distance) {
   return value;
 }
 
+struct Add {
+  template <class T>
+  __device__ T operator()(const T& a, const T& b) const {
+    return a + b;
+  }
+};
+
 // Over each group of kLanes adjacent lanes. `combine` must not care about the order of its two
 // arguments.
 template <int kLanes = kWarp, class T, class Combine>

@@ -20,11 +20,13 @@ class Sample(NamedTuple):
     first_opset: int = 11
     data_dependent: bool = False  # whether the size of its result depends on the values
     box_gradient: bool = False  # whether its second tensor has a first derivative, and no more
+    derivatives: int = 2  # how many are those of its values; CIoU holds a weight constant
     empty_results: list[Tensor] | None = None  # without boxes, unless they merely lose their rows
     takes_bare_empty: bool = True  # whether torch.tensor([]) may stand for no boxes
     exact: bool = False  # whether its first result, a maximum, is the same on every device
     nhwc: bool = False  # whether its maps have their channels last in shape too
     order: tuple[int, ...] = ()  # of [*tensors, *options] as arguments, where tensors do not lead
+    variant: str | None = None  # for its name, where no string among the options tells it apart
 
     def arguments(self, *tensors: Any) -> list[Any]:
         listed = [*(tensors or self.tensors), *self.options]
@@ -100,9 +102,22 @@ MODEL = Sizes(
 )
 
 
+def encode_and_decode_rle(masks: Tensor) -> Tensor:
+    return ops.decode_rle(ops.encode_rle(masks), masks.device)
+
+
+def paste_masks_rle(masks: Tensor, boxes: Tensor, image_size: list[int]) -> Tensor:
+    return ops.decode_rle(ops.paste_masks_rle(masks, boxes, image_size), masks.device)
+
+
 def all_samples(
-    device: str, dtype: torch.dtype = torch.float32, sizes: Sizes | None = None, **changes: Any
+    device: str,
+    dtype: torch.dtype = torch.float32,
+    sizes: Sizes | None = None,
+    with_rle: bool = False,
+    **changes: Any,
 ) -> dict[str, Sample]:
+    """The RLE functions are left out unless asked for, since no compiler or exporter takes them."""
     sizes = dataclasses.replace(sizes or Sizes(), **changes)
     count, side, channels, zoom = sizes.count, sizes.side, sizes.channels, sizes.zoom
     candidates, instances = sizes.candidates or count, sizes.instances or count
@@ -162,10 +177,12 @@ def all_samples(
     def selecting(function: Any, tensors: Any, *options: Any, **traits: Any) -> Sample:
         return Sample(function, tensors, list(options), data_dependent=True, **traits)
 
-    def padded(function: Any, tensors: Any, limit: int, floor: float, lists: int) -> Sample:
+    def padded(
+        function: Any, tensors: Any, limit: int, floor: float, lists: int, *more: Any, **traits: Any
+    ) -> Sample:
         indices, counts = torch.full((2, limit), -1), torch.zeros(2, dtype=torch.int64)
         empty = [indices] * lists + [counts]
-        return Sample(function, tensors, [0.2, limit, floor], empty_results=empty)
+        return Sample(function, tensors, [0.2, limit, floor, *more], empty_results=empty, **traits)
 
     matrix: dict[str, Any] = {"empty_results": [torch.empty(0, 0)], "takes_bare_empty": False}
 
@@ -258,8 +275,61 @@ def all_samples(
         ),
     ]
 
+    pairs = [found[0], found[0] + random(candidates, 4) - 0.5]
+    depths = random(2, candidates, 2, 1).cumsum(2) + torch.tensor([[0], [zoom]])
+    cuboids = torch.cat([found.unflatten(-1, (2, 2)), depths], -1).flatten(-2)
+    quads = (boxes * zoom)[..., [0, 1, 2, 1, 2, 3, 0, 3]] + random(2, count, 8) * 0.3
+    logits = random(candidates, sizes.classes) * 12 - 8
+    labels = (random(candidates) * (sizes.classes + 1)).long()
+    shapes_on_image = random(2, instances, 2, 2) > 0.5
+    blocks = [torch.arange(length) * 2 // length for length in sizes.image]
+    masks = shapes_on_image[:, :, blocks[0][:, None], blocks[1]]
+    mixed = [random(min(channels, 32), side, side) - 0.5, random(instances, min(channels, 32))]
+    paired: dict[str, Any] = {"takes_bare_empty": False}
+    summed: dict[str, Any] = {"empty_results": [torch.zeros(())], **paired}
+    turning: dict[str, Any] = {"has_onnx": False, "derivatives": 1, **matrix}
+    samples += [
+        Sample(ops.box_overlap, [boxes[0], found[1]], ["ios"], 2, **matrix),
+        Sample(ops.box_overlap, list(cuboids), ["giou", True, "xyzxyz"], 2, **paired),
+        Sample(ops.box_overlap, list(rotated), ["iou", False, "cxcywhr"], 2, **turning),
+        Sample(ops.box_overlap, list(quads), ["iof", False, "xyxyxyxy"], 2, **turning),
+        Sample(ops.generalized_box_iou, [boxes[0], found[1]], [], 2, **matrix),
+        Sample(ops.distance_box_iou, [boxes[0], found[1]], [], 2, **matrix),
+        Sample(ops.complete_box_iou, [boxes[0], found[1]], [], 2, derivatives=0, **matrix),
+        Sample(ops.generalized_box_iou_loss, pairs, ["mean"], 2, **summed),
+        Sample(ops.distance_box_iou_loss, pairs, [], 2, **paired),
+        Sample(ops.complete_box_iou_loss, pairs, ["sum"], 2, derivatives=0, **summed),
+        Sample(ops.sigmoid_focal_loss, [logits, by_class[0]], [0.3, 1.5], 2, **paired),
+        Sample(ops.sigmoid_focal_loss, [logits, labels], [0.25, 2.0, "sum", 1], 1, **summed),
+        selecting(ops.nms_3d, [cuboids[0], scores[0]], 0.1, has_onnx=False),
+        selecting(ops.group_boxes, [found[0], scores[0]], 0.2, "diou", has_onnx=False),
+        selecting(
+            ops.merge_boxes, [found[0], scores[0]], 0.4, "ios", None, "weighted", has_onnx=False
+        ),
+        padded(ops.multiclass_nms, [found, by_class], few, 0.3, 2, True, variant="best_class"),
+        padded(
+            ops.nms_padded,
+            [found_rotated, scores],
+            sizes.limit,
+            0.1,
+            1,
+            variant="rotated",
+            has_onnx=False,
+        ),
+        Sample(ops.masks_to_boxes, [masks[0]], [], exact=True),
+        Sample(ops.mask_overlap, list(masks), [], exact=True, **matrix),
+        selecting(ops.mask_nms, [masks[0], random(instances)], 0.4, has_onnx=False),
+        Sample(ops.assemble_masks, [*mixed, on_image], [list(sizes.image)]),
+    ]
+    if with_rle:
+        pasted = [random(instances, 1, sizes.mask, sizes.mask), on_image]
+        samples += [
+            selecting(encode_and_decode_rle, [masks[0]]),
+            selecting(paste_masks_rle, pasted, list(sizes.image)),
+        ]
+
     def name(sample: Sample) -> str:
-        words = [option for option in sample.options if isinstance(option, str)]
+        words = [option for option in (*sample.options, sample.variant) if isinstance(option, str)]
         return "-".join([sample.function.__name__, *words])
 
     moved: dict[Tensor, Tensor] = {}

@@ -32,7 +32,7 @@ class Mismatch(Exception):
 
 @functools.cache
 def _samples(device: str, dtype: torch.dtype) -> dict[str, Sample]:
-    return all_samples(device, dtype, MODEL)
+    return all_samples(device, dtype, MODEL, with_rle=True)
 
 
 def _sample(name: str, device: str, format: str = "float32") -> Sample:

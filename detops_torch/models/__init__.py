@@ -6,6 +6,7 @@ Pickled models name these classes, so none may move or change its name.
 from .anchors import AnchorGenerator, DefaultBoxGenerator
 from .deform_conv import DeformConv2d
 from .dense import FCOS, RetinaNet
+from .dense_losses import FCOSHead, RetinaNetClassificationHead, RetinaNetRegressionHead
 from .pooler import MultiScaleRoIAlign, PSRoIAlign, PSRoIPool, RoIAlign, RoIPool
 from .roi_heads import RoIHeads
 from .rpn import RegionProposalNetwork
@@ -18,12 +19,15 @@ __all__ = [
     "AnchorGenerator",
     "DefaultBoxGenerator",
     "DeformConv2d",
+    "FCOSHead",
     "GeneralizedRCNNTransform",
     "MultiScaleRoIAlign",
     "PSRoIAlign",
     "PSRoIPool",
     "RegionProposalNetwork",
     "RetinaNet",
+    "RetinaNetClassificationHead",
+    "RetinaNetRegressionHead",
     "RoIAlign",
     "RoIHeads",
     "RoIPool",

@@ -6,7 +6,7 @@ import warnings
 import torchvision
 from torch import nn
 
-from . import anchors, deform_conv, dense, pooler, roi_heads, rpn, ssd, transform
+from . import anchors, deform_conv, dense, dense_losses, pooler, roi_heads, rpn, ssd, transform
 
 _SUBCLASSES = [
     anchors.AnchorGenerator,
@@ -14,6 +14,9 @@ _SUBCLASSES = [
     deform_conv.DeformConv2d,
     dense.FCOS,
     dense.RetinaNet,
+    dense_losses.FCOSHead,
+    dense_losses.RetinaNetClassificationHead,
+    dense_losses.RetinaNetRegressionHead,
     pooler.MultiScaleRoIAlign,
     pooler.PSRoIAlign,
     pooler.PSRoIPool,

@@ -1,27 +1,12 @@
-"""Box overlaps, matching, pasting and keypoints."""
+"""Matching, pasting and keypoints."""
 
 import math
 
 from . import _graph as g
 from ._graph import Value, op
+from ._overlap import box_iou
 
-__all__ = ["box_iou", "heatmaps_to_keypoints", "match_boxes", "paste_masks"]
-
-
-def _corners(boxes: Value, fmt: str, axis: int) -> list[Value]:
-    x, y, u, v = g.columns(op.Unsqueeze(g.geometry(boxes), [axis]))
-    if fmt == "cxcywh":
-        return [x - u * 0.5, y - v * 0.5, x + u * 0.5, y + v * 0.5]
-    return [x, y, x + u, y + v] if fmt == "xywh" else [x, y, u, v]
-
-
-def box_iou(boxes1: Value, boxes2: Value, fmt: str = "xyxy") -> Value:
-    if fmt not in ("xyxy", "xywh", "cxcywh"):
-        raise g.refuse(f"box_iou in the format {fmt!r}", "no standard operator takes rotated boxes")
-    a, b = _corners(boxes1, fmt, -2), _corners(boxes2, fmt, -3)
-    width, height = (op.Relu(op.Min(a[i + 2], b[i + 2]) - op.Max(a[i], b[i])) for i in (0, 1))
-    first, second = ((x2 - x1) * (y2 - y1) for x1, y1, x2, y2 in (a, b))
-    return width * height / (first + second - width * height)
+__all__ = ["heatmaps_to_keypoints", "match_boxes", "paste_masks"]
 
 
 def match_boxes(

@@ -34,6 +34,11 @@ def _selected_flags(boxes: Value, priorities: Value, iou_threshold: float, most:
     return op.ScatterND(op.Expand(0, op.Shape(boxes, end=2)), op.Gather(rows, [0, 2], axis=1), ones)
 
 
+def _nan_first(values: Value) -> Value:
+    """Runtimes order NaN as they like."""
+    return op.Where(op.IsNaN(values), math.inf, op.Min(values, g.LARGEST))
+
+
 def _ranked_flags(
     scores: Value, floor: float | None, select: Callable[[Value], Value]
 ) -> tuple[Value, Value]:
@@ -44,7 +49,7 @@ def _ranked_flags(
     values = g.to_float32_exactly(scores)
     if floor is None:
         count = g.size_of(scores, 1)
-        keys = op.Where(op.IsNaN(values), math.inf, op.Min(values, g.LARGEST))
+        keys = _nan_first(values)
     else:
         passing = values > _rounded_like(scores, floor)
         counts = op.ReduceSum(g.to_int64(passing), [1], keepdims=0)
@@ -117,6 +122,22 @@ def _padded(order: Value, flags: Value, most: Value) -> tuple[Value, Value]:
     return indices, op.ReduceSum(g.to_int64(indices >= 0), [1], keepdims=0)
 
 
+def _upright(boxes: Value) -> Value:
+    if boxes.shape[-1] == 5:
+        raise g.refuse("NMS of boxes with 5 columns", "no standard operator takes rotated boxes")
+    return g.geometry(boxes)
+
+
+def _best_class(scores: Value) -> tuple[Value, Value]:
+    """The highest of [B, N, C] scores, and its class."""
+    values = g.to_float32_exactly(scores)
+    labels = op.ArgMax(_nan_first(values), axis=2)
+    best = op.CastLike(op.Squeeze(op.GatherElements(values, labels, axis=2), [2]), scores)
+    labels = op.Squeeze(labels, [2])
+    best.dtype, labels.dtype = scores.dtype, op.Constant(value_int=0).dtype
+    return best, labels
+
+
 def nms_padded(
     boxes: Value,
     scores: Value,
@@ -125,8 +146,22 @@ def nms_padded(
     score_threshold: float | None = None,
     labels: Value | None = None,
 ) -> tuple[Value, Value]:
-    select = _by_label(g.geometry(boxes), labels, iou_threshold, max_output)
+    select = _by_label(_upright(boxes), labels, iou_threshold, max_output)
     return _padded(*_ranked_flags(scores, score_threshold, select), max_output)
+
+
+def _best_class_nms(
+    boxes: Value, scores: Value, iou_threshold: float, most: Value, floor: float | None
+) -> tuple[Value, Value, Value]:
+    corners, (best, labels) = _upright(boxes), _best_class(scores)
+    if len(boxes.shape) == 4:
+        own = op.Expand(op.Unsqueeze(labels, [2, 3]), [1, 1, 1, 4])
+        corners = op.Squeeze(op.GatherElements(corners, own, axis=2), [2])
+    select = _by_label(corners, labels, iou_threshold, most)
+    kept, counts = _padded(*_ranked_flags(best, floor, select), most)
+    # The -1 of the padding picks a last column of -1.
+    padded = op.Concat(labels, op.Expand(-1, g.shape_of(g.size_of(labels, 0), 1)), axis=1)
+    return kept, op.GatherElements(padded, kept, axis=1), counts
 
 
 def multiclass_nms(
@@ -135,8 +170,11 @@ def multiclass_nms(
     iou_threshold: float,
     max_output: Value,
     score_threshold: float | None = None,
+    best_class: bool = False,
 ) -> tuple[Value, Value, Value]:
-    corners = g.geometry(boxes) if len(boxes.shape) == 4 else op.Unsqueeze(g.geometry(boxes), [2])
+    if best_class:
+        return _best_class_nms(boxes, scores, iou_threshold, max_output, score_threshold)
+    corners = _upright(boxes) if len(boxes.shape) == 4 else op.Unsqueeze(_upright(boxes), [2])
     dtype, rows = scores.dtype, g.count_to(g.size_of(scores, 1))
     if score_threshold is not None:
         # Few boxes have a score that passes, and all else is done on those alone.

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ._fake import acc_dtype
 from ._regions import is_channels_last
 from ._transforms import schema_of, support_transforms
 
@@ -76,3 +77,25 @@ def backward_of(
         return function
 
     return register
+
+
+def backward_of_backward(
+    forward: Callable[..., Tensor],
+    grad: Tensor,
+    inputs: Sequence[Tensor],
+    grads_of_grads: Sequence[Tensor],
+) -> list[Tensor]:
+    """The gradients of `grad` and of each input, given those of the inputs' gradients.
+
+    Second derivatives are rare, so they come from `forward`, the operator in plain torch.
+    """
+    given = grad, *inputs
+    wide = acc_dtype(*given)
+
+    def backward(grad: Tensor, *inputs: Tensor) -> tuple[Tensor, ...]:
+        return torch.func.vjp(forward, *inputs)[1](grad)
+
+    with torch.autocast(grad.device.type, enabled=False):
+        pull_back = torch.func.vjp(backward, *(tensor.to(wide) for tensor in given))[1]
+        results = pull_back(tuple(tensor.to(wide) for tensor in grads_of_grads))
+    return [result.to(tensor.dtype) for result, tensor in zip(results, given)]

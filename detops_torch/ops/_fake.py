@@ -51,6 +51,25 @@ class Checks:
         self.shape("boxes", rois, grad.size(0), columns)
 
 
+def acc_dtype(*tensors: Tensor) -> torch.dtype:
+    """That of sums and of geometry."""
+    return torch.float64 if any(t.dtype == torch.float64 for t in tensors) else torch.float32
+
+
+def is_empty(tensor: Tensor) -> bool:
+    """False for a symbolic size, which must not be fixed by asking."""
+    return any(isinstance(size, int) and size == 0 for size in tensor.shape)
+
+
+def fake_selection(check: Checks, items: Tensor, scores: Tensor, *options: object) -> Tensor:
+    """The indices that a suppression keeps. A tensor among the options is its `idxs`."""
+    check.shape("scores", scores, items.size(0))
+    for option in options:
+        if isinstance(option, Tensor):
+            check.shape("idxs", option, items.size(0))
+    return items.new_empty(torch.library.get_ctx().new_dynamic_size(), dtype=torch.int64)
+
+
 def fake_of(*names: str) -> Callable[[_Fake], _Fake]:
     """Registers `function(check, *arguments)` for each of the operators."""
 

@@ -3,18 +3,53 @@
 import torch
 from torch import Tensor
 
-from ._autograd import Call, backward_of
 from ._fake import Checks, fake_of
+from ._overlap import differentiate, fake_overlaps
+from ._overlap_formula import Options
 from ._transforms import support_vmap
+
+
+def box_overlap(
+    boxes1: Tensor, boxes2: Tensor, metric: str = "iou", paired: bool = False, fmt: str = "xyxy"
+) -> Tensor:
+    """The overlaps of [..., N, 4] with [..., M, 4] boxes, as [..., N, M], with gradients for both.
+
+    Args:
+        boxes1, boxes2: with as many columns as `fmt` has. Leading dimensions broadcast.
+        metric: "iou", "iof" and "ios" divide the intersection by the union, the first box and the
+            smaller box, and give 0 where that is empty. torchvision's "giou" and "diou" take
+            upright and 3-D boxes, and its "ciou" upright ones.
+        paired: whether to compare row against row, which takes [..., 4] twice and gives [...].
+        fmt: upright as "xyxy", "xywh" or "cxcywh"; rotated as "cxcywhr" or "xywhr", in degrees
+            counter-clockwise; any convex quadrilateral as "xyxyxyxy"; or 3-D as "xyzxyz".
+
+    Returns:
+        float32, or float64 if an input is. A box that is not finite gives NaN.
+    """
+    return torch.ops.detops.box_overlap(boxes1, boxes2, metric, paired, fmt)
 
 
 def box_iou(boxes1: Tensor, boxes2: Tensor, fmt: str = "xyxy") -> Tensor:
     """The intersection over union of [..., N, 4] with [..., M, 4] boxes, as [..., N, M].
 
-    `fmt` is "xyxy", "xywh" or "cxcywh", or one of torchvision's rotated formats, which have no
-    gradient: "cxcywhr", "xywhr" or "xyxyxyxy". The result is float32, or float64 if an input is.
+    It is `box_overlap`, except that two upright boxes without area give NaN, as in torchvision.
     """
     return torch.ops.detops.box_iou(boxes1, boxes2, fmt)
+
+
+def generalized_box_iou(boxes1: Tensor, boxes2: Tensor) -> Tensor:
+    """torchvision's: `box_iou`, less the share of the box around both that neither covers."""
+    return torch.ops.detops.generalized_box_iou(boxes1, boxes2)
+
+
+def distance_box_iou(boxes1: Tensor, boxes2: Tensor, eps: float = 1e-7) -> Tensor:
+    """torchvision's: `box_iou`, less the squared ratio of the centres' distance to the diagonal."""
+    return torch.ops.detops.distance_box_iou(boxes1, boxes2, eps)
+
+
+def complete_box_iou(boxes1: Tensor, boxes2: Tensor, eps: float = 1e-7) -> Tensor:
+    """torchvision's: `distance_box_iou`, less a term for unlike aspect ratios."""
+    return torch.ops.detops.complete_box_iou(boxes1, boxes2, eps)
 
 
 def box_iou_rotated(boxes1: Tensor, boxes2: Tensor) -> Tensor:
@@ -43,18 +78,28 @@ def match_boxes(
     )
 
 
-_WIDTHS = {"cxcywhr": 5, "xywhr": 5, "xyxyxyxy": 8}
+@fake_of("box_overlap")
+def _box_overlap_fake(
+    check: Checks,
+    boxes1: Tensor,
+    boxes2: Tensor,
+    metric: str = "iou",
+    paired: bool = False,
+    fmt: str = "xyxy",
+) -> Tensor:
+    return fake_overlaps(check, boxes1, boxes2, paired, fmt)
 
 
 @fake_of("box_iou", "box_iou_rotated")
 def _box_iou_fake(check: Checks, boxes1: Tensor, boxes2: Tensor, fmt: str = "xyxy") -> Tensor:
-    width = 5 if check.name == "box_iou_rotated" else _WIDTHS.get(fmt, 4)
-    for name, boxes in (("boxes1", boxes1), ("boxes2", boxes2)):
-        check.expect(boxes.dim() >= 2, lambda: f"boxes of shape [..., N, {width}]")
-        check.shape(name, boxes, *boxes.shape[:-2], "N", width)
-    batch = torch.broadcast_shapes(boxes1.shape[:-2], boxes2.shape[:-2])
-    dtype = torch.float64 if torch.float64 in (boxes1.dtype, boxes2.dtype) else torch.float32
-    return boxes1.new_empty(*batch, boxes1.shape[-2], boxes2.shape[-2], dtype=dtype)
+    return fake_overlaps(
+        check, boxes1, boxes2, False, fmt if check.name == "box_iou" else "cxcywhr"
+    )
+
+
+@fake_of("generalized_box_iou", "distance_box_iou", "complete_box_iou")
+def _penalised_iou_fake(check: Checks, boxes1: Tensor, boxes2: Tensor, eps: float = 0) -> Tensor:
+    return fake_overlaps(check, boxes1, boxes2, False, "xyxy")
 
 
 @fake_of("match_boxes")
@@ -64,40 +109,10 @@ def _match_boxes_fake(check: Checks, targets: Tensor, anchors: Tensor, *_: objec
     return anchors.new_empty(anchors.shape[0], dtype=torch.int64)
 
 
-# Per format, (low, high) = (first + a * second, c * first + d * second) for the halves of a box.
-_TO_CORNERS = {"xyxy": (0.0, 0.0, 1.0), "xywh": (0.0, 1.0, 1.0), "cxcywh": (-0.5, 1.0, 0.5)}
-
-
-@backward_of("box_iou", with_respect_to=["boxes1", "boxes2"])
-def _box_iou_backward(call: Call, grad: Tensor) -> dict[str, Tensor]:
-    if call.fmt not in _TO_CORNERS:
-        raise NotImplementedError(f"detops::box_iou has no gradient in the format {call.fmt!r}")
-    a, c, d = _TO_CORNERS[call.fmt]
-    lows, highs = [], []
-    for boxes in (call.boxes1.unsqueeze(-2), call.boxes2.unsqueeze(-3)):
-        first, second = boxes.to(grad.dtype).split(2, -1)
-        lows.append(first + a * second)
-        highs.append(c * first + d * second)
-    sizes = [high - low for low, high in zip(lows, highs)]
-    overlap = torch.minimum(*highs) - torch.maximum(*lows)
-    shared = overlap.relu()
-    intersection = shared.prod(-1, keepdim=True)
-    union = sizes[0].prod(-1, keepdim=True) + sizes[1].prod(-1, keepdim=True) - intersection
-    scaled = grad.unsqueeze(-1) / union.square()
-    by_shared = scaled * (union + intersection) * shared.flip(-1) * (overlap > 0)
-
-    gradients = {}
-    for own, name in enumerate(["boxes1", "boxes2"]):
-        if name in call.needs:
-            by_size = -scaled * intersection * sizes[own].flip(-1)
-            # An edge counts if it bounds the intersection, and by half on a tie.
-            by_low = -by_size - by_shared * ((lows[own] - lows[1 - own]).sign() + 1) / 2
-            by_high = by_size + by_shared * ((highs[1 - own] - highs[own]).sign() + 1) / 2
-            by_pair = torch.cat([by_low + c * by_high, a * by_low + d * by_high], -1)
-            boxes = getattr(call, name)
-            gradients[name] = by_pair.sum(-2 - own).sum_to_size(boxes.shape).to(boxes.dtype)
-    return gradients
-
-
+differentiate("box_overlap", lambda call: Options(call.metric, call.paired, call.fmt))
+differentiate("box_iou", lambda call: Options(None, fmt=call.fmt))
+differentiate("generalized_box_iou", lambda call: Options("giou"))
+differentiate("distance_box_iou", lambda call: Options("diou", eps=call.eps))
+differentiate("complete_box_iou", lambda call: Options("ciou", eps=call.eps))
 support_vmap("match_boxes")
 support_vmap("box_iou_rotated")

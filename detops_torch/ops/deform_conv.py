@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from . import _bilinear
-from ._autograd import Call, backward_of
+from ._autograd import Call, backward_of, backward_of_backward
 from ._fake import Checks, fake_of
 from ._module import OperatorModule
 from ._regions import BroadcastingList2, empty_maps, is_channels_last, pair, size_pair
@@ -239,6 +239,4 @@ def _deform_conv2d_double_backward(call: Call, *grads: Tensor) -> dict[str, Tens
     inputs = [getattr(call, name) for name in names]
     # A gradient that was not wanted has no elements.
     given = [grad if grad.dim() == 4 else torch.zeros_like(of) for grad, of in zip(grads, inputs)]
-    return dict(
-        zip(["grad", *names], _bilinear.backward_of_backward(forward, call.grad, inputs, given))
-    )
+    return dict(zip(["grad", *names], backward_of_backward(forward, call.grad, inputs, given)))

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from .._tracing import variables
 from . import _bilinear
-from ._autograd import Call, backward_of
+from ._autograd import Call, backward_of, backward_of_backward
 from ._fake import Checks, fake_of
 
 torch.fx.wrap("_attend")
@@ -190,5 +190,5 @@ def _attention_double_backward(call: Call, *grads: Tensor) -> dict[str, Tensor]:
         )
 
     inputs = [getattr(call, name) for name in _DIFFERENTIABLE]
-    gradients = _bilinear.backward_of_backward(forward, call.grad, inputs, grads)
+    gradients = backward_of_backward(forward, call.grad, inputs, grads)
     return dict(zip(["grad", *_DIFFERENTIABLE], gradients))

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from .._tracing import variable, variable_or_none
-from ._fake import Checks, fake_of
+from ._fake import Checks, fake_of, fake_selection, is_empty
 from ._module import OperatorModule
 from ._transforms import support_vmap
 
@@ -46,6 +46,17 @@ def nms_rotated(
     return torch.ops.detops.nms_rotated(
         boxes, scores, iou_threshold, idxs, variable_or_none(max_output)
     )
+
+
+def nms_3d(
+    boxes: Tensor,
+    scores: Tensor,
+    iou_threshold: float,
+    idxs: Tensor | None = None,
+    max_output: int | None = None,
+) -> Tensor:
+    """`nms`, or with `idxs` `batched_nms`, of [N, 6] boxes as (x1, y1, z1, x2, y2, z2)."""
+    return torch.ops.detops.nms_3d(boxes, scores, iou_threshold, idxs, variable_or_none(max_output))
 
 
 def soft_nms(
@@ -95,7 +106,7 @@ def nms_padded(
     """`batched_nms` on each image, with static shapes and no synchronisation.
 
     Args:
-        boxes: [B, N, 4] as (x1, y1, x2, y2).
+        boxes: [B, N, 4] as (x1, y1, x2, y2), or [B, N, 5] as (cx, cy, w, h, degrees).
         scores: [B, N].
         score_threshold: only scores strictly above it are candidates.
         labels: [B, N]; only boxes with equal labels suppress each other.
@@ -114,19 +125,21 @@ def multiclass_nms(
     iou_threshold: float,
     max_output: int,
     score_threshold: float | None = None,
+    best_class: bool = False,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """`nms_padded` over every (box, class): the whole post-processing of a YOLO or SSD head.
 
     Args:
-        boxes: [B, N, 4], or [B, N, C, 4] for a box per class.
+        boxes: [B, N, 4], or [B, N, C, 4] for a box per class. Rotated ones have 5 columns.
         scores: [B, N, C].
+        best_class: whether only each box's highest score competes, as when YOLO predicts.
 
     Returns:
         indices [B, max_output] into N and labels [B, max_output] into C, both padded with -1, and
         counts [B].
     """
     return torch.ops.detops.multiclass_nms(
-        boxes, scores, iou_threshold, variable(max_output), score_threshold
+        boxes, scores, iou_threshold, variable(max_output), score_threshold, best_class
     )
 
 
@@ -184,6 +197,11 @@ class NonMaxSuppression(OperatorModule):
         )
 
 
+def _width(boxes: Tensor) -> int:
+    """The padded forms tell rotated boxes by their fifth column."""
+    return 5 if boxes.shape[-1:] == (5,) else 4
+
+
 def _empty_padded(boxes: Tensor, limit: int) -> tuple[Tensor, Tensor]:
     indices = boxes.new_empty(boxes.shape[0], limit, dtype=torch.int64)
     return indices, indices.new_empty(boxes.shape[0])
@@ -199,7 +217,7 @@ def _nms_padded_fake(
     threshold: float | None = None,
     labels: Tensor | None = None,
 ) -> tuple[Tensor, ...]:
-    check.shape("boxes", boxes, "B", "N", 4)
+    check.shape("boxes", boxes, "B", "N", _width(boxes))
     check.shape("scores", scores, *boxes.shape[:2])
     if labels is not None:
         check.shape("labels", labels, *boxes.shape[:2])
@@ -211,7 +229,7 @@ def _multiclass_nms_fake(
     check: Checks, boxes: Tensor, scores: Tensor, iou: float, limit: int, *_: object
 ) -> tuple[Tensor, ...]:
     check.shape("scores", scores, "B", "N", "C")
-    check.shape("boxes", boxes, *scores.shape[: 3 if boxes.dim() == 4 else 2], 4)
+    check.shape("boxes", boxes, *scores.shape[: 3 if boxes.dim() == 4 else 2], _width(boxes))
     indices, counts = _empty_padded(boxes, limit)
     return indices, torch.empty_like(indices), counts
 
@@ -223,21 +241,13 @@ def _non_max_suppression_fake(check: Checks, boxes: Tensor, scores: Tensor, *_: 
     return boxes.new_empty(torch.library.get_ctx().new_dynamic_size(), 3, dtype=torch.int64)
 
 
-def _is_empty(tensor: Tensor) -> bool:
-    """False for a symbolic size, which must not be fixed by asking."""
-    return any(isinstance(size, int) and size == 0 for size in tensor.shape)
-
-
-@fake_of("nms", "batched_nms", "nms_rotated")
+@fake_of("nms", "batched_nms", "nms_rotated", "nms_3d")
 def _nms_fake(check: Checks, boxes: Tensor, scores: Tensor, *options: object) -> Tensor:
     idxs = [option for option in options if isinstance(option, Tensor)]
-    if check.name == "batched_nms" and all(_is_empty(t) for t in (boxes, scores, *idxs)):
+    if check.name == "batched_nms" and all(is_empty(t) for t in (boxes, scores, *idxs)):
         boxes, scores, idxs = boxes.flatten(), scores.flatten(), []  # as torchvision allows
-    check.shape("boxes", boxes, "N", 5 if check.name == "nms_rotated" else 4)
-    check.shape("scores", scores, boxes.size(0))
-    for groups in idxs:
-        check.shape("idxs", groups, boxes.size(0))
-    return boxes.new_empty(torch.library.get_ctx().new_dynamic_size(), dtype=torch.int64)
+    check.shape("boxes", boxes, "N", {"nms_rotated": 5, "nms_3d": 6}.get(check.name, 4))
+    return fake_selection(check, boxes, scores, *idxs)
 
 
 @fake_of("soft_nms")

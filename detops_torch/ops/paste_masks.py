@@ -6,6 +6,7 @@ from torch import Tensor
 from ._autograd import Call, backward_of
 from ._fake import Checks, fake_of
 from ._regions import BroadcastingList2, size_pair
+from ._transforms import support_vmap
 
 
 def paste_masks(
@@ -29,6 +30,37 @@ def paste_masks(
     """
     height, width = size_pair(image_size)
     return torch.ops.detops.paste_masks(masks, boxes, height, width, padding, threshold)
+
+
+def assemble_masks(
+    prototypes: Tensor, coefficients: Tensor, boxes: Tensor, image_size: BroadcastingList2[int]
+) -> Tensor:
+    """The masks of a YOLO or YOLACT head. Only the pixels within each box are computed.
+
+    Args:
+        prototypes: [C, h, w], which span the image.
+        coefficients: [N, C], by which each instance mixes them.
+        boxes: [N, 4] as (x1, y1, x2, y2) in the image. A mask keeps x1 <= x < x2 and y1 <= y < y2.
+        image_size: (height, width), to which the mix is resized as by a bilinear `interpolate`.
+
+    Returns:
+        Bool [N, height, width]: where the resized mix is above 0.
+    """
+    height, width = size_pair(image_size)
+    return torch.ops.detops.assemble_masks(prototypes, coefficients, boxes, height, width)
+
+
+@fake_of("assemble_masks")
+def _assemble_masks_fake(
+    check: Checks, prototypes: Tensor, coefficients: Tensor, boxes: Tensor, height: int, width: int
+) -> Tensor:
+    check.shape("prototypes", prototypes, "C", "h", "w")
+    check.shape("coefficients", coefficients, "N", prototypes.size(0))
+    check.shape("boxes", boxes, coefficients.size(0), 4)
+    return prototypes.new_empty(boxes.size(0), height, width, dtype=torch.bool)
+
+
+support_vmap("assemble_masks")
 
 
 @fake_of("paste_masks", "_paste_masks_backward")

@@ -149,8 +149,9 @@ def test_forward_mode_raises(name):
 def test_no_gradient_and_vmap_where_shapes_are_static(name):
     sample = all_samples("cpu")[name]
     first, *rest = sample.tensors
-    assert not any(r.requires_grad for r in leaves(sample.call(first.requires_grad_(), *rest)))
-    inputs = first.detach(), first.detach() * 0.9
+    first.requires_grad_(first.is_floating_point())
+    assert not any(r.requires_grad for r in leaves(sample.call(first, *rest)))
+    inputs = first.detach(), first.detach() * 0.9 if first.is_floating_point() else ~first
     mapped = torch.func.vmap(lambda x: sample.call(x, *rest))
     if sample.data_dependent:
         # Of equal boxes one is kept, and of boxes without area all are.

@@ -37,8 +37,9 @@ def assert_identical(actual, expected):
 
 
 def test_samples_reach_every_operator():
-    calls = [call for sample in all_samples("cpu").values() for call in raw_calls(sample)]
-    assert {func._opname for func, _ in calls} == set(REGISTERED)
+    samples = all_samples("cpu", with_rle=True).values()
+    calls = [call for sample in samples for call in raw_calls(sample)]
+    assert {func._opname for func, _ in calls} == {*REGISTERED, "_encode_rle", "_paste_masks_rle"}
 
 
 @pytest.mark.parametrize("name", [name for name in REGISTERED if name[0] != "_"])
@@ -101,7 +102,7 @@ def test_fake_kernels_refuse_the_shapes_that_real_ones_do(name):
                 assert fake == refuses(func, real), (func, i, changed.shape)
 
 
-@every_differentiable_sample
+@pytest.mark.parametrize("name", names_where(lambda s: s.differentiable and s.derivatives))
 def test_first_and_second_derivatives(device, name, repeatable):
     sample = all_samples(device, torch.float64, count=3)[name]
     tensors, inputs = with_gradients(sample)
@@ -111,7 +112,7 @@ def test_first_and_second_derivatives(device, name, repeatable):
         return leaves(sample.call(*tree_map(lambda t: swap.get(id(t), t), tensors)))[0]
 
     assert torch.autograd.gradcheck(function, inputs, fast_mode=True)
-    assert torch.autograd.gradgradcheck(function, inputs, fast_mode=True)
+    assert sample.derivatives < 2 or torch.autograd.gradgradcheck(function, inputs, fast_mode=True)
 
 
 @every_differentiable_sample
@@ -136,7 +137,7 @@ def test_functionalize_sees_changes_in_place(device, name):
 
     def change_and_call(*tensors):
         copies = tree_map(torch.clone, tensors)
-        leaves(copies)[0][0].mul_(0.5)
+        leaves(copies)[0][0].copy_(leaves(copies)[0][1] * 0.5)
         return sample.call(*copies)
 
     actual = torch.func.functionalize(change_and_call)(*sample.tensors)

@@ -78,11 +78,8 @@ def test_iou_formats_and_batches(device):
         "xyxyxyxy": references.corners(boxes).flatten(1),
     }
     for fmt, given in formats.items():
-        given = given.to(device).requires_grad_()
-        overlaps = box_iou(given.view(2, 150, -1), given[:290], fmt)
-        assert_near(overlaps, expected)
-        with pytest.raises(NotImplementedError, match="no gradient"):
-            overlaps.sum().backward()
+        given = given.to(device)
+        assert_near(box_iou(given.view(2, 150, -1), given[:290], fmt), expected)
 
 
 @pytest.mark.parametrize("threshold", [0.5, 0.0, -0.1])

@@ -40,6 +40,14 @@ DETOPS_INLINE unsigned lane_bits(Mask mask) {
                               : _mm256_movemask_pd(__m256d(mask));
 }
 
+DETOPS_INLINE uint64_t nonzero_bytes(const uint8_t* from) {
+  const auto zeros = [&](int first) -> uint64_t {
+    const __m256i flags = _mm256_cmpeq_epi8(load_bits<__m256i>(from + first), __m256i{});
+    return static_cast<uint32_t>(_mm256_movemask_epi8(flags));
+  };
+  return ~(zeros(0) | zeros(32) << 32);
+}
+
 DETOPS_INLINE __m256 min(__m256 a, __m256 b) {
   return _mm256_min_ps(a, b);
 }

@@ -48,6 +48,11 @@ DETOPS_INLINE unsigned lane_bits(unsigned mask) {
   return mask;
 }
 
+DETOPS_INLINE uint64_t nonzero_bytes(const uint8_t* from) {
+  const __m512i bytes = _mm512_loadu_si512(from);
+  return _mm512_test_epi8_mask(bytes, bytes);
+}
+
 DETOPS_INLINE __m512 min(__m512 a, __m512 b) {
   return _mm512_min_ps(a, b);
 }

@@ -1,6 +1,7 @@
 // What NEON and the baseline share: 128-bit registers, with no masked load and no streaming store.
 #pragma once
 
+#include "core/bits.h"
 #include "cpu/isa/vector_masks.h"
 
 namespace detops {
@@ -13,9 +14,25 @@ inline constexpr int kMaxShiftedLoads = 12;  // a LaneShift reaches no further t
 template <class T>
 using Register = Vector<T, kVectorBytes>;
 
+// On words of 32 bits: GCC 12 folds nested choices of 64 into one that SSE2 lacks, and crashes.
 template <class Mask, class R>
 DETOPS_INLINE R select(Mask mask, R a, R b) {
-  return R((mask & Mask(a)) | (~mask & Mask(b)));
+  using Words = Register<int32_t>;
+  return R((Words(mask) & Words(a)) | (~Words(mask) & Words(b)));
+}
+
+// Gathering the bits is slow here, and most of a mask is all clear or all set.
+DETOPS_INLINE uint64_t nonzero_bytes(const uint8_t* from) {
+  const auto part = [&](int i) { return load_bits<Register<uint8_t>>(from + 16 * i) != 0; };
+  const auto some = Register<uint64_t>(part(0) | part(1) | part(2) | part(3));
+  if ((some[0] | some[1]) == 0) return 0;
+  const auto all = Register<uint64_t>(part(0) & part(1) & part(2) & part(3));
+  if (~(all[0] & all[1]) == 0) return ~uint64_t{0};
+  uint64_t bits = 0;
+  for (int i = 0; i < 64; i += 8) {
+    bits |= uint64_t{nonzero_bytes_of(load_bits<uint64_t>(from + i))} << i;
+  }
+  return bits;
 }
 
 // NEON's own minimum and maximum treat NaN in other ways.

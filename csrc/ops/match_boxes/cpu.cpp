@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "core/box.h"
 #include "cpu/box_panel.h"
 #include "cpu/order.h"
 #include "cpu/parallel.h"
@@ -8,6 +9,26 @@
 
 namespace detops {
 namespace {
+
+constexpr int kPanel = 256;
+
+// The anchors from kPanel * index on.
+template <class Coord>
+struct AnchorPanel : Panel<Box<Coord>, kPanel> {
+  AnchorPanel(const MatchBoxes& task, int64_t index)
+      : Panel<Box<Coord>, kPanel>(task.anchor_count - index * kPanel, [&](int i) {
+          return box_at<Coord>(task.anchors, index * kPanel + i);
+        }) {}
+
+  // Calls visit(i, the IoU of `box` with the vector of anchors from i on).
+  template <class Visit>
+  DETOPS_INLINE void for_each_overlap(const Box<Coord>& box, Visit visit) const {
+    const auto repeated = Chunk<Box<Coord>>::repeating(box).boxes;
+    for (int i = 0, end = this->count; i < end; i += kLanes<Vec<Coord>>) {
+      visit(i, iou(repeated, this->at(i)));
+    }
+  }
+};
 
 // The largest overlap of each target with any anchor.
 template <class Coord>
@@ -18,7 +39,7 @@ std::vector<Coord> best_overlaps(const MatchBoxes& task, double cycles) {
   std::vector<V> by_part(parts * task.target_count, V(kLowest<Coord>));
   parallel_jobs<Stateless>(parts, cycles, [&](int64_t part, Stateless) {
     for (int64_t index = part; index < panels; index += parts) {
-      const Panel<Coord> panel(task.anchors, index * kPanel, task.anchor_count);
+      const AnchorPanel<Coord> panel(task, index);
       for (int target = 0; target < task.target_count; ++target) {
         V best = by_part[part * task.target_count + target];
         panel.for_each_overlap(box_at<Coord>(task.targets, target),
@@ -48,7 +69,7 @@ void match(const MatchBoxes& task) {
                                       : std::vector<Coord>(task.target_count, kNaN<Coord>);
   const int64_t panels = ceil_div(task.anchor_count, kPanel);
   parallel_for(panels, cycles / panels, [&](int64_t index, Stateless) {
-    const Panel<Coord> panel(task.anchors, index * kPanel, task.anchor_count);
+    const AnchorPanel<Coord> panel(task, index);
     alignas(kCacheLine) Coord overlaps[kPanel], argmax[kPanel] = {}, exempt[kPanel] = {};
     std::fill_n(overlaps, kPanel, kLowest<Coord>);
     for (int target = 0; target < task.target_count; ++target) {

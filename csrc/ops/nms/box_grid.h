@@ -15,7 +15,9 @@
 //
 // A rotated box goes by its bounds. Its area is spread over them symmetrically, and at most twice
 // as densely as an upright box's. So a candidate looks in the same middle part, a kept box is
-// stored whole, and the bound on the ratio halves.
+// stored whole, and the bound on the ratio halves. A 3-D box has cells along z too. The metrics
+// with a penalty never exceed the IoU, and so keep its bounds. All else takes t = 0: the bounds
+// must meet.
 #pragma once
 
 #include <algorithm>
@@ -31,22 +33,51 @@
 namespace detops {
 inline namespace DETOPS_ISA {
 
-// A candidate, repeated in every lane.
+// About where a grid starts to repay its upkeep.
+inline constexpr int kLongestList = 192;
+
+// A candidate, repeated in every lane. Its arguments must outlive it.
 template <BoxShape Shape>
 class Probe {
  public:
   using Coord = typename Shape::Coord;
 
-  DETOPS_INLINE Probe(const Shape& box, Coord iou_threshold)
-      : box_(Chunk<Shape>::repeating(box)), threshold_(iou_threshold) {}
+  DETOPS_INLINE Probe(const Shape& box, const Criterion<Shape>& criterion)
+      : repeated_(Chunk<Shape>::repeating(box)),
+        threshold_(criterion.threshold),
+        is_plain_(criterion.metric == Metric::kPlainIou),
+        box_(box),
+        criterion_(criterion) {}
 
-  DETOPS_INLINE bool suppressed_by(const Chunk<Shape>& chunk) const {
-    return true_lanes(box_.iou_with(chunk) > threshold_) != 0;
+  // A bit for each lane of `kept` that suppresses it.
+  DETOPS_INLINE unsigned suppressors(const Chunk<Shape>& kept) const {
+    if constexpr (kIs<Shape, Box> || kIs<Shape, RotatedBox>) {
+      if (is_plain_) [[likely]] {
+        return true_lanes(overlap(repeated_.boxes, kept.boxes, {Metric::kPlainIou}) > threshold_);
+      }
+    }
+    return by_any_metric(box_, kept, criterion_);
   }
 
  private:
-  Chunk<Shape> box_;
+  // It repeats the box again, so that the plain IoU can keep its copy in registers.
+  static DETOPS_OUTLINE unsigned by_any_metric(const Shape& box, const Chunk<Shape>& kept,
+                                               const Criterion<Shape>& criterion) {
+    if constexpr (kIs<Shape, MaskBox>) {
+      unsigned lanes = 0;
+      for (int i = 0; i < kept.kCapacity; ++i) lanes |= criterion.suppresses(kept.get(i), box) << i;
+      return lanes;
+    } else {
+      const auto repeated = Chunk<Shape>::repeating(box).boxes;
+      return true_lanes(overlap(kept.boxes, repeated, {criterion.metric}) > criterion.threshold);
+    }
+  }
+
+  Chunk<Shape> repeated_;
   Vec<Coord> threshold_;
+  bool is_plain_;
+  const Shape& box_;
+  const Criterion<Shape>& criterion_;
 };
 
 template <BoxShape Shape>
@@ -54,20 +85,22 @@ class BoxGrid {
  public:
   using Coord = typename Shape::Coord;
 
-  // Prepares for up to `max_boxes` boxes like those of `sample`. Needs iou_threshold >= 0.
-  void reset(std::span<const Shape> sample, int max_boxes, Coord iou_threshold) {
-    const Coord t = grid_threshold(iou_threshold);
-    min_ratio_ = min_size_ratio<Shape>(iou_threshold);
+  // Prepares for up to `max_boxes` boxes like those of `sample`. Needs a threshold >= 0.
+  void reset(std::span<const Shape> sample, int max_boxes, const Criterion<Shape>& criterion) {
+    const Coord t = criterion.grid_threshold();
+    min_ratio_ = criterion.min_size_ratio();
     max_ratio_ = 1 / min_ratio_;
-    kept_inset_ = kRotated<Shape> ? 0 : max_of(t - Coord(0.5), Coord(0));
+    kept_inset_ = kIs<Shape, RotatedBox> ? 0 : max_of(t - Coord(0.5), Coord(0));
     probe_inset_ = clamp(t, Coord(0), Coord(0.5));
 
-    per_width_ = 1 / median(sample, [](const Box<Coord>& box) { return box.width(); });
-    per_height_ = 1 / median(sample, [](const Box<Coord>& box) { return box.height(); });
+    for (int axis = 0; axis < kAxes; ++axis) per_side_[axis] = 1 / median_side(sample, axis);
     const Coord cell_size = kCellSize * (1 - 2 * kept_inset_);
     for (int level = 0; level < kLevels; ++level) {
       const Coord scale = std::ldexp(1 / cell_size, (kTypicalLevel - level) * kOctavesPerLevel);
-      levels_[level] = {per_width_ * scale, per_height_ * scale};
+      levels_[level] = {};
+      for (int axis = 0; axis < kAxes; ++axis) {
+        levels_[level].cells_per_unit[axis] = per_side_[axis] * scale;
+      }
     }
     occupied_ = 0;
 
@@ -79,50 +112,46 @@ class BoxGrid {
     older_.assign(1, 0);
   }
 
-  void insert(const Shape& shape) {
-    if (!has_cells(shape)) return append(overflow_bucket(), shape);
-    const Box<Coord> box = shape.bounds();
+  // For least_suppressor, every box needs a `number` that is not negative.
+  void insert(const Shape& shape, int number = -1) {
+    if (!has_cells(shape)) return append(overflow_bucket(), shape, number);
+    const auto box = extent_of(shape);
     const int level = level_of(size_of(box));
     occupied_ |= 1u << level;
-    if (++levels_[level].boxes <= kFewBoxes) append(level_list(level), shape);
-    const Rectangle cells = cells_of(box, kept_inset_, level);
-    if (cells.area() > kMaxCells) return append(overflow_bucket(), shape);
-    for (int y = cells.rows.begin; y < cells.rows.end; ++y) {
-      for (int x = cells.columns.begin; x < cells.columns.end; ++x) {
-        append(bucket_of(level, x, y), shape);
-      }
-    }
+    if (++levels_[level].boxes <= kFewBoxes) append(level_list(level), shape, number);
+    const Cells cells = cells_of(box, kept_inset_, level);
+    if (cells.count() > kMaxCells) return append(overflow_bucket(), shape, number);
+    any_cell(cells, level, [&](int bucket) {
+      append(bucket, shape, number);
+      return false;
+    });
   }
 
   DETOPS_INLINE bool suppresses(const Shape& shape, const Probe<Shape>& probe) const {
-    if (!has_cells(shape)) return any_suppresses(probe);
-    const Box<Coord> box = shape.bounds();
-    const Coord size = size_of(box);
-    const unsigned from = ~0u << level_of(max_of(Coord(0), size * min_ratio_));
-    const unsigned through = ~(~1u << level_of(min_of(kInfinity<Coord>, size * max_ratio_)));
-    for (unsigned rest = occupied_ & from & through; rest != 0; rest &= rest - 1) {
-      const int level = std::countr_zero(rest);
-      const Rectangle cells = cells_of(box, probe_inset_, level);
-      const int boxes = levels_[level].boxes;
-      if (boxes <= kFewBoxes && boxes / Chunk<Shape>::kCapacity < cells.area()) {
-        if (holds_suppressor(level_list(level), probe)) return true;
-        continue;
-      }
-      if (cells.area() > std::ssize(older_)) return any_suppresses(probe);
-      for (int y = cells.rows.begin; y < cells.rows.end; ++y) {
-        for (int x = cells.columns.begin; x < cells.columns.end; ++x) {
-          if (holds_suppressor(bucket_of(level, x, y), probe)) return true;
-        }
-      }
-    }
-    return holds_suppressor(overflow_bucket(), probe);
+    const auto test = [&](int chunk) { return probe.suppressors(chunks_[chunk]) != 0; };
+    const Search outcome = search(shape, test);
+    return outcome == Search::kTooWide ? any_suppresses(probe) : outcome == Search::kStopped;
   }
 
-  // Starts to fetch the bucket that `box` will most likely meet, and returns it for prefetch_chunk.
-  DETOPS_INLINE int prefetch_bucket(const Box<Coord>& box) const {
+  // The least number of a box that suppresses this one. -1 if none does, or the cells cannot tell.
+  int least_suppressor(const Shape& shape, const Probe<Shape>& probe) const {
+    unsigned least = ~0u;
+    const Search outcome = search(shape, [&](int chunk) {
+      for (unsigned lanes = probe.suppressors(chunks_[chunk]); lanes != 0; lanes &= lanes - 1) {
+        least = min_of<unsigned>(least, numbers_[chunk][std::countr_zero(lanes)]);
+      }
+      return false;
+    });
+    return outcome == Search::kTooWide ? -1 : static_cast<int>(least);
+  }
+
+  // Starts to fetch the bucket that `shape` will most likely meet, and returns it for
+  // prefetch_chunk.
+  DETOPS_INLINE int prefetch_bucket(const Shape& shape) const {
+    const auto box = extent_of(shape);
     const int level = level_of(size_of(box));
-    const Rectangle cells = cells_of(box, Coord(0.5), level);
-    const int bucket = bucket_of(level, cells.columns.begin, cells.rows.begin);
+    const Cells cells = cells_of(box, Coord(0.5), level);
+    const int bucket = bucket_of(level, cells.x.begin, cells.y.begin, cells.z.begin);
     __builtin_prefetch(&buckets_[bucket]);
     return bucket;
   }
@@ -136,14 +165,26 @@ class BoxGrid {
 
  private:
   static constexpr int kLevels = 31, kTypicalLevel = 15, kOctavesPerLevel = 4;
+  static constexpr int kAxes = kIs<Shape, Cuboid> ? 3 : 2;
   // The side of a cell, in middle parts of a typical box. Wider vectors want fuller cells.
   static constexpr Coord kCellSize = Chunk<Shape>::kCapacity > 8 ? 4 : 2.5;
   static constexpr int kMaxCells = 64, kFewBoxes = 256;
 
   struct Level {
-    Coord cells_per_x, cells_per_y;
+    Coord cells_per_unit[kAxes];
     int boxes = 0;
   };
+
+  struct Cells {
+    Span x, y, z;
+
+    DETOPS_INLINE int64_t count() const {
+      const int64_t area = int64_t{x.size()} * y.size();
+      return kAxes == 2 ? area : min_of<int64_t>(area, INT32_MAX) * z.size();
+    }
+  };
+
+  enum class Search { kComplete, kStopped, kTooWide };
 
   struct Bucket {
     int newest = 0;
@@ -151,18 +192,44 @@ class BoxGrid {
     bool has_older = false;  // spares most searches a look at `older_`
   };
 
-  template <class Measure>
-  static Coord median(std::span<const Shape> boxes, Measure measure) {
+  // Calls test(chunk) on those that can hold a suppressor, until it passes. It gives up on a box
+  // for which a look at every chunk is cheaper, or the only sure way.
+  template <class Test>
+  DETOPS_INLINE Search search(const Shape& shape, Test test) const {
+    if (!has_cells(shape)) return Search::kTooWide;
+    const auto in_bucket = [&](int bucket) { return any_chunk(bucket, test); };
+    const auto box = extent_of(shape);
+    const Coord size = size_of(box);
+    const unsigned from = ~0u << level_of(max_of(Coord(0), size * min_ratio_));
+    const unsigned through = ~(~1u << level_of(min_of(kInfinity<Coord>, size * max_ratio_)));
+    for (unsigned rest = occupied_ & from & through; rest != 0; rest &= rest - 1) {
+      const int level = std::countr_zero(rest);
+      const Cells cells = cells_of(box, probe_inset_, level);
+      const int boxes = levels_[level].boxes;
+      if (boxes <= kFewBoxes && boxes / Chunk<Shape>::kCapacity < cells.count()) {
+        if (in_bucket(level_list(level))) return Search::kStopped;
+        continue;
+      }
+      if (cells.count() > std::ssize(older_)) return Search::kTooWide;
+      if (any_cell(cells, level, in_bucket)) return Search::kStopped;
+    }
+    return in_bucket(overflow_bucket()) ? Search::kStopped : Search::kComplete;
+  }
+
+  static Coord median_side(std::span<const Shape> boxes, int axis) {
     std::array<Coord, 63> values;
     for (size_t i = 0; i < values.size(); ++i) {
-      values[i] = measure(boxes[i * boxes.size() / values.size()].bounds());
+      const auto box = extent_of(boxes[i * boxes.size() / values.size()]);
+      values[i] = box.high(axis) - box.low(axis);
     }
     std::ranges::nth_element(values, values.begin() + values.size() / 2);
     return clamp<Coord>(values[values.size() / 2], 1e-15, 1e15);
   }
 
-  DETOPS_INLINE Coord size_of(const Box<Coord>& box) const {
-    return max_of(box.width() * per_width_, box.height() * per_height_);
+  DETOPS_INLINE Coord size_of(const AxisAligned auto& box) const {
+    const auto side = [&](int axis) { return (box.high(axis) - box.low(axis)) * per_side_[axis]; };
+    return kAxes == 2 ? max_of(side(0), side(1))
+                      : max_of(max_of(side(0), side(1)), side(kAxes - 1));
   }
 
   // The typical level holds sizes from 1/4 to 4.
@@ -183,9 +250,24 @@ class BoxGrid {
     return {min_of(first, last), max_of(first, last) + 1};
   }
 
-  DETOPS_INLINE Rectangle cells_of(const Box<Coord>& box, Coord inset, int level) const {
-    return {cell_span(box.y1, box.y2, inset, levels_[level].cells_per_y),
-            cell_span(box.x1, box.x2, inset, levels_[level].cells_per_x)};
+  DETOPS_INLINE Cells cells_of(const AxisAligned auto& box, Coord inset, int level) const {
+    const auto along = [&](int axis) {
+      return cell_span(box.low(axis), box.high(axis), inset, levels_[level].cells_per_unit[axis]);
+    };
+    return {along(0), along(1), kAxes == 2 ? Span{0, 1} : along(kAxes - 1)};
+  }
+
+  // Calls test(bucket) for each cell, until it passes.
+  template <class Test>
+  DETOPS_INLINE bool any_cell(const Cells& cells, int level, Test test) const {
+    for (int z = cells.z.begin; z < cells.z.end; ++z) {
+      for (int y = cells.y.begin; y < cells.y.end; ++y) {
+        for (int x = cells.x.begin; x < cells.x.end; ++x) {
+          if (test(bucket_of(level, x, y, z))) return true;
+        }
+      }
+    }
+    return false;
   }
 
   // Bucket 0 takes the boxes that are too small or too large for cells. Every candidate meets them.
@@ -194,13 +276,12 @@ class BoxGrid {
   // Each level also has one bucket with all its boxes, searched while they are too few for cells.
   static int level_list(int level) { return 1 + level; }
 
-  DETOPS_INLINE int bucket_of(int level, int x, int y) const {
-    const uint32_t hash = static_cast<uint32_t>(x) * 0xc13fa9a9u +
-                          static_cast<uint32_t>(y) * 0x91e10da5u + level * 0x9e3779b9u;
+  DETOPS_INLINE int bucket_of(int level, uint32_t x, uint32_t y, uint32_t z) const {
+    const uint32_t hash = x * 0xc13fa9a9u + y * 0x91e10da5u + z * 0x4a8be923u + level * 0x9e3779b9u;
     return static_cast<int>(level_list(kLevels) + (hash >> bucket_shift_));
   }
 
-  DETOPS_INLINE void append(int index, const Shape& box) {
+  DETOPS_INLINE void append(int index, const Shape& box, int number) {
     Bucket& bucket = buckets_[index];
     if (bucket.vacant_lanes == 0) {
       const int fresh = static_cast<int>(older_.size());
@@ -209,30 +290,33 @@ class BoxGrid {
       bucket = {fresh, Chunk<Shape>::kCapacity, bucket.newest != 0};
     }
     chunks_[bucket.newest].set(--bucket.vacant_lanes, box);
+    if (number >= 0) numbers_.grow(std::ssize(older_))[bucket.newest][bucket.vacant_lanes] = number;
   }
 
   bool any_suppresses(const Probe<Shape>& probe) const {
     return std::any_of(chunks_.data(), chunks_.data() + older_.size(),
-                       [&](auto& chunk) { return probe.suppressed_by(chunk); });
+                       [&](auto& chunk) { return probe.suppressors(chunk) != 0; });
   }
 
-  DETOPS_INLINE bool holds_suppressor(int bucket, const Probe<Shape>& probe) const {
+  template <class Test>
+  DETOPS_INLINE bool any_chunk(int bucket, Test test) const {
     for (int chunk = buckets_[bucket].newest; chunk != 0; chunk = older_[chunk]) {
-      if (probe.suppressed_by(chunks_[chunk])) return true;
+      if (test(chunk)) return true;
       if (!buckets_[bucket].has_older) break;
     }
     return false;
   }
 
   Coord min_ratio_, max_ratio_;  // of the sizes of two boxes that can suppress each other
-  Coord kept_inset_,
-      probe_inset_;               // the share of a side cut from each end, leaving the middle part
-  Coord per_width_, per_height_;  // of the typical box
+  // The share of a side that is cut from each end, leaving the middle part.
+  Coord kept_inset_, probe_inset_;
+  Coord per_side_[kAxes];  // of the typical box
   std::array<Level, kLevels> levels_;
   unsigned occupied_;  // a bit per level
   int bucket_shift_;
   Buffer<Bucket> buckets_;
   Buffer<Chunk<Shape>> chunks_;
+  Buffer<std::array<int, Chunk<Shape>::kCapacity>> numbers_;
   std::vector<int> older_;  // the next chunk of the same bucket
 };
 

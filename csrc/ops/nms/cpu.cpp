@@ -1,5 +1,6 @@
 #include "cpu/radix_sort.h"
 #include "ops/nms/greedy.h"
+#include "ops/nms/owners.h"
 #include "ops/nms/tiles.h"
 
 namespace detops {
@@ -63,30 +64,43 @@ class GroupSuppressor {
   std::span<const int> select(const Suppress& task, int64_t row, int count, Candidate candidate) {
     const Candidates candidates = task.candidates;
     const int64_t first_box = candidates.first_box(row);
+    const auto box = [&](int i) { return candidates.box<Shape>(first_box, candidate(i)); };
     const std::span<Shape> boxes(boxes_.reserve(count), count);
-    const auto gather = [&](int64_t i, Stateless = {}) {
-      boxes[i] = candidates.box<Shape>(first_box, candidate(i));
-    };
     if (count < kManyBoxes) {
-      for (int i = 0; i < count; ++i) gather(i);
+      for (int i = 0; i < count; ++i) boxes[i] = box(i);
     } else {
-      parallel_for(count, 10, gather);
+      parallel_for(count, 10, [&](int64_t i, Stateless) { boxes[i] = box(i); });
     }
-    const auto threshold = exact_threshold<typename Shape::Coord>(task.iou_threshold);
-    std::vector<Decision> decisions = Tiling<Shape>::decide(boxes, threshold, task.limit);
-    if (decisions.empty()) return greedy_.select(boxes, threshold, task.limit);
+    const std::span<const int> kept = select(boxes, task.criterion<Shape>(), task.limit);
+    if (task.owners == nullptr) return kept;
 
-    const std::span<const int> open = list(decisions, Decision::kOpen);
-    for (size_t i = 0; i < open.size(); ++i) boxes[i] = boxes[open[i]];
-    for (const int i : greedy_.select(boxes.first(open.size()), threshold, task.limit)) {
-      decisions[open[i]] = Decision::kKept;
-    }
-    const std::span<const int> kept = list(decisions, Decision::kKept);
-    return kept.first(min_of<size_t>(kept.size(), task.limit));
+    for (int i = 0; i < count; ++i) task.owners[candidate(i)] = -1;
+    for (const int i : kept) task.owners[candidate(i)] = candidate(i);
+    search_.reset(std::ssize(kept), [&](int i) { return box(kept[i]); }, task.criterion<Shape>());
+    parallel_for(count, kCyclesPerCandidate, [&](int64_t i, Stateless) {
+      int64_t& owner = task.owners[candidate(i)];
+      if (owner < 0) owner = candidate(kept[search_.find(box(i))]);
+    });
+    return kept;
   }
 
  private:
   static constexpr int kManyBoxes = 1 << 14;  // below this, threads cost more than they gather
+
+  // It overwrites the boxes.
+  std::span<const int> select(std::span<Shape> boxes, const Criterion<Shape>& criterion,
+                              int limit) {
+    std::vector<Decision> decisions = Tiling<Shape>::decide(boxes, criterion, limit);
+    if (decisions.empty()) return greedy_.select(boxes, criterion, limit);
+
+    const std::span<const int> open = list(decisions, Decision::kOpen);
+    for (size_t i = 0; i < open.size(); ++i) boxes[i] = boxes[open[i]];
+    for (const int i : greedy_.select(boxes.first(open.size()), criterion, limit)) {
+      decisions[open[i]] = Decision::kKept;
+    }
+    const std::span<const int> kept = list(decisions, Decision::kKept);
+    return kept.first(min_of<size_t>(kept.size(), limit));
+  }
 
   std::span<const int> list(std::span<const Decision> decisions, Decision wanted) {
     int* end = listed_.reserve(std::ssize(decisions));
@@ -100,6 +114,7 @@ class GroupSuppressor {
   Buffer<int> listed_;
   Buffer<Shape> boxes_;
   Greedy<Shape> greedy_;
+  OwnerSearch<Shape> search_;
 };
 
 template <BoxShape Shape>
@@ -164,7 +179,7 @@ class RowSuppressor {
 
 template <>
 void Suppress::run<kTarget>(Context&) const {
-  candidates.with_shape([&]<class Shape>(Shape) {
+  candidates.with_shape(SuppressedShapes{}, [&]<class Shape>(Shape) {
     parallel_for<RowSuppressor<Shape>>(
         candidates.rows, kCyclesPerCandidate * candidates.count,
         [&](int64_t row, auto& suppressor) { suppressor.suppress(*this, row); });

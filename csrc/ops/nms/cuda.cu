@@ -10,6 +10,7 @@ using namespace cuda;
 // it can skip most of the sort, or where rows alone fill the GPU.
 bool prefers_resident(const Suppress& task) {
   const Candidates& candidates = task.candidates;
+  if (task.metric != Metric::kPlainIou || task.owners != nullptr) return false;
   if (candidates.count <= 512) return true;
   const bool keeps_few = candidates.filtered || task.limit <= 1024;
   if (keeps_few && candidates.count / 32 >= task.limit) return true;

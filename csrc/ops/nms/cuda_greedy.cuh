@@ -11,7 +11,8 @@
 
 namespace detops::cuda {
 
-// Gives each row one block, which sorts only as far as it gets.
+// Gives each row one block, which sorts only as far as it gets. It takes only kPlainIou, and finds
+// no owners.
 void suppress_resident(const Suppress& task, Context& context);
 
 // Sorts everything, and takes each chunk with the whole GPU.
@@ -51,34 +52,46 @@ struct Candidate {
   Aligned<Shape> box;
   int64_t label;
 
-  // One that can overlap nothing gets a NaN, and with it IoUs that exceed no threshold.
+  // One that can overlap nothing becomes NaN, and so do its overlaps, which exceed no threshold.
   static __device__ Candidate of(const Candidates& candidates, int64_t row, int index,
-                                 Coord iou_threshold) {
+                                 const Criterion<Shape>& criterion) {
     Shape box = candidates.box<Shape>(candidates.first_box(row), index);
-    if (!can_overlap(box, iou_threshold)) {
-      if constexpr (kRotated<Shape>) {
-        box.x = kNaN<Coord>;
-      } else {
-        box.x1 = kNaN<Coord>;
-      }
+    if (!criterion.can_overlap(box)) {
+      Coord unknown[Shape::kValues];
+      DETOPS_UNROLL
+      for (Coord& value : unknown) value = kNaN<Coord>;
+      box = Shape::from(unknown);
     }
     return {{box}, candidates.label(row, index)};
   }
+};
 
-  __device__ bool suppressed_by(const Candidate& kept, Coord iou_threshold) const {
-    if constexpr (!kRotated<Shape>) {
+// A criterion as a kernel applies it. With kPlain, its metric is kPlainIou.
+template <BoxShape Shape, bool kPlain>
+struct Rule {
+  // How many boxes a lane loads before it tests them.
+  static constexpr int kAtOnce = kPlain && sizeof(typename Shape::Coord) == 4 ? 4 : 1;
+
+  const Criterion<Shape>& criterion;
+
+  __device__ bool suppresses(const Candidate<Shape>& kept,
+                             const Candidate<Shape>& candidate) const {
+    const Shape &a = kept.box, &b = candidate.box;
+    const bool compete = kept.label == candidate.label;
+    if constexpr (!kPlain) {
+      return compete && criterion.suppresses(a, b);
+    } else if constexpr (AxisAligned<Shape>) {
       // Most pairs are apart, and skip the division.
-      const bool meet = (intersection(box, kept.box) != 0) | (iou_threshold < 0);
-      if (!(meet & (label == kept.label))) return false;
+      const bool meet = (intersection(b, a) != 0) | (criterion.threshold < 0);
+      return (meet & compete) && iou(b, a) > criterion.threshold;
+    } else {
+      return compete && overlap(b, a, {Metric::kPlainIou}) > criterion.threshold;
     }
-    return label == kept.label && iou(box, kept.box) > iou_threshold;
   }
 };
 
 template <BoxShape Shape>
 struct CandidateList {
-  using Coord = typename Shape::Coord;
-
   Aligned<Shape>* boxes;
   int64_t* labels;  // or null
 
@@ -102,15 +115,22 @@ struct CandidateList {
   // The rest is called by a whole warp, with one candidate. Each lane takes every 32nd of the first
   // `count` in the list, so loads are adjacent and depend on nothing.
 
-  __device__ bool suppresses(const Candidate<Shape>& candidate, int count, Coord threshold) const {
-    return find_word(candidate, count, threshold, [](int, unsigned bits) { return bits != 0; });
+  // The position of the first that suppresses it, or -1.
+  template <class Rule>
+  __device__ int first_suppressor(const Candidate<Shape>& candidate, int count, Rule rule) const {
+    int first = -1;
+    find_word(candidate, count, rule, [&](int word, unsigned bits) {
+      if (bits != 0) first = word * kWarp + __ffs(bits) - 1;
+      return bits != 0;
+    });
+    return first;
   }
 
   // Lane w gets word w. `count` is at most 1,024.
-  __device__ unsigned overlap_mask(const Candidate<Shape>& candidate, int count,
-                                   Coord threshold) const {
+  template <class Rule>
+  __device__ unsigned overlap_mask(const Candidate<Shape>& candidate, int count, Rule rule) const {
     unsigned mine = 0;
-    find_word(candidate, count, threshold, [&](int word, unsigned bits) {
+    find_word(candidate, count, rule, [&](int word, unsigned bits) {
       if (word == lane()) mine = bits;
       return false;
     });
@@ -119,10 +139,10 @@ struct CandidateList {
 
  private:
   // Calls test(word, a bit for each of its 32 that would suppress the candidate) until it passes.
-  template <class Test>
-  __device__ __forceinline__ bool find_word(const Candidate<Shape>& candidate, int count,
-                                            Coord threshold, Test test) const {
-    constexpr int kAtOnce = sizeof(Coord) == 4 ? 4 : 1;
+  template <class Rule, class Test>
+  __device__ __forceinline__ void find_word(const Candidate<Shape>& candidate, int count, Rule rule,
+                                            Test test) const {
+    constexpr int kAtOnce = Rule::kAtOnce;
     DETOPS_ROLLED_ON_GPU
     for (int word = 0; word * kWarp < count; word += kAtOnce) {
       const auto position = [&](int k) { return (word + k) * kWarp + lane(); };
@@ -132,11 +152,10 @@ struct CandidateList {
       DETOPS_UNROLL
       for (int k = 0; k < kAtOnce; ++k) {
         if ((word + k) * kWarp >= count) break;
-        const bool hit = position(k) < count && candidate.suppressed_by(others[k], threshold);
-        if (test(word + k, __ballot_sync(kAllLanes, hit))) return true;
+        const bool hit = position(k) < count && rule.suppresses(others[k], candidate);
+        if (test(word + k, __ballot_sync(kAllLanes, hit))) return;
       }
     }
-    return false;
   }
 };
 
@@ -149,12 +168,12 @@ struct ChunkMasks {
   bool suppressed[kChunk];  // by a box that was kept before the chunk
 
   // Called by a whole warp, with the candidates of the chunk.
-  template <class Shape>
+  template <class Shape, class Rule>
   __device__ void record(int i, bool is_suppressed, const Candidate<Shape>& candidate,
-                         const CandidateList<Shape>& chunk, typename Shape::Coord threshold) {
+                         const CandidateList<Shape>& chunk, Rule rule) {
     if (lane() == 0) suppressed[i] = is_suppressed;
     if (is_suppressed) return;
-    const unsigned word = chunk.overlap_mask(candidate, i, threshold);
+    const unsigned word = chunk.overlap_mask(candidate, i, rule);
     if (lane() <= i / kWarp) words[lane()][i] = word;
   }
 

@@ -1,8 +1,8 @@
 // A spatial index of one row's kept boxes, which makes a large NMS linear. See Note [Box grid] for
 // the bound on sizes.
 //
-// A box goes to the level whose square cells are the next power of two above its longer side, and
-// there to the cell of its top left corner. Cells and labels are hashed into one open table. A box
+// A box goes to the level whose square cells are the next power of two above its longest side, and
+// there to the cell of its lowest corner. Cells and labels are hashed into one open table. A box
 // that finds no free slot nearby, or is too odd for cells, goes to a list that every candidate
 // meets. Which do so depends on the order of the threads, but what a search finds does not.
 #pragma once
@@ -20,10 +20,9 @@ class KeptGrid {
 
   KeptGrid() = default;
 
-  // Needs iou_threshold >= 0.
-  KeptGrid(const Suppress& task, Coord iou_threshold, Context& context)
-      : threshold_(iou_threshold),
-        min_ratio_(min_size_ratio<Shape>(iou_threshold)),
+  // Needs a threshold >= 0.
+  KeptGrid(const Suppress& task, Context& context)
+      : min_ratio_(task.criterion<Shape>().min_size_ratio()),
         limit_(task.limit),
         slot_bits_(std::bit_width(uint64_t{4} * task.limit - 1)),
         slots_(context.scratch<int>(task.candidates.rows << slot_bits_)),
@@ -39,12 +38,12 @@ class KeptGrid {
   __device__ void insert(int64_t row, const Candidate<Shape>& candidate, int position) const {
     if (!candidate.box.finite()) return;
     State& state = states_[row];
-    const Box<Coord> box = candidate.box.bounds();
+    const auto box = extent_of<Shape>(candidate.box);
     const int level = level_of(size_of(box));
     if (has_cells<Shape>(candidate.box) && level > 0 && level < kLevels) {
       if (!(state.levels >> level & 1)) atomicOr(&state.levels, 1ull << level);
-      const uint64_t home =
-          home_of(candidate.label, level, cell_of(box.y1, level), cell_of(box.x1, level));
+      const auto cell = [&](int axis) { return axis < kAxes ? cell_of(box.low(axis), level) : 0; };
+      const uint64_t home = home_of(candidate.label, level, cell(0), cell(1), cell(2));
       DETOPS_ROLLED_ON_GPU
       for (int probe = 0; probe < kMaxProbes; ++probe) {
         if (atomicCAS(&slot(row, home + probe), 0, position + 1) == 0) return;
@@ -53,38 +52,44 @@ class KeptGrid {
     overflow_.from(row * limit_).set(atomicAdd(&state.overflowed, 1), candidate);
   }
 
-  // Whether a box in the cells suppresses the candidate, and if not, the list that is left to test.
+  // Whether a box in the cells passed the test, and if not, the list that is left to test.
   struct Search {
-    bool suppressed;
+    bool passed;
     CandidateList<Shape> rest;
     int rest_count;
   };
 
-  // Called by a whole warp, whose lanes share out the cells.
+  // Calls test(position among the kept) on the boxes near the candidate, until it passes. Called by
+  // a whole warp, whose lanes share out the cells.
+  template <class Test>
   __device__ __forceinline__ Search search(int64_t row, const Candidate<Shape>& candidate,
-                                           const CandidateList<Shape>& kept, int kept_count) const {
+                                           const CandidateList<Shape>& kept, int kept_count,
+                                           Test test) const {
     if (!candidate.box.finite()) return {false, kept, 0};
     if (!has_cells<Shape>(candidate.box)) return {false, kept, kept_count};
     const State state = states_[row];
-    const Box<Coord> box = candidate.box.bounds();
+    const auto box = extent_of<Shape>(candidate.box);
     const int lowest = min_of(level_of(size_of(box) * min_ratio_), kLevels - 1);
     const int highest = min_of(level_of(size_of(box) / min_ratio_), kLevels - 1);
     for (uint64_t rest = state.levels & ~0ull << lowest & ~(~1ull << highest); rest != 0;
          rest &= rest - 1) {
       const int level = __ffsll(rest) - 1;
-      // A box that reaches this one starts at most one cell before it.
-      const int64_t top = cell_of(box.y1, level) - 1, rows = cell_of(box.y2, level) + 1 - top;
-      const int64_t left = cell_of(box.x1, level) - 1, columns = cell_of(box.x2, level) + 1 - left;
-      if (max_of(rows, columns) > kept_count || rows * columns > kept_count) {
-        return {false, kept, kept_count};
+      int64_t first[3] = {}, cells = 1;
+      unsigned sides[3] = {1, 1, 1};
+      DETOPS_UNROLL
+      for (int axis = 0; axis < kAxes; ++axis) {
+        // A box that reaches this one starts at most one cell before it.
+        first[axis] = cell_of(box.low(axis), level) - 1;
+        const int64_t side = cell_of(box.high(axis), level) + 1 - first[axis];
+        if (side > kept_count || (cells *= side) > kept_count) return {false, kept, kept_count};
+        sides[axis] = side;
       }
-      const unsigned cells = rows * columns, width = columns;
-      for (unsigned first = 0; first < cells; first += kWarp) {
-        const unsigned cell = min_of<unsigned>(first + lane(), cells - 1);
-        const uint64_t home =
-            home_of(candidate.label, level, top + cell / width, left + cell % width);
-        if (__any_sync(kAllLanes, run_suppresses(row, home, candidate, kept)))
-          return {true, kept, 0};
+      for (unsigned done = 0; done < static_cast<unsigned>(cells); done += kWarp) {
+        const unsigned cell = min_of<unsigned>(done + lane(), cells - 1), line = cell / sides[0];
+        const unsigned layer = kAxes == 3 ? line / sides[1] : 0;
+        const uint64_t home = home_of(candidate.label, level, first[0] + cell % sides[0],
+                                      first[1] + (line - layer * sides[1]), first[2] + layer);
+        if (__any_sync(kAllLanes, any_in_run(row, home, test))) return {true, kept, 0};
       }
     }
     return {false, overflow_.from(row * limit_), state.overflowed};
@@ -92,14 +97,17 @@ class KeptGrid {
 
  private:
   static constexpr int kLevels = 64, kUnitLevel = 32, kMaxProbes = 32;
+  static constexpr int kAxes = kIs<Shape, Cuboid> ? 3 : 2;
 
   struct State {
     unsigned long long levels;  // a bit for each that holds a box
     int overflowed;
   };
 
-  static __device__ Coord size_of(const Box<Coord>& box) {
-    return max_of(box.width(), box.height());
+  template <class Extent>
+  static __device__ Coord size_of(const Extent& box) {
+    const auto side = [&](int axis) { return box.high(axis) - box.low(axis); };
+    return kAxes == 2 ? max_of(side(0), side(1)) : max_of(max_of(side(0), side(1)), side(2));
   }
 
   // From 0 to kLevels. Those two stand for any smaller and any larger size.
@@ -113,9 +121,9 @@ class KeptGrid {
     return static_cast<int64_t>(std::floor(clamp<Coord>(at * cells_per_unit, -0x1p61, 0x1p61)));
   }
 
-  __device__ uint64_t home_of(uint64_t label, int level, uint64_t y, uint64_t x) const {
+  __device__ uint64_t home_of(uint64_t label, int level, uint64_t x, uint64_t y, uint64_t z) const {
     const uint64_t mixed = (label * kLevels + level) * 0xd1b54a32d192ed03 + y * 0xaef17502108ef2d9 +
-                           x * 0xdb4f0b9175ae2165;
+                           x * 0xdb4f0b9175ae2165 + z * 0xbbe0563303a4615f;
     return (mixed ^ mixed >> 32) * 0x9e3779b97f4a7c15 >> (64 - slot_bits_);
   }
 
@@ -124,19 +132,18 @@ class KeptGrid {
     return slots_[(row << slot_bits_) + (index & ((uint64_t{1} << slot_bits_) - 1))];
   }
 
-  __device__ __forceinline__ bool run_suppresses(int64_t row, uint64_t home,
-                                                 const Candidate<Shape>& candidate,
-                                                 const CandidateList<Shape>& kept) const {
+  template <class Test>
+  __device__ __forceinline__ bool any_in_run(int64_t row, uint64_t home, Test test) const {
     DETOPS_ROLLED_ON_GPU
     for (int probe = 0; probe < kMaxProbes; ++probe) {
       const int entry = slot(row, home + probe);
       if (entry == 0) break;
-      if (candidate.suppressed_by(kept[entry - 1], threshold_)) return true;
+      if (test(entry - 1)) return true;
     }
     return false;
   }
 
-  Coord threshold_ = 0, min_ratio_ = 0;
+  Coord min_ratio_ = 0;
   int limit_ = 0, slot_bits_ = 0;
   int* slots_ = nullptr;  // [rows, 2^slot_bits], at most a quarter full
   State* states_ = nullptr;

@@ -10,7 +10,7 @@ constexpr int kChunk = 256;
 template <BoxShape Shape>
 struct Call {
   Suppress task;
-  typename Shape::Coord iou_threshold;
+  Criterion<Shape> criterion;
   CandidateList<Shape> kept;  // [rows, limit]
 };
 
@@ -25,14 +25,14 @@ __device__ __forceinline__ int decide_chunk(const Call<Shape>& call, int64_t row
   const CandidateList<Shape> chunk{boxes, labels}, kept = call.kept.from(row * task.limit);
   const int mine = threadIdx.x;
   if (mine < count) {
-    chunk.set(mine,
-              Candidate<Shape>::of(task.candidates, row, ranks[mine].index, call.iou_threshold));
+    chunk.set(mine, Candidate<Shape>::of(task.candidates, row, ranks[mine].index, call.criterion));
   }
   __syncthreads();
   for (int i = warp(); i < count; i += kResidentThreads / kWarp) {
     const Candidate<Shape> candidate = chunk[i];
-    masks.record(i, kept.suppresses(candidate, kept_before, call.iou_threshold), candidate, chunk,
-                 call.iou_threshold);
+    const Rule<Shape, true> rule{call.criterion};
+    masks.record(i, kept.first_suppressor(candidate, kept_before, rule) >= 0, candidate, chunk,
+                 rule);
   }
   __syncthreads();
   const auto outcome = masks.resolve(mine < count);
@@ -90,8 +90,8 @@ __global__ void __launch_bounds__(kResidentThreads,
 
 void suppress_resident(const Suppress& task, Context& context) {
   const Candidates& candidates = task.candidates;
-  candidates.with_shape([&]<class Shape>(Shape) {
-    const Call<Shape> call{task, exact_threshold<typename Shape::Coord>(task.iou_threshold),
+  candidates.with_shape(PlainShapes{}, [&]<class Shape>(Shape) {
+    const Call<Shape> call{task, task.criterion<Shape>(),
                            CandidateList<Shape>::allocate(candidates, task.limit, context)};
     with_type(ComputeTypes{}, candidates.scores.dtype, [&]<class Score>(Score) {
       const Shortlists<Score> lists = make_shortlists<Score>(task, context);

@@ -11,7 +11,7 @@ constexpr int kLongestList = 4096;
 template <BoxShape Shape>
 struct Call {
   Suppress task;
-  typename Shape::Coord iou_threshold;
+  Criterion<Shape> criterion;
   // [rows, count], in order. Kept ones move to the front of their row, over those already decided.
   CandidateList<Shape> sorted;
   int* indices;               // [rows, count]; -1 for those that fail the score threshold
@@ -22,10 +22,20 @@ struct Call {
   __device__ void place(int64_t row, int position, Rank<Score> rank) const {
     const Candidates& candidates = task.candidates;
     if (position == 0) task.counts[row] = 0;
+    if (task.owners) task.owners[position] = -1;
     indices[row * candidates.count + position] = rank.admitted() ? rank.index : -1;
     if (!rank.admitted()) return;
     sorted.from(row * candidates.count)
-        .set(position, Candidate<Shape>::of(candidates, row, rank.index, iou_threshold));
+        .set(position, Candidate<Shape>::of(candidates, row, rank.index, criterion));
+  }
+
+  // Without a grid, or with few kept boxes, all of them are left to test.
+  template <class Test>
+  __device__ __forceinline__ auto search(int64_t row, const Candidate<Shape>& candidate, int kept,
+                                         Test test) const {
+    const CandidateList<Shape> list = sorted.from(row * task.candidates.count);
+    if (grid.exists() && kept > kLongestList) return grid.search(row, candidate, list, kept, test);
+    return typename KeptGrid<Shape>::Search{false, list, kept};
   }
 
   __device__ int index_at(int64_t row, int position) const {
@@ -47,7 +57,7 @@ __global__ void __launch_bounds__(kThreads, kMinBlocks<typename Shape::Coord>)
   for (int i = lane(); i < candidates.count; i += kWarp) {
     before += Rank<Score>::of(candidates, row, i) < mine;
   }
-  before = warp_reduce(before, [](int a, int b) { return a + b; });
+  before = warp_reduce(before, Add{});
   if (lane() == 0) call.place(row, before, mine);
 }
 
@@ -91,7 +101,7 @@ void sort(const Call<Shape>& call, Context& context) {
   for_each(total, context, PlaceInOrder<Shape, Score>{call, order});
 }
 
-template <class Shape>
+template <class Shape, bool kPlain>
 __global__ void __launch_bounds__(kThreads, kMinBlocks<typename Shape::Coord>)
     overlap_mask_kernel(const __grid_constant__ Call<Shape> call, int start) {
   constexpr int kBlocksPerRow = kChunk / kWarps;
@@ -102,12 +112,13 @@ __global__ void __launch_bounds__(kThreads, kMinBlocks<typename Shape::Coord>)
   const CandidateList<Shape> sorted = call.sorted.from(row * call.task.candidates.count);
   const Candidate<Shape> candidate = sorted[start + i];
 
-  typename KeptGrid<Shape>::Search search{false, sorted, kept};
-  if (call.grid.exists() && kept > kLongestList)
-    search = call.grid.search(row, candidate, sorted, kept);
+  const Rule<Shape, kPlain> rule{call.criterion};
+  const auto search = call.search(row, candidate, kept, [&](int position) {
+    return rule.suppresses(sorted[position], candidate);
+  });
   const bool suppressed =
-      search.suppressed || search.rest.suppresses(candidate, search.rest_count, call.iou_threshold);
-  call.masks[row].record(i, suppressed, candidate, sorted.from(start), call.iou_threshold);
+      search.passed || search.rest.first_suppressor(candidate, search.rest_count, rule) >= 0;
+  call.masks[row].record(i, suppressed, candidate, sorted.from(start), rule);
 }
 
 template <class Shape>
@@ -126,33 +137,69 @@ __global__ void __launch_bounds__(kChunk, 1)
   if (const int position = kept + outcome.rank.before; outcome.kept && position < task.limit) {
     task.kept[row * task.kept_stride + position] = index;
     sorted.set(position, candidate);
+    if (task.owners) task.owners[index] = index;
     if (call.grid.exists()) call.grid.insert(row, candidate, position);
   }
   if (threadIdx.x == 0) task.counts[row] = min_of(kept + outcome.rank.total, task.limit);
 }
 
+// A warp finds the best kept box that suppresses one of the dropped.
+template <class Shape, bool kPlain>
+__global__ void __launch_bounds__(kThreads, kMinBlocks<typename Shape::Coord>)
+    owners_kernel(const __grid_constant__ Call<Shape> call) {
+  const Suppress& task = call.task;
+  const int index = blockIdx.x * kWarps + warp(), kept = static_cast<int>(*task.counts);
+  // The vote keeps lane 0 from writing before the others have read.
+  if (index >= task.candidates.count || __any_sync(kAllLanes, task.owners[index] >= 0)) return;
+  const auto candidate = Candidate<Shape>::of(task.candidates, 0, index, call.criterion);
+  const Rule<Shape, kPlain> rule{call.criterion};
+  int best = kept;
+  const auto search = call.search(0, candidate, kept, [&](int position) {
+    if (position < best && rule.suppresses(call.sorted[position], candidate)) best = position;
+    return false;
+  });
+  best = warp_reduce(best, [](int a, int b) { return min_of(a, b); });
+  // The grid's overflow list has no positions, so a hit there sends us to the list of all.
+  if (search.rest.boxes == call.sorted.boxes ||
+      search.rest.first_suppressor(candidate, search.rest_count, rule) >= 0) {
+    const int first = call.sorted.first_suppressor(candidate, best, rule);
+    if (first >= 0) best = first;
+  }
+  if (lane() == 0) task.owners[index] = task.kept[best];
+}
+
+template <class Shape, bool kPlain>
+void suppress(const Suppress& task, Context& context) {
+  const Candidates& candidates = task.candidates;
+  const int64_t rows = candidates.rows;
+  const bool has_grid = task.limit > 2 * kLongestList && task.threshold >= 0;
+  const Call<Shape> call{
+      .task = task,
+      .criterion = task.criterion<Shape>(),
+      .sorted = CandidateList<Shape>::allocate(candidates, candidates.count, context),
+      .indices = context.scratch<int>(rows * candidates.count),
+      .masks = context.scratch<ChunkMasks<kChunk>>(rows),
+      .grid = has_grid ? KeptGrid<Shape>(task, context) : KeptGrid<Shape>()};
+  with_type(ComputeTypes{}, candidates.scores.dtype,
+            [&]<class Score>(Score) { sort<Shape, Score>(call, context); });
+  for (int start = 0; start < candidates.count; start += kChunk) {
+    launch(overlap_mask_kernel<Shape, kPlain>, rows * kChunk / kWarps, kThreads, context, call,
+           start);
+    launch(resolve_kernel<Shape>, rows, kChunk, context, call, start);
+  }
+  if (task.owners == nullptr) return;
+  launch(owners_kernel<Shape, kPlain>, ceil_div(candidates.count, kWarps), kThreads, context, call);
+}
+
 }  // namespace
 
 void suppress_wide(const Suppress& task, Context& context) {
-  const Candidates& candidates = task.candidates;
-  const int64_t rows = candidates.rows;
-  candidates.with_shape([&]<class Shape>(Shape) {
-    const auto threshold = exact_threshold<typename Shape::Coord>(task.iou_threshold);
-    const bool has_grid = task.limit > 2 * kLongestList && threshold >= 0;
-    const Call<Shape> call{
-        .task = task,
-        .iou_threshold = threshold,
-        .sorted = CandidateList<Shape>::allocate(candidates, candidates.count, context),
-        .indices = context.scratch<int>(rows * candidates.count),
-        .masks = context.scratch<ChunkMasks<kChunk>>(rows),
-        .grid = has_grid ? KeptGrid<Shape>(task, threshold, context) : KeptGrid<Shape>()};
-    with_type(ComputeTypes{}, candidates.scores.dtype,
-              [&]<class Score>(Score) { sort<Shape, Score>(call, context); });
-    for (int start = 0; start < candidates.count; start += kChunk) {
-      launch(overlap_mask_kernel<Shape>, rows * kChunk / kWarps, kThreads, context, call, start);
-      launch(resolve_kernel<Shape>, rows, kChunk, context, call, start);
-    }
-  });
+  if (task.metric == Metric::kPlainIou) {
+    return task.candidates.with_shape(
+        PlainShapes{}, [&]<class Shape>(Shape) { suppress<Shape, true>(task, context); });
+  }
+  task.candidates.with_shape(SuppressedShapes{},
+                             [&]<class Shape>(Shape) { suppress<Shape, false>(task, context); });
 }
 
 }  // namespace detops::cuda

@@ -14,19 +14,19 @@ inline namespace DETOPS_ISA {
 template <BoxShape Shape>
 class Greedy {
  public:
-  using Coord = typename Shape::Coord;
-
   // Returns the positions in `boxes` of the first `limit` that are kept.
-  std::span<const int> select(std::span<const Shape> boxes, Coord iou_threshold, int limit) {
+  std::span<const int> select(std::span<const Shape> boxes, const Criterion<Shape>& criterion,
+                              int limit) {
     boxes_ = boxes;
-    threshold_ = iou_threshold;
+    criterion_ = criterion;
     limit_ = min_of(limit, static_cast<int>(boxes.size()));
     kept_.reserve(limit_);
     kept_count_ = listed_ = 0;
     list_.reserve(ceil_div(limit_, kChunk));
 
     int next = scan_list(0, kLongestList);
-    if (kept_count_ < limit_ && std::ssize(boxes) - next >= kLongestList && threshold_ >= 0) {
+    if (kept_count_ < limit_ && std::ssize(boxes) - next >= kLongestList &&
+        criterion.threshold >= 0) {
       scan_grid(next);
     } else {
       scan_list(next, limit_);
@@ -36,15 +36,14 @@ class Greedy {
 
  private:
   static constexpr int kChunk = Chunk<Shape>::kCapacity;
-  static constexpr int kLongestList = 192;  // about where the grid starts to repay its upkeep
   static constexpr int kPrefetchDistance = 8;
 
   // Tests candidates against every kept box until `longest` are listed. Returns the next one.
   int scan_list(int next, int longest) {
     for (; next < std::ssize(boxes_) && kept_count_ < limit_ && listed_ < longest; ++next) {
       const Shape& box = boxes_[next];
-      if (can_overlap(box, threshold_)) {
-        if (list_suppresses(Probe<Shape>(box, threshold_))) continue;
+      if (criterion_.can_overlap(box)) {
+        if (list_suppresses(Probe<Shape>(box, criterion_))) continue;
         if (listed_ % kChunk == 0) list_[listed_ / kChunk] = Chunk<Shape>::vacant();
         list_[listed_ / kChunk].set(listed_ % kChunk, box);
         ++listed_;
@@ -56,7 +55,7 @@ class Greedy {
 
   DETOPS_INLINE bool list_suppresses(const Probe<Shape>& probe) const {
     for (int i = 0, chunks = ceil_div(listed_, kChunk); i < chunks; ++i) {
-      if (probe.suppressed_by(list_[i])) return true;
+      if (probe.suppressors(list_[i]) != 0) return true;
     }
     return false;
   }
@@ -64,9 +63,9 @@ class Greedy {
   void scan_grid(int next) {
     sample_.clear();
     for (int i = 0; i < kept_count_; ++i) {
-      if (can_overlap(boxes_[kept_[i]], threshold_)) sample_.push_back(boxes_[kept_[i]]);
+      if (criterion_.can_overlap(boxes_[kept_[i]])) sample_.push_back(boxes_[kept_[i]]);
     }
-    grid_.reset(sample_, limit_, threshold_);
+    grid_.reset(sample_, limit_, criterion_);
     for (const Shape& box : sample_) grid_.insert(box);
 
     const int count = static_cast<int>(boxes_.size());
@@ -74,11 +73,10 @@ class Greedy {
     for (; next < count && kept_count_ < limit_; ++next) {
       int& bucket = buckets_ahead[next % kPrefetchDistance];
       grid_.prefetch_chunk(bucket);
-      bucket =
-          grid_.prefetch_bucket(boxes_[min_of(next + 2 * kPrefetchDistance, count - 1)].bounds());
+      bucket = grid_.prefetch_bucket(boxes_[min_of(next + 2 * kPrefetchDistance, count - 1)]);
       const Shape& box = boxes_[next];
-      if (can_overlap(box, threshold_)) {
-        if (grid_.suppresses(box, Probe<Shape>(box, threshold_))) continue;
+      if (criterion_.can_overlap(box)) {
+        if (grid_.suppresses(box, Probe<Shape>(box, criterion_))) continue;
         grid_.insert(box);
       }
       kept_[kept_count_++] = next;
@@ -86,7 +84,7 @@ class Greedy {
   }
 
   std::span<const Shape> boxes_;
-  Coord threshold_;
+  Criterion<Shape> criterion_;
   int limit_;
   Buffer<int> kept_;
   int kept_count_;

@@ -5,24 +5,17 @@
 // non-finite coordinate neither suppresses nor is suppressed.
 #pragma once
 
-#include "core/rotated_box.h"
 #include "core/score.h"
 #include "core/span.h"
 #include "core/target.h"
+#include "ops/nms/criterion.h"
 
 namespace detops {
 
 inline constexpr int64_t kMaxCandidates = int64_t{1} << 30;  // per row
 
-enum class BoxFormat : uint8_t {
-  kCorners,        // x1, y1, x2, y2, taken as they come
-  kEitherCorners,  // two opposite corners, in either order
-  kCentreAndSize,
-  kRotated,  // cx, cy, w, h, degrees; in float64
-};
-
 struct Candidates {
-  Array boxes;                      // [images, count / scores_per_box, 4 or 5]
+  Array boxes;                      // [images, count / scores_per_box, values of the format]
   Array scores;                     // [rows, count]
   const int64_t* labels = nullptr;  // [rows, count]
   int64_t rows = 1;
@@ -46,10 +39,9 @@ struct Candidates {
   }
 
   // Calls body(Shape) with the type of the boxes.
-  template <class Body>
-  void with_shape(Body body) const {
-    if (format == BoxFormat::kRotated) return body(RotatedBox<double>{});
-    with_type(ComputeTypes{}, boxes.dtype, [&]<class Coord>(Coord) { body(Box<Coord>{}); });
+  template <class Shapes, class Body>
+  void with_shape(Shapes shapes, Body body) const {
+    detops::with_shape(shapes, format, boxes.dtype, body);
   }
 
   DETOPS_INLINE int64_t first_box(int64_t row) const {
@@ -59,64 +51,27 @@ struct Candidates {
   template <class Shape>
   DETOPS_INLINE Shape box(int64_t first_box, int i) const {
     const int64_t index = first_box + (scores_per_box == 1 ? i : i / scores_per_box);
-    const auto* values = boxes.as<typename Shape::Coord>() + index * Shape::kValues;
-    if constexpr (kRotated<Shape>) {
-      return Shape::from(values);
-    } else {
-      return corners(values);
-    }
-  }
-
-  template <class Coord>
-  DETOPS_INLINE Box<Coord> corners(const Coord* v) const {
-    if (format == BoxFormat::kCorners) return Box<Coord>::from(v);
-    if (format == BoxFormat::kCentreAndSize) {
-      return {v[0] - v[2] / 2, v[1] - v[3] / 2, v[0] + v[2] / 2, v[1] + v[3] / 2};
-    }
-    if (!Box<Coord>::from(v).finite()) return Box<Coord>::from(v);
-    return {min_of(v[0], v[2]), min_of(v[1], v[3]), max_of(v[0], v[2]), max_of(v[1], v[3])};
+    return read_box<Shape>(boxes, format, index);
   }
 };
 
-// Whether `box` can suppress, or be suppressed by, any box at all.
-template <class Shape, class Coord>
-DETOPS_INLINE bool can_overlap(const Shape& box, Coord iou_threshold) {
-  if (iou_threshold < 0) return box.finite();
-  const Coord area = box.area();
-  const bool upright = kRotated<Shape> || box.bounds().width() > 0;
-  return upright && area > 0 && area < kInfinity<Coord> && iou_threshold < 1;
-}
-
-// The bounds of Note [Box grid] assume areas that do not underflow, and tight bounds.
-template <BoxShape Shape>
-DETOPS_INLINE bool has_cells(const Shape& box) {
-  using Limits = std::numeric_limits<typename Shape::Coord>;
-  if constexpr (kRotated<Shape>) {
-    if (min_of(box.bounds().width(), box.bounds().height()) < 1e5 * box.slack()) return false;
-  }
-  return box.area() >= Limits::min() / Limits::epsilon();
-}
-
-// The t of Note [Box grid]. The slack covers the rounding of the IoU, and cells would shrink to
-// nothing towards 1.
-template <class Coord>
-Coord grid_threshold(Coord iou_threshold) {
-  return min_of(iou_threshold * Coord(0.999) - Coord(1e-5), Coord(0.8));
-}
-
-// Of the sizes of two boxes that can suppress each other.
-template <BoxShape Shape, class Coord>
-Coord min_size_ratio(Coord iou_threshold) {
-  return max_of(grid_threshold(iou_threshold) / (kRotated<Shape> ? 2 : 1), Coord(0));
-}
-
 struct Suppress {
   Candidates candidates;
-  double iou_threshold;
+  double threshold;
+  Metric metric;  // kPlainIou is only for PlainShapes
+  PackedMasks masks;
   int limit;      // the most to keep per row, at least 1
   int64_t* kept;  // [rows, kept_stride]: indices in the order of selection; the rest is untouched
   int64_t kept_stride;
   int64_t* counts;  // [rows]
+  // Null, or [count]: the best kept box that suppresses each, or itself. It needs one row, no score
+  // threshold, and no limit.
+  int64_t* owners;
+
+  template <BoxShape Shape>
+  Criterion<Shape> criterion() const {
+    return {exact_threshold<typename Shape::Coord>(threshold), metric, masks};
+  }
 
   template <Target>
   DETOPS_EXPORT void run(Context&) const;

@@ -3,6 +3,10 @@
 #include <algorithm>
 
 #include "binding/binding.h"
+#include "binding/box_formats.h"
+#include "binding/masks.h"
+#include "ops/nms/best_class.h"
+#include "ops/nms/merge.h"
 #include "ops/nms/nms.h"
 #include "ops/nms/soft_nms.h"
 
@@ -38,16 +42,26 @@ at::Tensor leading(const at::Tensor& buffer, int64_t count) {
   return copy;
 }
 
+// What an overlap must exceed.
+struct Threshold {
+  double value;
+  Metric metric = Metric::kPlainIou;
+  const char* name = "iou_threshold";
+  PackedMasks masks{};
+};
+
 // The validated inputs of one call. The caller describes their layout in `candidates`.
 class Suppression {
  public:
-  Suppression(const Checks& check, const at::Tensor& boxes, const at::Tensor& scores, int64_t count,
-              double iou_threshold, const std::optional<at::Tensor>& labels = {})
-      : iou_threshold_(iou_threshold) {
-    check.not_nan("iou_threshold", iou_threshold);
+  Suppression(const Checks& check, const at::Tensor& boxes, BoxFormat format,
+              const at::Tensor& scores, int64_t count, Threshold threshold,
+              const std::optional<at::Tensor>& labels = {})
+      : threshold_(threshold) {
+    check.not_nan(threshold.name, threshold.value);
     check.expect(count <= kMaxCandidates, "at most ", kMaxCandidates, " candidates, got ", count);
-    boxes_ = as_geometry(boxes);
+    boxes_ = as_boxes(boxes, format, acc_type(boxes));
     scores_ = as_scores(scores);
+    candidates.format = format;
     candidates.boxes = array_of(boxes_);
     candidates.scores = array_of(scores_);
     candidates.count = static_cast<int>(count);
@@ -72,21 +86,36 @@ class Suppression {
     return {kept, select_into(kept)};
   }
 
+  // The first `limit` that one row keeps.
+  at::Tensor select(int64_t limit, int64_t* owners = nullptr) const {
+    const at::Tensor kept = new_indices({limit});
+    return leading(kept, select_into(kept, owners).item<int64_t>());
+  }
+
+  // All that one row keeps, and each box's owner.
+  std::tuple<at::Tensor, at::Tensor> group() const {
+    const at::Tensor owners = new_indices({candidates.count});
+    return {select(candidates.count, owners.data_ptr<int64_t>()), owners};
+  }
+
   at::Tensor new_indices(at::IntArrayRef sizes) const {
     return allocate(sizes, boxes_.options().dtype(at::kLong));
   }
 
   // Fills each row of `kept` from the left, and returns how many entries each got.
-  at::Tensor select_into(const at::Tensor& kept) const {
+  at::Tensor select_into(const at::Tensor& kept, int64_t* owners = nullptr) const {
     const at::Tensor counts = new_indices({candidates.rows});
     const int limit = static_cast<int>(min_of<int64_t>(kept.size(-1), candidates.count));
     if (limit == 0 || candidates.rows == 0) return counts.zero_();
     run(kept.device(), Suppress{.candidates = candidates,
-                                .iou_threshold = iou_threshold_,
+                                .threshold = threshold_.value,
+                                .metric = threshold_.metric,
+                                .masks = threshold_.masks,
                                 .limit = limit,
                                 .kept = kept.data_ptr<int64_t>(),
                                 .kept_stride = kept.size(-1),
-                                .counts = counts.data_ptr<int64_t>()});
+                                .counts = counts.data_ptr<int64_t>(),
+                                .owners = owners});
     return counts;
   }
 
@@ -94,32 +123,33 @@ class Suppression {
 
  private:
   at::Tensor boxes_, scores_, labels_;
-  double iou_threshold_;
+  Threshold threshold_;
 };
 
 // Returns the most that can be kept.
-int64_t check_one_image(const Checks& check, const at::Tensor& boxes, int64_t box_width,
-                        const at::Tensor& scores, const std::optional<at::Tensor>& idxs,
-                        std::optional<int64_t> max_output) {
-  check.shape("boxes", boxes, {"N", box_width});
-  const int64_t count = boxes.size(0);
+int64_t check_ranking(const Checks& check, int64_t count, const at::Tensor& scores,
+                      const std::optional<at::Tensor>& idxs, std::optional<int64_t> max_output) {
   check.shape("scores", scores, {count});
   if (idxs) check.shape("idxs", *idxs, {count});
   check.at_least("max_output", max_output.value_or(0), 0);
   return min_of(count, max_output.value_or(count));
 }
 
+int64_t check_one_image(const Checks& check, const at::Tensor& boxes, BoxFormat format,
+                        const at::Tensor& scores, const std::optional<at::Tensor>& idxs,
+                        std::optional<int64_t> max_output) {
+  check.shape("boxes", boxes, {"N", values_per_box(format)});
+  return check_ranking(check, boxes.size(0), scores, idxs, max_output);
+}
+
 at::Tensor suppress_one_image(const char* op, BoxFormat format, const at::Tensor& boxes,
                               const at::Tensor& scores, const std::optional<at::Tensor>& idxs,
                               double iou_threshold, std::optional<int64_t> max_output) {
   const Checks check(op, boxes);
-  const bool rotated = format == BoxFormat::kRotated;
-  const int64_t limit = check_one_image(check, boxes, rotated ? 5 : 4, scores, idxs, max_output);
-  Suppression suppression(check, rotated ? boxes.to(at::kDouble) : boxes, scores, boxes.size(0),
-                          iou_threshold, idxs);
-  suppression.candidates.format = format;
-  const at::Tensor kept = suppression.new_indices({limit});
-  return leading(kept, suppression.select_into(kept).item<int64_t>());
+  const int64_t limit = check_one_image(check, boxes, format, scores, idxs, max_output);
+  const Metric metric = format == BoxFormat::kCuboid ? Metric::kIou : Metric::kPlainIou;
+  return Suppression(check, boxes, format, scores, boxes.size(0), {iou_threshold, metric}, idxs)
+      .select(limit);
 }
 
 // Neither overlaps nor order depend on the scale or the zero point.
@@ -151,21 +181,82 @@ at::Tensor nms_rotated(const at::Tensor& boxes, const at::Tensor& scores, double
                             max_output);
 }
 
+at::Tensor nms_3d(const at::Tensor& boxes, const at::Tensor& scores, double iou_threshold,
+                  const std::optional<at::Tensor>& idxs, std::optional<int64_t> max_output) {
+  return suppress_one_image("nms_3d", BoxFormat::kCuboid, boxes, scores, idxs, iou_threshold,
+                            max_output);
+}
+
+at::Tensor mask_nms(const at::Tensor& masks, const at::Tensor& scores, double threshold,
+                    std::string_view metric, const std::optional<at::Tensor>& idxs,
+                    std::optional<int64_t> max_output) {
+  const Checks check("mask_nms", masks);
+  check_masks(check, "masks", masks);
+  const int64_t limit = check_ranking(check, masks.size(0), scores, idxs, max_output);
+  const Metric chosen = metric_named(check, metric, BoxFormat::kMask);
+  const Packing packed(masks);
+  return Suppression(check, packed.boxes, BoxFormat::kMask, scores, masks.size(0),
+                     {threshold, chosen, "threshold", packed.masks}, idxs)
+      .select(limit);
+}
+
+Suppression grouping(const Checks& check, const at::Tensor& boxes, BoxFormat format,
+                     const at::Tensor& scores, double threshold, std::string_view metric,
+                     const std::optional<at::Tensor>& idxs) {
+  check_one_image(check, boxes, format, scores, idxs, {});
+  Metric chosen = metric_named(check, metric, format);
+  // The two differ only for boxes without area, which then take no part.
+  if (chosen == Metric::kIou && is_upright(format) && threshold >= 0) chosen = Metric::kPlainIou;
+  return {check, boxes, format, scores, boxes.size(0), {threshold, chosen, "threshold"}, idxs};
+}
+
+std::tuple<at::Tensor, at::Tensor> group_boxes(const at::Tensor& boxes, const at::Tensor& scores,
+                                               double threshold, std::string_view metric,
+                                               const std::optional<at::Tensor>& idxs,
+                                               std::string_view fmt) {
+  const Checks check("group_boxes", boxes);
+  return grouping(check, boxes, format_named(check, fmt), scores, threshold, metric, idxs).group();
+}
+
+std::tuple<at::Tensor, at::Tensor> merge_boxes(const at::Tensor& boxes, const at::Tensor& scores,
+                                               double threshold, std::string_view metric,
+                                               const std::optional<at::Tensor>& idxs,
+                                               std::string_view method) {
+  const Checks check("merge_boxes", boxes);
+  const bool weighted =
+      check.option<bool>("method", method, {{"union", false}, {"weighted", true}});
+  const Suppression suppression =
+      grouping(check, boxes, BoxFormat::kCorners, scores, threshold, metric, idxs);
+  const auto [kept, owners] = suppression.group();
+  const at::Tensor merged = allocate({kept.size(0), 4}, boxes.options().dtype(acc_type(boxes)));
+  if (merged.numel() == 0) return {merged, kept};
+  run(check.device(), MergeGroups{.boxes = suppression.candidates.boxes,
+                                  .scores = suppression.candidates.scores,
+                                  .owners = owners.const_data_ptr<int64_t>(),
+                                  .kept = kept.const_data_ptr<int64_t>(),
+                                  .count = owners.size(0),
+                                  .groups = kept.size(0),
+                                  .weighted = weighted,
+                                  .merged = array_of(merged)});
+  return {merged, kept};
+}
+
 std::tuple<at::Tensor, at::Tensor> soft_nms(const at::Tensor& boxes, const at::Tensor& scores,
                                             double iou_threshold, double sigma,
                                             double score_threshold, std::string_view method,
                                             const std::optional<at::Tensor>& idxs,
                                             std::optional<int64_t> max_output) {
   const Checks check("soft_nms", boxes);
-  const int64_t limit = check_one_image(check, boxes, 4, scores, idxs, max_output);
+  const int64_t limit =
+      check_one_image(check, boxes, BoxFormat::kCorners, scores, idxs, max_output);
   check.floating("scores", scores);
   check.positive("sigma", sigma);
   const bool gaussian =
       check.option<bool>("method", method, {{"gaussian", true}, {"linear", false}});
   const at::AutoDispatchBelowADInplaceOrView no_gradient;
   const at::ScalarType type = acc_type(boxes, scores);
-  Suppression suppression(check, boxes.to(type), scores.to(type), boxes.size(0), iou_threshold,
-                          idxs);
+  Suppression suppression(check, boxes.to(type), BoxFormat::kCorners, scores.to(type),
+                          boxes.size(0), {iou_threshold}, idxs);
   suppression.set_score_threshold(check, score_threshold, scores);
   const at::Tensor kept = suppression.new_indices({limit}), count = suppression.new_indices({});
   const at::Tensor decayed = allocate({limit}, scores.options().dtype(type));
@@ -183,34 +274,71 @@ std::tuple<at::Tensor, at::Tensor> soft_nms(const at::Tensor& boxes, const at::T
   return {leading(kept, selected), leading(decayed, selected).to(scores.scalar_type())};
 }
 
+// The padded forms tell rotated boxes by their fifth column.
+BoxFormat format_by_width(const at::Tensor& boxes) {
+  return boxes.dim() > 0 && boxes.size(-1) == 5 ? BoxFormat::kRotated : BoxFormat::kCorners;
+}
+
 std::tuple<at::Tensor, at::Tensor> nms_padded(const at::Tensor& boxes, const at::Tensor& scores,
                                               double iou_threshold, int64_t max_output,
                                               std::optional<double> score_threshold,
                                               const std::optional<at::Tensor>& labels) {
   const Checks check("nms_padded", boxes);
-  check.shape("boxes", boxes, {"B", "N", 4});
+  const BoxFormat format = format_by_width(boxes);
+  check.shape("boxes", boxes, {"B", "N", values_per_box(format)});
   const int64_t batch = boxes.size(0), count = boxes.size(1);
   check.shape("scores", scores, {batch, count});
   if (labels) check.shape("labels", *labels, {batch, count});
-  Suppression suppression(check, boxes, scores, count, iou_threshold, labels);
+  Suppression suppression(check, boxes, format, scores, count, {iou_threshold}, labels);
   suppression.candidates.rows = batch;
   suppression.set_score_threshold(check, score_threshold, scores);
   return suppression.select_padded(check, max_output);
 }
 
+// Of [B, N, C] scores, as two of [B, N].
+std::tuple<at::Tensor, at::Tensor> best_scores_and_classes(const Checks& check,
+                                                           const at::Tensor& scores) {
+  check.within("scores with a number of classes", scores.size(2), 1, 1 << 24);
+  const bool by_class = scores.stride(1) < scores.stride(2);
+  const at::Tensor dense = as_scores(by_class ? scores.mT() : scores);
+  const at::Tensor best = allocate(scores.sizes().slice(0, 2), dense.options());
+  const at::Tensor labels = allocate(best.sizes(), dense.options().dtype(at::kLong));
+  run(check.device(), BestClass{.scores = array_of(dense),
+                                .by_class = by_class,
+                                .batch = scores.size(0),
+                                .count = scores.size(1),
+                                .classes = static_cast<int>(scores.size(2)),
+                                .best = array_of(best),
+                                .labels = labels.data_ptr<int64_t>()});
+  return {best, labels};
+}
+
 std::tuple<at::Tensor, at::Tensor, at::Tensor> multiclass_nms(
     const at::Tensor& boxes, const at::Tensor& scores, double iou_threshold, int64_t max_output,
-    std::optional<double> score_threshold) {
+    std::optional<double> score_threshold, bool best_class) {
   const Checks check("multiclass_nms", boxes);
   check.shape("scores", scores, {"B", "N", "C"});
   const int64_t batch = scores.size(0), count = scores.size(1), classes = scores.size(2);
   const bool box_per_class = boxes.dim() == 4;
+  const BoxFormat format = format_by_width(boxes);
   if (box_per_class) {
-    check.shape("boxes", boxes, {batch, count, classes, 4});
+    check.shape("boxes", boxes, {batch, count, classes, values_per_box(format)});
   } else {
-    check.shape("boxes", boxes, {batch, count, 4});
+    check.shape("boxes", boxes, {batch, count, values_per_box(format)});
   }
-  Suppression suppression(check, boxes, scores, count * classes, iou_threshold);
+  if (best_class && scores.numel() > 0) {
+    const auto [best, labels] = best_scores_and_classes(check, scores);
+    const at::Tensor own =
+        box_per_class
+            ? boxes.to(acc_type(boxes)).take_along_dim(labels.view({batch, count, 1, 1}), 2)
+            : boxes;
+    Suppression suppression(check, own, format, best, count, {iou_threshold}, labels);
+    suppression.candidates.rows = batch;
+    suppression.set_score_threshold(check, score_threshold, scores);
+    const auto [kept, counts] = suppression.select_padded(check, max_output);
+    return {kept, labels.gather(1, kept.clamp_min(0)).masked_fill_(kept.lt(0), -1), counts};
+  }
+  Suppression suppression(check, boxes, format, scores, count * classes, {iou_threshold});
   Candidates& candidates = suppression.candidates;
   candidates.rows = batch;
   candidates.classes = static_cast<int>(clamp<int64_t>(classes, 1, kMaxCandidates));
@@ -233,12 +361,11 @@ at::Tensor non_max_suppression(const at::Tensor& boxes, const at::Tensor& scores
                iou_threshold);
   const int64_t classes = scores.size(1), rows = batch * classes;
   const bool wide = boxes.scalar_type() == at::kDouble;
-  Suppression suppression(check, boxes, scores, count,
-                          wide ? iou_threshold : static_cast<float>(iou_threshold));
+  const auto format = center_point_box ? BoxFormat::kCentreAndSize : BoxFormat::kEitherCorners;
+  Suppression suppression(check, boxes, format, scores, count,
+                          {wide ? iou_threshold : static_cast<float>(iou_threshold)});
   suppression.candidates.rows = rows;
   suppression.candidates.rows_per_image = classes;
-  suppression.candidates.format =
-      center_point_box ? BoxFormat::kCentreAndSize : BoxFormat::kEitherCorners;
   suppression.set_score_threshold(check, score_threshold, scores);
   if (scores.numel() == 0) return suppression.new_indices({0, 3});
 
@@ -261,7 +388,7 @@ at::Tensor non_max_suppression(const at::Tensor& boxes, const at::Tensor& scores
 TORCH_LIBRARY_FRAGMENT(detops, m) {
   define_without_gradient(m,
                           "multiclass_nms(Tensor boxes, Tensor scores, float iou_threshold, "
-                          "SymInt max_output, float? score_threshold=None) "
+                          "SymInt max_output, float? score_threshold=None, bool best_class=False) "
                           "-> (Tensor indices, Tensor labels, Tensor counts)",
                           TORCH_FN(multiclass_nms));
   define_without_gradient(m,
@@ -285,6 +412,25 @@ TORCH_LIBRARY_FRAGMENT(detops, m) {
                           "nms_rotated(Tensor boxes, Tensor scores, float iou_threshold, "
                           "Tensor? idxs=None, SymInt? max_output=None) -> Tensor",
                           TORCH_FN(nms_rotated));
+  define_without_gradient(m,
+                          "nms_3d(Tensor boxes, Tensor scores, float iou_threshold, "
+                          "Tensor? idxs=None, SymInt? max_output=None) -> Tensor",
+                          TORCH_FN(nms_3d));
+  define_without_gradient(
+      m,
+      "mask_nms(Tensor masks, Tensor scores, float threshold, str metric='iou', "
+      "Tensor? idxs=None, SymInt? max_output=None) -> Tensor",
+      TORCH_FN(mask_nms));
+  define_without_gradient(m,
+                          "group_boxes(Tensor boxes, Tensor scores, float threshold, "
+                          "str metric='iou', Tensor? idxs=None, str fmt='xyxy') "
+                          "-> (Tensor kept, Tensor owners)",
+                          TORCH_FN(group_boxes));
+  define_without_gradient(m,
+                          "merge_boxes(Tensor boxes, Tensor scores, float threshold, "
+                          "str metric='ios', Tensor? idxs=None, str method='union') "
+                          "-> (Tensor boxes, Tensor kept)",
+                          TORCH_FN(merge_boxes));
   define_without_gradient(m,
                           "soft_nms(Tensor boxes, Tensor scores, float iou_threshold=0.3, "
                           "float sigma=0.5, float score_threshold=0.001, str method='gaussian', "

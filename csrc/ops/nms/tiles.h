@@ -60,19 +60,19 @@ class Tiling {
   using Coord = typename Shape::Coord;
 
   // Returns a decision per box, or none where tiles would not pay.
-  static std::vector<Decision> decide(std::span<const Shape> boxes, Coord iou_threshold,
-                                      int limit) {
+  static std::vector<Decision> decide(std::span<const Shape> boxes,
+                                      const Criterion<Shape>& criterion, int limit) {
     const int count = static_cast<int>(boxes.size());
     const int least = host.thread_count() > 1 ? kMinForThreads : kMinForCache;
     // A low limit stops the plain selection early, which tiles cannot do.
-    if (count < least || limit < count / 4 || iou_threshold < 0) return {};
+    if (count < least || limit < count / 4 || criterion.threshold < 0) return {};
     std::vector<Shape> sample;
     for (int64_t i = 0; i < kSampleSize; ++i) {
       const Shape& box = boxes[i * count / kSampleSize];
-      if (can_overlap(box, iou_threshold)) sample.push_back(box);
+      if (criterion.can_overlap(box)) sample.push_back(box);
     }
     if (sample.empty()) return {};
-    const Tiling tiling(boxes, sample, iou_threshold);
+    const Tiling tiling(boxes, sample, criterion);
     return tiling.few_cross(sample) ? tiling.decide_all() : std::vector<Decision>{};
   }
 
@@ -93,9 +93,10 @@ class Tiling {
     BoxGrid<Shape> kept, open;
   };
 
-  Tiling(std::span<const Shape> boxes, std::span<const Shape> sample, Coord iou_threshold)
+  Tiling(std::span<const Shape> boxes, std::span<const Shape> sample,
+         const Criterion<Shape>& criterion)
       : boxes_(boxes),
-        threshold_(iou_threshold),
+        criterion_(criterion),
         side_(clamp(static_cast<int>(std::ceil(std::sqrt(1.0 * boxes.size() / kBoxesPerTile))), 2,
                     Strips<Coord>::kMax)),
         across_(centres(sample, &Box<Coord>::x1, &Box<Coord>::x2), side_),
@@ -158,7 +159,7 @@ class Tiling {
     int64_t room = int64_t{3} * some.size() + std::ssize(by_tile);
     for (auto& members : by_tile) members.reserve(some.size() / by_tile.size() * 5 / 4);
     for (int box = some.begin; box < some.end && room >= 0; ++box) {
-      if (!can_overlap(boxes_[box], threshold_)) continue;
+      if (!criterion_.can_overlap(boxes_[box])) continue;
       const Rectangle tiles = tiles_of(boxes_[box]);
       room -= tiles.area();
       for (int y = tiles.rows.begin; y < tiles.rows.end; ++y) {
@@ -176,11 +177,11 @@ class Tiling {
     const int count = static_cast<int>(members.size());
     boxes.resize(count);
     for (int i = 0; i < count; ++i) boxes[i] = boxes_[members[i].box];
-    kept.reset(boxes, count, threshold_);
-    open.reset(boxes, min_of(count, kMaxOpen), threshold_);
+    kept.reset(boxes, count, criterion_);
+    open.reset(boxes, min_of(count, kMaxOpen), criterion_);
 
     for (int i = 0, opened = 0; i < count; ++i) {
-      const Probe<Shape> probe(boxes[i], threshold_);
+      const Probe<Shape> probe(boxes[i], criterion_);
       Decision& decision = members[i].decision;
       if (kept.suppresses(boxes[i], probe)) {
         decision = Decision::kDropped;
@@ -197,7 +198,7 @@ class Tiling {
   }
 
   std::span<const Shape> boxes_;
-  Coord threshold_;
+  Criterion<Shape> criterion_;
   int side_;  // tiles per axis
   Strips<Coord> across_, down_;
 };

@@ -2,8 +2,10 @@
 #include <cstring>
 
 #include "cpu/interleave.h"
+#include "cpu/run_encoder.h"
 #include "cpu/separable.h"
 #include "ops/paste_masks/paste_masks.h"
+#include "ops/paste_masks/row_resizer.h"
 
 namespace detops {
 namespace {
@@ -13,57 +15,43 @@ constexpr int kRowsPerJob = 128;
 template <class Acc, class Coord>
 class Paster {
  public:
-  void paste(const PasteMasks& task, int64_t mask, Span rows) {
+  void paste(const PasteMasks& task, int64_t index, Span rows) {
     const Maps& image = task.images.level[0];
-    const auto region = task.boxes.region_of<Coord>(mask, task.images, task.masks);
-    Acc* line = line_.reserve(image.width);
+    const auto mask = task.mask<Acc, Coord>(index);
     const bool binary = image.dtype.integral();
     const auto threshold = static_cast<Acc>(task.threshold);
-    const auto write = [&](int y, Span columns) {
-      const Strip strip = Strip::of_row(image, mask, 0, 1, y, columns);
+    const auto write = [&](int y, Span columns, const Acc* line) {
+      const Strip strip = Strip::of_row(image, index, 0, 1, y, columns);
       if (!binary) return deinterleave(line, 1, strip);
-      uint8_t* __restrict flags = strip.first.as<uint8_t>();
-      for (int i = 0; i < columns.size(); ++i) flags[i] = line[i] > threshold;
+      flag_above(threshold, line, columns.size(), strip.first.as<uint8_t>());
     };
 
-    const Strip first_row = Strip::of_row(image, mask, 0, 1, rows.begin, {0, image.width});
+    const Strip first_row = Strip::of_row(image, index, 0, 1, rows.begin, {0, image.width});
     std::memset(first_row.first.data, binary && 0 > threshold,
                 int64_t{rows.size()} * image.width * image.dtype.bytes);
-    if (!region.pooled()) {
-      std::fill_n(line, image.width, region.fill_value());
-      for (int y = rows.begin; y < rows.end; ++y) write(y, {0, image.width});
-      return;
-    }
-    const Span ys = region.y.pixels.intersect(rows), xs = region.x.pixels;
-    if (ys.empty() || xs.empty()) return;
+    if (mask.region.pooled()) return resizer_.resize(mask, rows, write);
+    std::fill_n(filled_.reserve(image.width), image.width, mask.region.fill_value());
+    for (int y = rows.begin; y < rows.end; ++y) write(y, {0, image.width}, filled_.data());
+  }
 
-    // A row of the mask is stretched once, for all the image rows that blend it.
-    Sample<Coord>* sources = sources_.reserve(xs.size());
-    for (int i = 0; i < xs.size(); ++i) sources[i] = region.x.source(xs.begin + i);
-    const auto stretch = [&](int row, Acc* to) {
-      for (int i = 0; i < xs.size(); ++i) to[i] = task.along_row<Acc>(mask, row, sources[i]);
-    };
-    Acc *upper = stretched_.reserve(2 * xs.size()), *lower = upper + xs.size();
-    for (int y = ys.begin, upper_row = INT32_MIN; y < ys.end; ++y) {
-      const Sample<Coord> source = region.y.source(y);
-      if (source.low != upper_row) {
-        if (source.low == upper_row + 1) {
-          std::swap(upper, lower);
-        } else {
-          stretch(source.low, upper);
-        }
-        stretch(source.low + 1, lower);
-        upper_row = source.low;
-      }
-      const auto fraction = static_cast<Acc>(source.fraction);
-      for (int i = 0; i < xs.size(); ++i) line[i] = PasteMasks::blend(upper[i], lower[i], fraction);
-      write(y, xs);
-    }
+  std::string encode(const PasteMasksRle& task, int64_t index) {
+    const Maps& image = task.images.level[0];
+    const auto mask = task.mask<Acc, Coord>(index);
+    const auto threshold = static_cast<Acc>(task.threshold);
+    const bool background = mask.region.fill_value() > threshold;
+    encoder_.start(mask.window(), background);
+    resizer_.resize(mask, {0, image.height}, [&](int, Span columns, const Acc* line) {
+      flag_above(threshold, line, columns.size(), flags_.reserve(columns.size()));
+      encoder_.add_row(flags_.data());
+    });
+    return encoder_.finish(image.height, image.width);
   }
 
  private:
-  Buffer<Sample<Coord>> sources_;
-  Buffer<Acc> stretched_, line_;
+  RowResizer<Acc, Coord> resizer_;
+  Buffer<Acc> filled_;
+  Buffer<uint8_t> flags_;
+  RunEncoder encoder_;
 };
 
 }  // namespace
@@ -72,13 +60,20 @@ template <>
 void PasteMasks::run<kTarget>(Context&) const {
   const Maps& image = images.level[0];
   const int bands = ceil_div(image.height, kRowsPerJob);
-  with_type(ComputeTypes{}, masks.dtype, [&]<class Acc>(Acc) {
-    with_type(ComputeTypes{}, boxes.boxes.dtype, [&]<class Coord>(Coord) {
-      parallel_for<Paster<Acc, Coord>>(
-          masks.batch * bands, 1.0 * image.area() / bands, [&](int64_t job, auto& paster) {
-            paster.paste(*this, job / bands, nth_span(job % bands, kRowsPerJob, image.height));
-          });
-    });
+  with_types([&]<class Acc, class Coord>(Acc, Coord) {
+    parallel_for<Paster<Acc, Coord>>(
+        masks.batch * bands, 1.0 * image.area() / bands, [&](int64_t job, auto& paster) {
+          paster.paste(*this, job / bands, nth_span(job % bands, kRowsPerJob, image.height));
+        });
+  });
+}
+
+template <>
+void PasteMasksRle::run<kTarget>(Context&) const {
+  with_types([&]<class Acc, class Coord>(Acc, Coord) {
+    parallel_jobs<Paster<Acc, Coord>>(
+        masks.batch, masks.batch * (0.05 * images.level[0].area()),
+        [&](int64_t mask, auto& paster) { texts[mask] = paster.encode(*this, mask); });
   });
 }
 

@@ -1,4 +1,6 @@
 #include "binding/binding.h"
+#include "binding/masks.h"
+#include "ops/paste_masks/assemble_masks.h"
 #include "ops/paste_masks/paste_masks.h"
 
 namespace detops {
@@ -19,23 +21,70 @@ MaskBoxes describe(const at::Tensor& corners, int64_t mask_width, int64_t paddin
           .growth = static_cast<double>(mask_width + 2 * padding) / mask_width};
 }
 
-at::Tensor paste_masks(const at::Tensor& masks, const at::Tensor& boxes, int64_t height,
-                       int64_t width, int64_t padding, std::optional<double> threshold) {
-  const Checks check("paste_masks", masks);
+// Calls body(Pasting), which has all but the memory of its images.
+template <class Body>
+auto with_pasting(const Checks& check, const at::Tensor& masks, const at::Tensor& boxes,
+                  int64_t height, int64_t width, int64_t padding, std::optional<double> threshold,
+                  Body body) {
   check.shape("masks", masks, {"K", 1, "height", "width"});
   check.floating("masks", masks);
   check.output_size(height, width, "image_size");
   check.not_nan("threshold", threshold);
   const at::Tensor corners = checked_boxes(check, boxes, masks.sizes(), padding);
   const at::Tensor wide = masks.to(acc_type(masks)).contiguous();
-  const at::Tensor images =
-      allocate({masks.size(0), 1, height, width},
-               threshold ? masks.options().dtype(at::kBool) : masks.options());
-  run(check.device(), PasteMasks{.masks = maps_of(wide),
-                                 .boxes = describe(corners, masks.size(3), padding),
-                                 .threshold = threshold.value_or(0),
-                                 .images = pyramid_of(images)});
-  return images;
+  Maps image{};
+  image.height = static_cast<int>(height);
+  image.width = static_cast<int>(width);
+  return body(Pasting{.masks = maps_of(wide),
+                      .boxes = describe(corners, masks.size(3), padding),
+                      .threshold = threshold.value_or(0),
+                      .images = Pyramid::of(image)});
+}
+
+at::Tensor paste_masks(const at::Tensor& masks, const at::Tensor& boxes, int64_t height,
+                       int64_t width, int64_t padding, std::optional<double> threshold) {
+  const Checks check("paste_masks", masks);
+  return with_pasting(check, masks, boxes, height, width, padding, threshold, [&](Pasting pasting) {
+    const at::Tensor images =
+        allocate({masks.size(0), 1, height, width},
+                 threshold ? masks.options().dtype(at::kBool) : masks.options());
+    pasting.images = pyramid_of(images);
+    run(check.device(), PasteMasks{pasting});
+    return images;
+  });
+}
+
+std::vector<std::string> paste_masks_rle(const at::Tensor& masks, const at::Tensor& boxes,
+                                         int64_t height, int64_t width, int64_t padding,
+                                         double threshold) {
+  const Checks check("paste_masks_rle", masks);
+  return with_pasting(check, masks, boxes, height, width, padding, threshold, [&](Pasting pasting) {
+    check_rle_size(check, "image_size", height, width);
+    std::vector<std::string> texts(masks.size(0));
+    run(check.device(), PasteMasksRle{pasting, texts.data()});
+    return texts;
+  });
+}
+
+at::Tensor assemble_masks(const at::Tensor& prototypes, const at::Tensor& coefficients,
+                          const at::Tensor& boxes, int64_t height, int64_t width) {
+  const Checks check("assemble_masks", prototypes);
+  check.shape("prototypes", prototypes, {"C", "h", "w"});
+  check.floating("prototypes", prototypes);
+  check.output_size(prototypes.size(1), prototypes.size(2), "prototypes with sides");
+  check.shape("coefficients", coefficients, {"N", prototypes.size(0)});
+  check.shape("boxes", boxes, {coefficients.size(0), 4});
+  check.output_size(height, width, "image_size");
+  const at::ScalarType type = acc_type(prototypes, coefficients);
+  const at::Tensor maps = prototypes.to(type).contiguous().unsqueeze(0);
+  const at::Tensor weights = coefficients.to(type).contiguous(), corners = as_geometry(boxes);
+  const at::Tensor masks =
+      allocate({boxes.size(0), height, width}, prototypes.options().dtype(at::kBool));
+  run(check.device(), AssembleMasks{.prototypes = maps_of(maps),
+                                    .coefficients = array_of(weights),
+                                    .boxes = array_of(corners),
+                                    .masks = byte_masks_of(masks)});
+  return masks;
 }
 
 at::Tensor paste_masks_backward(const at::Tensor& grad, const at::Tensor& boxes, int64_t height,
@@ -66,6 +115,15 @@ TORCH_LIBRARY_FRAGMENT(detops, m) {
          "_paste_masks_backward(Tensor grad, Tensor boxes, SymInt mask_height, SymInt mask_width, "
          "int padding) -> Tensor",
          TORCH_FN(paste_masks_backward));
+  define_without_gradient(
+      m,
+      "_paste_masks_rle(Tensor masks, Tensor boxes, int image_height, int image_width, "
+      "int padding, float threshold) -> str[]",
+      TORCH_FN(paste_masks_rle));
+  define_without_gradient(m,
+                          "assemble_masks(Tensor prototypes, Tensor coefficients, Tensor boxes, "
+                          "SymInt image_height, SymInt image_width) -> Tensor",
+                          TORCH_FN(assemble_masks));
 }
 
 }  // namespace detops

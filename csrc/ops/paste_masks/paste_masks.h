@@ -6,7 +6,9 @@
 #include "core/box.h"
 #include "core/maps.h"
 #include "core/region.h"
+#include "core/rle.h"
 #include "core/target.h"
+#include "ops/paste_masks/resize.h"
 
 namespace detops {
 
@@ -71,27 +73,59 @@ struct MaskBoxes {
   }
 };
 
-struct PasteMasks {
+// One mask on its way into its image.
+template <class A, class C>
+struct PastedMask {
+  using Acc = A;
+  using Coord = C;
+
+  const Maps& masks;
+  int64_t index;
+  Region<PasteAxis<Coord>> region;
+
+  DETOPS_INLINE Rectangle window() const { return {region.y.pixels, region.x.pixels}; }
+  DETOPS_INLINE Sample<Coord> source_row(int y) const { return region.y.source(y); }
+  DETOPS_INLINE Sample<Coord> source_column(int x) const { return region.x.source(x); }
+
+  // Row y of the mask, interpolated at x.
+  DETOPS_INLINE Acc along_row(int y, Sample<Coord> x) const {
+    if (y < 0 || y >= masks.height) return 0;
+    const Acc* row = masks.at<Acc>(index, 0, y);
+    const Span columns{0, masks.width};
+    return blend<Acc>(columns.contains(x.low) ? row[x.low] : 0,
+                      columns.contains(x.low + 1) ? row[x.low + 1] : 0, x);
+  }
+};
+
+struct Pasting {
   Maps masks;  // contiguous, in float32 or float64
   MaskBoxes boxes;
   double threshold;
-  Pyramid images;  // contiguous; bytes mean that `threshold` applies
+  Pyramid images;  // contiguous
 
-  // Row y of a mask, interpolated at x.
   template <class Acc, class Coord>
-  DETOPS_INLINE Acc along_row(int64_t mask, int y, Sample<Coord> x) const {
-    if (y < 0 || y >= masks.height) return 0;
-    const Acc* row = masks.at<Acc>(mask, 0, y);
-    const Span columns{0, masks.width};
-    return blend<Acc>(columns.contains(x.low) ? row[x.low] : 0,
-                      columns.contains(x.low + 1) ? row[x.low + 1] : 0,
-                      static_cast<Acc>(x.fraction));
+  DETOPS_INLINE PastedMask<Acc, Coord> mask(int64_t index) const {
+    return {masks, index, boxes.region_of<Coord>(index, images, masks)};
   }
 
-  template <class Acc>
-  static DETOPS_INLINE Acc blend(Acc a, Acc b, Acc fraction) {
-    return (1 - fraction) * a + fraction * b;
+  // Calls body(Acc, Coord).
+  template <class Body>
+  void with_types(Body body) const {
+    with_type(ComputeTypes{}, masks.dtype, [&](auto acc) {
+      with_type(ComputeTypes{}, boxes.boxes.dtype, [&](auto coord) { body(acc, coord); });
+    });
   }
+};
+
+// Images of bytes mean that `threshold` applies.
+struct PasteMasks : Pasting {
+  template <Target>
+  DETOPS_EXPORT void run(Context&) const;
+};
+
+// The images have a size, but no memory.
+struct PasteMasksRle : Pasting {
+  std::string* texts;  // [K], on the host
 
   template <Target>
   DETOPS_EXPORT void run(Context&) const;

@@ -124,6 +124,18 @@ inline cudaError_t cudaMemsetAsync(void* data, int byte, size_t bytes, cudaStrea
   return cudaSuccess;
 }
 
+enum cudaMemcpyKind { cudaMemcpyDeviceToHost };
+
+inline cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind,
+                                   cudaStream_t) {
+  std::memcpy(to, from, bytes);
+  return cudaSuccess;
+}
+
+inline cudaError_t cudaStreamSynchronize(cudaStream_t) {
+  return cudaSuccess;
+}
+
 inline const char* cudaGetErrorString(cudaError_t) {
   return "invalid configuration argument";
 }

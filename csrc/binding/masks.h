@@ -1,0 +1,25 @@
+// Binary masks as kernels take them.
+#pragma once
+
+#include "binding/checks.h"
+#include "core/packed_masks.h"
+
+namespace detops {
+
+// [N, H, W], of bool or uint8.
+void check_masks(const Checks& check, const char* name, const at::Tensor& masks);
+
+void check_rle_size(const Checks& check, const char* name, int64_t height, int64_t width);
+
+// Of checked, contiguous masks.
+ByteMasks byte_masks_of(const at::Tensor& masks);
+
+// Checked masks at one bit a pixel.
+struct Packing {
+  explicit Packing(const at::Tensor& bytes);
+
+  at::Tensor words, boxes;  // the second is [N, 6], a MaskBox each
+  PackedMasks masks;
+};
+
+}  // namespace detops

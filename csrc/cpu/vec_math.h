@@ -1,0 +1,92 @@
+// exp and log on vectors, to a few units in the last place. Unlike core/elementary.h they fuse
+// multiplies, so they are for values that need agree between devices only to rounding.
+#pragma once
+
+#include "core/lanewise.h"
+#include "cpu/order.h"
+
+namespace detops {
+inline namespace DETOPS_ISA {
+
+template <class T>
+class VecMath {
+ public:
+  using V = Vec<T>;
+
+  // For x <= 0. It is flushed to zero below the normal numbers.
+  static DETOPS_INLINE V exp_of_negative(V x) {
+    // Adding kRounder leaves the nearest whole number of octaves in the low bits.
+    const V rounded = fused(x, T(1.4426950408889634), kRounder), octaves = rounded - kRounder;
+    const V rest = fused(octaves, -kLn2Low, fused(octaves, -kLn2High, x));
+    V series(inverse_factorial(kExpDegree));
+    [&]<int... kStep>(std::integer_sequence<int, kStep...>) {
+      ((series = fused(series, rest, inverse_factorial(kExpDegree - 1 - kStep))), ...);
+    }(std::make_integer_sequence<int, kExpDegree>{});
+    const V power = Register((Bits(rounded.lanes) + kBias) << kFractionBits);
+    return select(x < V(kWide ? -708 : -87), V(0), series * power);
+  }
+
+  // log(1 + x), for x from 0 to 1.
+  static DETOPS_INLINE V log1p(V x) { return twice_atanh(x / (V(2) + x)); }
+
+  // To a power that is not negative. As in torch, a negative base needs a whole exponent.
+  static DETOPS_INLINE V pow(V base, T exponent) {
+    return exponent == 2 ? base * base : any_power(base, exponent);
+  }
+
+ private:
+  static constexpr bool kWide = sizeof(T) == 8;
+  static constexpr int kFractionBits = kWide ? 52 : 23, kBias = kWide ? 1023 : 127;
+  static constexpr int kExpDegree = kWide ? 13 : 7;
+  using Word = std::conditional_t<kWide, uint64_t, uint32_t>;
+  using Bits = native::Register<Word>;
+  using Register = typename V::Register;
+  static constexpr T kRounder = static_cast<T>(Word{3} << (kFractionBits - 1));
+  // ln 2 in two parts, of which the first multiplies exactly.
+  static constexpr T kLn2High = T(0.693359375), kLn2Low = T(-2.1219444005469058277e-4);
+
+  static DETOPS_INLINE V fused(V a, V b, V c) {
+    return native::multiply_add(a.lanes, b.lanes, c.lanes);
+  }
+
+  static consteval T inverse_factorial(int n) {
+    double value = 1;
+    for (; n > 1; --n) value /= n;
+    return static_cast<T>(value);
+  }
+
+  // log((1 + s) / (1 - s)), for s from 0 to 1/3.
+  static DETOPS_INLINE V twice_atanh(V s) {
+    constexpr int kLast = kWide ? 33 : 13;
+    const V square = s * s;
+    V series(T(2) / kLast);
+    DETOPS_UNROLL
+    for (int n = kLast - 2; n > 0; n -= 2) series = fused(series, square, T(2) / n);
+    return series * s;
+  }
+
+  // For a positive normal number.
+  static DETOPS_INLINE V log(V x) {
+    const Bits bits = Bits(x.lanes), one = Bits(V(1).lanes), rounder = Bits(V(kRounder).lanes);
+    const V fraction = Register((bits & ((Word{1} << kFractionBits) - 1)) | one);
+    const V octaves = V(Register(bits >> kFractionBits | rounder)) - V(kRounder + kBias);
+    const V rest = twice_atanh((fraction - V(1)) / (fraction + V(1)));
+    return fused(octaves, kLn2High, fused(octaves, kLn2Low, rest));
+  }
+
+  static DETOPS_OUTLINE V any_power(V base, T exponent) {
+    if (exponent <= 64 && exponent == static_cast<int>(exponent)) {
+      V result(1);
+      for (int rest = static_cast<int>(exponent); rest != 0; rest /= 2, base = base * base) {
+        if (rest % 2) result = result * base;
+      }
+      return result;
+    }
+    const V scaled = V(exponent) * log(base), small = exp_of_negative(V(0) - scaled.abs());
+    const V result = select(scaled > V(0), V(1) / small, small);
+    return select(base > V(0), result, select(base == V(0), V(0), V(kNaN<T>)));
+  }
+};
+
+}  // namespace DETOPS_ISA
+}  // namespace detops

@@ -1,0 +1,197 @@
+#include <ATen/ExpandUtils.h>
+
+#include "binding/binding.h"
+#include "binding/box_formats.h"
+#include "binding/reduction.h"
+#include "ops/box_overlap/box_overlap.h"
+
+namespace detops {
+namespace {
+
+// Two checked sets of boxes, broadcast against each other.
+class Pairing {
+ public:
+  Pairing(const Checks& check, const at::Tensor& boxes1, const at::Tensor& boxes2, BoxFormat format,
+          bool paired)
+      : type_(acc_type(boxes1, boxes2)), format_(format), paired_(paired) {
+    const int width = values_per_box(format), own_axes = paired ? 1 : 2;
+    const auto leading = [&](const char* name, const at::Tensor& boxes) {
+      check.tensor(name, boxes);
+      check.expect(boxes.dim() >= own_axes && boxes.size(-1) == width, name, " of shape [..., ",
+                   paired ? "" : "N, ", width, "], got ", boxes.sizes());
+      return boxes.sizes().slice(0, boxes.dim() - own_axes);
+    };
+    const at::IntArrayRef batch1 = leading("boxes1", boxes1), batch2 = leading("boxes2", boxes2);
+    check.expect(at::are_expandable(batch1, batch2), "leading dimensions that broadcast, got ",
+                 boxes1.sizes(), " and ", boxes2.sizes());
+    sizes_ = at::infer_size_dimvector(batch1, batch2);
+    batch_ = c10::multiply_integers(sizes_);
+    at::DimVector expanded = sizes_;
+    expanded.append(own_axes, -1);
+    const auto prepare = [&](const at::Tensor& boxes) {
+      return as_boxes(batch1 == batch2 ? boxes : boxes.expand(expanded), format, type_);
+    };
+    first_ = prepare(boxes1);
+    second_ = prepare(boxes2);
+    if (!paired) sizes_.append({first_.size(-2), second_.size(-2)});
+  }
+
+  at::IntArrayRef sizes() const { return sizes_; }
+
+  at::Tensor overlaps(const Measure<double>& measure) const {
+    const at::Tensor output = allocate(sizes_, first_.options().dtype(type_));
+    if (output.numel() == 0) return output;
+    run(output.device(), BoxOverlap{pairs(first_, second_, measure), array_of(output)});
+    return output;
+  }
+
+  // Of the first boxes or the second, as broadcast.
+  at::Tensor gradient(const at::Tensor& grad, Measure<double> measure, bool of_second) const {
+    const at::Tensor &own = of_second ? second_ : first_, &other = of_second ? first_ : second_;
+    const at::Tensor result = allocate(own.sizes(), own.options());
+    if (grad.numel() == 0) return result.zero_();
+    if (of_second) measure.metric = swapped(measure.metric);
+    const BoxPairs task = pairs(own, other, measure);
+    const at::Tensor matrices = (of_second && !paired_ ? grad.mT() : grad)
+                                    .to(acc_type(grad))
+                                    .reshape({task.batch, task.rows, task.columns});
+    run(result.device(),
+        BoxOverlapBackward{task, array_of(matrices), matrices.stride(0), matrices.stride(1),
+                           matrices.stride(2), array_of(result)});
+    return result;
+  }
+
+ private:
+  BoxPairs pairs(const at::Tensor& first, const at::Tensor& second,
+                 const Measure<double>& measure) const {
+    return {.first = array_of(first),
+            .second = array_of(second),
+            .format = format_,
+            .measure = measure,
+            .paired = paired_,
+            .batch = paired_ ? 1 : batch_,
+            .rows = paired_ ? batch_ : first.size(-2),
+            .columns = paired_ ? 1 : second.size(-2)};
+  }
+
+  at::Tensor first_, second_;
+  at::DimVector sizes_;  // of the result
+  int64_t batch_;
+  at::ScalarType type_;
+  BoxFormat format_;
+  bool paired_;
+};
+
+// Only torchvision's losses guard the areas, and its CIoU loss keeps the default for the diagonal.
+Measure<double> measure_of(const Checks& check, Metric metric, double eps, bool as_loss) {
+  check.not_nan("eps", eps);
+  return {.metric = metric,
+          .as_loss = as_loss,
+          .area_eps = !as_loss                  ? 0
+                      : metric == Metric::kCiou ? kDefaultEps
+                                                : eps,
+          .diagonal_eps = as_loss && metric == Metric::kCiou ? kDefaultEps : eps,
+          .aspect_eps = eps};
+}
+
+at::Tensor box_overlap(const at::Tensor& boxes1, const at::Tensor& boxes2, std::string_view metric,
+                       bool paired, std::string_view fmt) {
+  const Checks check("box_overlap", boxes1);
+  const BoxFormat format = format_named(check, fmt);
+  const Metric chosen = metric_named(check, metric, format);
+  return Pairing(check, boxes1, boxes2, format, paired).overlaps({chosen});
+}
+
+at::Tensor box_iou(const at::Tensor& boxes1, const at::Tensor& boxes2, std::string_view fmt) {
+  const Checks check("box_iou", boxes1);
+  return Pairing(check, boxes1, boxes2, format_named(check, fmt), false)
+      .overlaps({Metric::kPlainIou});
+}
+
+at::Tensor box_iou_rotated(const at::Tensor& boxes1, const at::Tensor& boxes2) {
+  const Checks check("box_iou_rotated", boxes1);
+  return Pairing(check, boxes1, boxes2, BoxFormat::kRotated, false).overlaps({Metric::kPlainIou});
+}
+
+at::Tensor penalised_iou(const char* op, Metric metric, const at::Tensor& boxes1,
+                         const at::Tensor& boxes2, double eps) {
+  const Checks check(op, boxes1);
+  return Pairing(check, boxes1, boxes2, BoxFormat::kCorners, false)
+      .overlaps(measure_of(check, metric, eps, false));
+}
+
+at::Tensor generalized_box_iou(const at::Tensor& boxes1, const at::Tensor& boxes2) {
+  return penalised_iou("generalized_box_iou", Metric::kGiou, boxes1, boxes2, 0);
+}
+
+at::Tensor distance_box_iou(const at::Tensor& boxes1, const at::Tensor& boxes2, double eps) {
+  return penalised_iou("distance_box_iou", Metric::kDiou, boxes1, boxes2, eps);
+}
+
+at::Tensor complete_box_iou(const at::Tensor& boxes1, const at::Tensor& boxes2, double eps) {
+  return penalised_iou("complete_box_iou", Metric::kCiou, boxes1, boxes2, eps);
+}
+
+template <Metric kMetric>
+at::Tensor iou_loss(const at::Tensor& boxes1, const at::Tensor& boxes2, std::string_view reduction,
+                    double eps) {
+  const Checks check(kMetric == Metric::kGiou   ? "generalized_box_iou_loss"
+                     : kMetric == Metric::kDiou ? "distance_box_iou_loss"
+                                                : "complete_box_iou_loss",
+                     boxes1);
+  const LossReduction chosen = reduction_named(check, reduction);
+  const at::Tensor losses = Pairing(check, boxes1, boxes2, BoxFormat::kCorners, true)
+                                .overlaps(measure_of(check, kMetric, eps, true));
+  if (chosen == LossReduction::kNone) return losses;
+  const int64_t divisor = chosen == LossReduction::kMean ? max_of<int64_t>(losses.numel(), 1) : 1;
+  return sum_over(losses, divisor, losses.scalar_type());
+}
+
+// Without a metric, it is that of box_iou.
+at::Tensor box_overlap_backward(const at::Tensor& grad, const at::Tensor& boxes1,
+                                const at::Tensor& boxes2, std::optional<std::string_view> metric,
+                                bool paired, std::string_view fmt, double eps, bool as_loss,
+                                bool of_second) {
+  const Checks check("_box_overlap_backward", grad);
+  const BoxFormat format = format_named(check, fmt);
+  const Metric chosen = metric ? metric_named(check, *metric, format) : Metric::kPlainIou;
+  const Pairing pairing(check, boxes1, boxes2, format, paired);
+  check.tensor("grad", grad);
+  check.expect(grad.sizes() == pairing.sizes(), "grad of shape ", pairing.sizes(), ", got ",
+               grad.sizes());
+  const at::Tensor& boxes = of_second ? boxes2 : boxes1;
+  check.floating(of_second ? "boxes2" : "boxes1", boxes);
+  const at::Tensor gradient =
+      pairing.gradient(grad, measure_of(check, chosen, eps, as_loss), of_second);
+  return gradient.sum_to_size(boxes.sizes()).to(boxes.scalar_type());
+}
+
+}  // namespace
+
+TORCH_LIBRARY_FRAGMENT(detops, m) {
+  define(m,
+         "box_overlap(Tensor boxes1, Tensor boxes2, str metric='iou', bool paired=False, "
+         "str fmt='xyxy') -> Tensor",
+         TORCH_FN(box_overlap));
+  define(m, "box_iou(Tensor boxes1, Tensor boxes2, str fmt='xyxy') -> Tensor", TORCH_FN(box_iou));
+  define_without_gradient(m, "box_iou_rotated(Tensor boxes1, Tensor boxes2) -> Tensor",
+                          TORCH_FN(box_iou_rotated));
+  define(m, "generalized_box_iou(Tensor boxes1, Tensor boxes2) -> Tensor",
+         TORCH_FN(generalized_box_iou));
+  define(m, "distance_box_iou(Tensor boxes1, Tensor boxes2, float eps=1e-07) -> Tensor",
+         TORCH_FN(distance_box_iou));
+  define(m, "complete_box_iou(Tensor boxes1, Tensor boxes2, float eps=1e-07) -> Tensor",
+         TORCH_FN(complete_box_iou));
+  const std::string loss =
+      "_box_iou_loss(Tensor boxes1, Tensor boxes2, str reduction='none', float eps=1e-07) -> "
+      "Tensor";
+  define(m, ("generalized" + loss).c_str(), TORCH_FN(iou_loss<Metric::kGiou>));
+  define(m, ("distance" + loss).c_str(), TORCH_FN(iou_loss<Metric::kDiou>));
+  define(m, ("complete" + loss).c_str(), TORCH_FN(iou_loss<Metric::kCiou>));
+  define(m,
+         "_box_overlap_backward(Tensor grad, Tensor boxes1, Tensor boxes2, str? metric, "
+         "bool paired, str fmt, float eps, bool as_loss, bool of_second) -> Tensor",
+         TORCH_FN(box_overlap_backward));
+}
+
+}  // namespace detops

@@ -1,0 +1,140 @@
+"""The heads of RetinaNet and FCOS, with fused losses and no one-hot targets."""
+
+import importlib
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+from torchvision.models.detection import _utils, fcos, retinanet
+
+from .._switch import conditions
+from .._switch.rule import Converted
+from .._switch.tensors import from_kernels, to_kernels
+from ..ops import losses
+from . import _stock
+from ._stock import step
+
+
+def _internals(module: str, *names: str) -> conditions.Condition:
+    return _stock.functions(importlib.import_module(f"torchvision.ops.{module}"), *names)
+
+
+_FOCAL_LOSS = _stock.functional_of(importlib.import_module("torchvision.ops.focal_loss"))
+_GIOU_LOSS = _internals("giou_loss", "_upcast_non_float", "_loss_inter_union")
+_BOX_LOSSES = (
+    _stock.functions(
+        _utils, "generalized_box_iou_loss", "distance_box_iou_loss", "complete_box_iou_loss"
+    ),
+    _GIOU_LOSS,
+    _internals("diou_loss", "_upcast_non_float", "_loss_inter_union", "_diou_iou_loss"),
+    _internals("ciou_loss", "_upcast_non_float", "_diou_iou_loss"),
+)
+
+
+def _focal_loss(logits: Tensor, labels: Tensor) -> Tensor:
+    """Rows with the label -1 are left out."""
+    loss = losses.sigmoid_focal_loss(
+        to_kernels(logits), to_kernels(labels), reduction="sum", ignore_index=-1
+    )
+    return from_kernels(loss, logits)
+
+
+def _box_loss(kind: str, found: Tensor, wanted: Tensor) -> Tensor:
+    boxes1, boxes2 = to_kernels(found), to_kernels(wanted)
+    if kind == "ciou":
+        loss = losses.complete_box_iou_loss(boxes1, boxes2, "sum")
+    elif kind == "diou":
+        loss = losses.distance_box_iou_loss(boxes1, boxes2, "sum")
+    else:
+        loss = losses.generalized_box_iou_loss(boxes1, boxes2, "sum")
+    return from_kernels(loss, found)
+
+
+def _as_labels(classes: Tensor, is_object: Tensor, logits: Tensor) -> Tensor:
+    """The objects' classes index the logits, so one out of range raises, as it does in stock."""
+    count = logits.size(-1)
+    columns = torch.arange(count, device=logits.device)[classes.where(is_object, 0)]
+    return columns.where(is_object, count)
+
+
+def _matched(values: Tensor, matches: Tensor) -> Tensor:
+    """Each anchor's row of `values`. One without a match gets the first, or zeros."""
+    if len(values) == 0:
+        return values.new_zeros(list(matches.shape) + list(values.shape[1:]))
+    return values[matches.clamp(min=0)]
+
+
+class RetinaNetClassificationHead(retinanet.RetinaNetClassificationHead, Converted):
+    @step(_stock.functions(retinanet, "sigmoid_focal_loss", "_sum"), _FOCAL_LOSS)
+    def compute_loss(
+        self,
+        targets: list[dict[str, Tensor]],
+        head_outputs: dict[str, Tensor],
+        matched_idxs: list[Tensor],
+    ) -> Tensor:
+        by_image: list[Tensor] = []
+        for target, logits, matches in zip(targets, head_outputs["cls_logits"], matched_idxs):
+            is_object = matches >= 0
+            labels = _as_labels(_matched(target["labels"], matches), is_object, logits)
+            labels = labels.masked_fill(matches == self.BETWEEN_THRESHOLDS, -1)
+            by_image.append(_focal_loss(logits, labels) / is_object.sum().clamp(min=1))
+        return torch.stack(by_image).sum() / len(targets)
+
+
+class RetinaNetRegressionHead(retinanet.RetinaNetRegressionHead, Converted):
+    _caveat = "for the GIoU, DIoU and CIoU losses"
+
+    @step(_stock.functions(retinanet, "_box_loss", "_sum"), *_BOX_LOSSES)
+    def compute_loss(
+        self,
+        targets: list[dict[str, Tensor]],
+        head_outputs: dict[str, Tensor],
+        anchors: list[Tensor],
+        matched_idxs: list[Tensor],
+    ) -> Tensor:
+        if self._loss_type not in ["giou", "diou", "ciou"]:
+            return self._stock_compute_loss(targets, head_outputs, anchors, matched_idxs)
+        by_image: list[Tensor] = []
+        for target, deltas, priors, matches in zip(
+            targets, head_outputs["bbox_regression"], anchors, matched_idxs
+        ):
+            objects = (matches >= 0).nonzero()[:, 0]
+            found = self.box_coder.decode_single(deltas[objects], priors[objects])
+            loss = _box_loss(self._loss_type, found, target["boxes"][matches[objects]])
+            by_image.append(loss / max(1, objects.numel()))
+        return torch.stack(by_image).sum() / len(targets)
+
+
+class FCOSHead(fcos.FCOSHead, Converted):
+    @step(
+        _stock.functions(fcos, "sigmoid_focal_loss", "generalized_box_iou_loss"),
+        conditions.imported(fcos, "nn", torch.nn),
+        _FOCAL_LOSS,
+        _GIOU_LOSS,
+    )
+    def compute_loss(
+        self,
+        targets: list[dict[str, Tensor]],
+        head_outputs: dict[str, Tensor],
+        anchors: list[Tensor],
+        matched_idxs: list[Tensor],
+    ) -> dict[str, Tensor]:
+        pairs = list(zip(targets, matched_idxs))
+        classes = torch.stack([_matched(target["labels"], matches) for target, matches in pairs])
+        wanted = torch.stack([_matched(target["boxes"], matches) for target, matches in pairs])
+        is_object = (torch.stack(matched_idxs) >= 0) & (classes >= 0)
+        logits, priors = head_outputs["cls_logits"], torch.stack(anchors)
+        found = self.box_coder.decode(head_outputs["bbox_regression"], priors)
+
+        # How near a point is to the centre of its box, from its distances to the four sides.
+        near, far = self.box_coder.encode(priors, wanted)[is_object].view(-1, 2, 2).aminmax(dim=1)
+        centres = head_outputs["bbox_ctrness"].squeeze(2)[is_object]
+        by_centre = functional.binary_cross_entropy_with_logits(
+            centres, (near / far).prod(1).sqrt(), reduction="sum"
+        )
+        count = max(1, centres.numel())
+        return {
+            "classification": _focal_loss(logits, _as_labels(classes, is_object, logits)) / count,
+            "bbox_regression": _box_loss("giou", found[is_object], wanted[is_object]) / count,
+            "bbox_ctrness": by_centre / count,
+        }

@@ -1,0 +1,80 @@
+"""COCO's run-length encoding of masks. These deal in Python objects, and so do not export."""
+
+import array
+import operator
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ._regions import pair
+
+Rle = dict[str, Any]
+
+
+def _with_size(texts: list[str], height: int, width: int) -> list[Rle]:
+    return [{"size": [height, width], "counts": text} for text in texts]
+
+
+def encode_rle(masks: Tensor) -> list[Rle]:
+    """COCO's `{"size": [H, W], "counts": str}` for each of the [N, H, W] bool or uint8 masks."""
+    return _with_size(torch.ops.detops._encode_rle(masks), *masks.shape[1:])
+
+
+def paste_masks_rle(
+    masks: Tensor,
+    boxes: Tensor,
+    image_size: int | Sequence[int],
+    padding: int = 1,
+    threshold: float = 0.5,
+) -> list[Rle]:
+    """`encode_rle` of what `paste_masks` gives for these arguments, without holding any image."""
+    height, width = map(operator.index, pair(image_size))
+    texts = torch.ops.detops._paste_masks_rle(masks, boxes, height, width, padding, threshold)
+    return _with_size(texts, height, width)
+
+
+def _integers(name: str, values: Any) -> list[int]:
+    try:
+        return array.array("q", list(values)).tolist()
+    except (TypeError, OverflowError) as error:
+        raise ValueError(f"its {name} must be a list of 64-bit integers ({error})") from None
+
+
+def _parts(rle: Any) -> tuple[list[int], bytes, list[int]]:
+    """The size, and the counts either as a text or as a list."""
+    if not isinstance(rle, Mapping) or "size" not in rle or "counts" not in rle:
+        raise ValueError(f"it is a {type(rle).__name__}, and not a dict with 'size' and 'counts'")
+    size, counts = _integers("size", rle["size"]), rle["counts"]
+    if len(size) != 2:
+        raise ValueError(f"its size has {len(size)} numbers, and not a height and a width")
+    if isinstance(counts, str):
+        return size, counts.encode(errors="surrogatepass"), []
+    if isinstance(counts, bytes | bytearray):
+        return size, bytes(counts), []
+    return size, b"", _integers("counts", counts)
+
+
+def decode_rle(
+    rles: Iterable[Mapping[str, Any]], device: torch.device | str | None = None
+) -> Tensor:
+    """Bool [N, H, W] masks, from COCO's `{"size": [H, W], "counts": ...}` of one size.
+
+    Counts are a compressed str or bytes, or a list of runs. A malformed item raises a ValueError
+    that names it, before the masks are allocated. No items give a tensor of [0, 0, 0].
+    """
+    if isinstance(rles, Mapping):
+        raise TypeError("detops::decode_rle: expected a list of RLEs, got one. Pass [rle].")
+    size, texts, lists = [0, 0], [], []
+    for index, rle in enumerate(rles):
+        try:
+            own_size, text, runs = _parts(rle)
+            if index > 0 and own_size != size:
+                raise ValueError(f"its size is {own_size}, but that of item 0 is {size}")
+        except ValueError as error:
+            raise ValueError(f"detops::decode_rle: item {index} is malformed: {error}") from None
+        size = own_size
+        texts.append(text)
+        lists.append(runs)
+    return torch.ops.detops._decode_rle(texts, lists, *size, torch.empty(0, device=device))
