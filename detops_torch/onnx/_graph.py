@@ -16,6 +16,7 @@ Value = Any
 FLOAT, DOUBLE = TensorProto.FLOAT, TensorProto.DOUBLE
 INT64, BOOL = TensorProto.INT64, TensorProto.BOOL
 LARGEST = float(numpy.finfo(numpy.float32).max)
+NO_ROTATION = "no standard operator takes rotated boxes"
 _WIDER_THAN_FLOAT = {"DOUBLE", "INT32", "UINT32", "INT64", "UINT64"}
 
 _BUILDER: contextvars.ContextVar[Any] = contextvars.ContextVar("builder", default=None)

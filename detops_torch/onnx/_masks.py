@@ -44,4 +44,4 @@ def assemble_masks(
     x1, y1, x2, y2 = g.columns(op.Unsqueeze(g.geometry(boxes), [1, 2]))
     x, y = _pixels(width), op.Unsqueeze(_pixels(height), [1])
     inside = op.And(op.And(x1 <= x, x < x2), op.And(y1 <= y, y < y2))
-    return op.And(op.Slice(resized, [0], [-1]) > 0.0, inside)
+    return op.And(op.Slice(resized, [0], [-1], [0]) > 0.0, inside)

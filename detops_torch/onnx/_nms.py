@@ -78,15 +78,20 @@ def _distinct(labels: Value) -> Value:
     return op.Gather(ordered, op.Concat(g.shape_of(0), g.indices_of(is_new) + 1, axis=0))
 
 
+def _widened(labels: Value | None) -> Value | None:
+    """Runtimes implement few operators for the narrower types."""
+    if labels is None:
+        return None
+    return g.to_float32_exactly(labels) if g.is_floating(labels) else g.to_int64(labels)
+
+
 def _by_label(
     boxes: Value, labels: Value | None, iou_threshold: float, most: Value
 ) -> Callable[[Value], Value]:
     def select(priorities: Value) -> Value:
         priorities = op.Unsqueeze(priorities, [1])
         if labels is not None:
-            # Runtimes implement few operators for the narrower types.
-            wide = g.to_float32_exactly(labels) if g.is_floating(labels) else g.to_int64(labels)
-            is_member = op.Equal(op.Unsqueeze(wide, [1]), op.Unsqueeze(_distinct(wide), [1]))
+            is_member = op.Equal(op.Unsqueeze(labels, [1]), op.Unsqueeze(_distinct(labels), [1]))
             priorities = op.Where(is_member, priorities, _OUT)
         return _selected_flags(boxes, priorities, iou_threshold, most)
 
@@ -102,7 +107,7 @@ def _batch_of_one(value: Value) -> Value:
 def batched_nms(
     boxes: Value, scores: Value, idxs: Value | None, iou_threshold: float, max_output: Value = None
 ) -> Value:
-    labels = None if idxs is None else _batch_of_one(idxs)
+    labels = None if idxs is None else op.Unsqueeze(_widened(idxs), [0])
     select = _by_label(_batch_of_one(g.geometry(boxes)), labels, iou_threshold, max_output)
     order, flags = _ranked_flags(_batch_of_one(scores), None, select)
     kept = op.Gather(op.Squeeze(order, [0]), g.indices_of(op.Squeeze(flags, [0])))
@@ -122,9 +127,9 @@ def _padded(order: Value, flags: Value, most: Value) -> tuple[Value, Value]:
     return indices, op.ReduceSum(g.to_int64(indices >= 0), [1], keepdims=0)
 
 
-def _upright(boxes: Value) -> Value:
+def _upright(name: str, boxes: Value) -> Value:
     if boxes.shape[-1] == 5:
-        raise g.refuse("NMS of boxes with 5 columns", "no standard operator takes rotated boxes")
+        raise g.refuse(f"{name} of boxes with 5 columns", g.NO_ROTATION)
     return g.geometry(boxes)
 
 
@@ -133,9 +138,8 @@ def _best_class(scores: Value) -> tuple[Value, Value]:
     values = g.to_float32_exactly(scores)
     labels = op.ArgMax(_nan_first(values), axis=2)
     best = op.CastLike(op.Squeeze(op.GatherElements(values, labels, axis=2), [2]), scores)
-    labels = op.Squeeze(labels, [2])
-    best.dtype, labels.dtype = scores.dtype, op.Constant(value_int=0).dtype
-    return best, labels
+    best.dtype = scores.dtype
+    return best, op.Squeeze(labels, [2])
 
 
 def nms_padded(
@@ -146,14 +150,14 @@ def nms_padded(
     score_threshold: float | None = None,
     labels: Value | None = None,
 ) -> tuple[Value, Value]:
-    select = _by_label(_upright(boxes), labels, iou_threshold, max_output)
+    select = _by_label(_upright("nms_padded", boxes), _widened(labels), iou_threshold, max_output)
     return _padded(*_ranked_flags(scores, score_threshold, select), max_output)
 
 
 def _best_class_nms(
     boxes: Value, scores: Value, iou_threshold: float, most: Value, floor: float | None
 ) -> tuple[Value, Value, Value]:
-    corners, (best, labels) = _upright(boxes), _best_class(scores)
+    corners, (best, labels) = _upright("multiclass_nms", boxes), _best_class(scores)
     if len(boxes.shape) == 4:
         own = op.Expand(op.Unsqueeze(labels, [2, 3]), [1, 1, 1, 4])
         corners = op.Squeeze(op.GatherElements(corners, own, axis=2), [2])
@@ -174,7 +178,11 @@ def multiclass_nms(
 ) -> tuple[Value, Value, Value]:
     if best_class:
         return _best_class_nms(boxes, scores, iou_threshold, max_output, score_threshold)
-    corners = _upright(boxes) if len(boxes.shape) == 4 else op.Unsqueeze(_upright(boxes), [2])
+    corners = (
+        _upright("multiclass_nms", boxes)
+        if len(boxes.shape) == 4
+        else op.Unsqueeze(_upright("multiclass_nms", boxes), [2])
+    )
     dtype, rows = scores.dtype, g.count_to(g.size_of(scores, 1))
     if score_threshold is not None:
         # Few boxes have a score that passes, and all else is done on those alone.

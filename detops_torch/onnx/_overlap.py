@@ -22,7 +22,8 @@ __all__ = [
 
 def _overlap(boxes1: Value, boxes2: Value, options: Options) -> Value:
     if options.fmt in formula.ROTATED:
-        raise g.refuse(f"the format {options.fmt!r}", "no standard operator takes rotated boxes")
+        name = "box_overlap" if options.metric else "box_iou"
+        raise g.refuse(f"{name} in the format {options.fmt!r}", g.NO_ROTATION)
     a, b = g.geometry(boxes1), g.geometry(boxes2)
     if not options.paired:
         a, b = op.Unsqueeze(a, [-2]), op.Unsqueeze(b, [-3])

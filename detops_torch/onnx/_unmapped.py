@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from ._graph import refuse
+from ._graph import NO_ROTATION, refuse
 
 __all__ = [
     "box_iou_rotated",
@@ -26,13 +26,12 @@ def _refusal(name: str, why: str) -> Callable[..., NoReturn]:
     return translation
 
 
-_NO_ROTATION = "no standard operator takes rotated boxes"
 _NO_POSITIONS = "no standard operator gives each bin channels of its own"
 _NO_OWNERS = "NonMaxSuppression does not say which box suppressed another"
 
-box_iou_rotated = _refusal("box_iou_rotated", _NO_ROTATION)
-nms_rotated = _refusal("nms_rotated", _NO_ROTATION)
-roi_align_rotated = _refusal("roi_align_rotated", _NO_ROTATION)
+box_iou_rotated = _refusal("box_iou_rotated", NO_ROTATION)
+nms_rotated = _refusal("nms_rotated", NO_ROTATION)
+roi_align_rotated = _refusal("roi_align_rotated", NO_ROTATION)
 ps_roi_align = _refusal("ps_roi_align", _NO_POSITIONS)
 ps_roi_pool = _refusal("ps_roi_pool", _NO_POSITIONS)
 soft_nms = _refusal("soft_nms", "NonMaxSuppression cannot lower scores")

@@ -14,7 +14,7 @@ from onnx_support import (
     sizes_of_inputs,
 )
 from samples import Calls, Sample, all_samples, inputs_of, names_where, varying_axes
-from support import INF, NAN, random_boxes, random_rois
+from support import INF, NAN, random_boxes, random_masks, random_rois
 
 import detops_torch as ops
 
@@ -57,6 +57,27 @@ def test_pooling_of_odd_boxes(dynamo):
             Sample(ops.crop_and_resize, crops, [(5, 1), "nearest", -7.0]),
             Sample(ops.crop_and_resize, crops, [(1, 4), "bilinear", 2.0]),
             Sample(ops.paste_masks, [torch.rand(40, 1, 5, 4), rois[:, 1:]], [9, 2]),
+        ],
+        dynamo=dynamo,
+    )
+
+
+@both_exporters
+def test_options_of_overlaps_losses_and_masks(dynamo):
+    boxes, masks = random_boxes(9, 9), random_masks(5, 6, 7)
+    boxes[0], boxes[1, 0], masks[0] = 3, NAN, False
+    logits, labels = 40 * torch.randn(2, 5, 3), torch.randint(4, (2, 5))
+    by_class, pair = random_boxes(30, 9).view(2, 5, 3, 4), [boxes, boxes.flip(0)]
+    metrics = "iou", "iof", "ios", "giou", "diou", "ciou"
+    check_samples(
+        [
+            *(Sample(ops.box_overlap, pair, [metric]) for metric in metrics),
+            Sample(ops.box_overlap, pair, ["iof", True, "cxcywh"]),
+            Sample(ops.complete_box_iou_loss, pair, ["none", 0.1]),
+            Sample(ops.sigmoid_focal_loss, [logits, labels], [-1, 0.0, "mean"]),
+            Sample(ops.masks_to_boxes, [masks.byte() * 9], []),
+            *(Sample(ops.mask_overlap, [masks, masks[:3]], [metric]) for metric in metrics[:3]),
+            Sample(ops.multiclass_nms, [by_class, logits], [0.1, 7, None, True]),
         ],
         dynamo=dynamo,
     )
@@ -111,7 +132,7 @@ def test_window_placement(dynamo):
         (Sample(ops.nms, [torch.ones(3, 4).double(), torch.ones(3)], [0.5]), "float64"),
         (Sample(ops.max_pool, [torch.ones(1, 1, 4).long()], [[2]]), "INT64"),
         (Sample(ops.box_iou, [torch.ones(1, 5), torch.ones(1, 5)], ["cxcywhr"]), "rotated"),
-        *((all_samples("cpu")[name], name) for name in UNMAPPED),
+        *((all_samples("cpu")[name], name.split("-")[0]) for name in UNMAPPED),
     ],
 )
 @both_exporters

@@ -80,7 +80,7 @@ def outcome(func, args, thread_count):
         with threads(thread_count), torch.no_grad():
             return func(*args)
     except RuntimeError as error:
-        clear = r"detops::\w+: expected|allocate memory|overflow|detops: expected a batch index"
+        clear = r"detops::\w+: expected|allocate memory|overflow|detops: expected (a batch|labels)"
         assert re.search(clear, str(error)), f"{func}: {error}"
         return None
 
