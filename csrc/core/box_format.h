@@ -75,7 +75,9 @@ DETOPS_INLINE Shape read_box(Array boxes, BoxFormat format, int64_t index) {
   const auto* v = boxes.as<typename Shape::Coord>() + index * Shape::kValues;
   Shape box = Shape::from(v);
   if constexpr (kIs<Shape, Box>) {
-    if (format == BoxFormat::kCorners) return box;
+    if (format == BoxFormat::kCorners) [[likely]] {
+      return box;
+    }
     const auto [x, y, u, w] = box;
     if (format == BoxFormat::kCornerAndSize) return {x, y, x + u, y + w};
     if (format == BoxFormat::kCentreAndSize) return {x - u / 2, y - w / 2, x + u / 2, y + w / 2};

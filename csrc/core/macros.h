@@ -12,6 +12,14 @@
 // For a large body with several callers, where copies would only slow the build.
 #define DETOPS_OUTLINE __attribute__((noinline))
 
+// For a hot loop. In a file with many kernels, GCC runs out of budget and leaves its lambdas as
+// calls.
+#ifdef __SANITIZE_ADDRESS__
+#define DETOPS_FLATTEN
+#else
+#define DETOPS_FLATTEN __attribute__((noinline, flatten))
+#endif
+
 // For what the binding takes from the kernel library. Everything else is hidden.
 #define DETOPS_EXPORT __attribute__((visibility("default")))
 

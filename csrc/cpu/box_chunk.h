@@ -34,9 +34,9 @@ struct Chunk<Shape<Coord>> {
   DETOPS_INLINE void set(int lane, const Shape<Coord>& box) {
     // A blend, because a vector load would stall behind a store to one of its lanes.
     const auto here = V::lane_numbers() == V(static_cast<Coord>(lane));
-    const auto old = std::bit_cast<std::array<V, kFields>>(boxes);
     const auto fields = std::bit_cast<std::array<Coord, kFields>>(box);
-    *this = generate([&](int i) { return select(here, V(fields[i]), old[i]); });
+    DETOPS_UNROLL
+    for (int i = 0; i < kFields; ++i) field(i) = select(here, V(fields[i]), field(i));
   }
 
   DETOPS_INLINE Shape<Coord> get(int lane) const {
@@ -49,9 +49,16 @@ struct Chunk<Shape<Coord>> {
   // Field i is make(i).
   template <class Make>
   static DETOPS_INLINE Chunk generate(Make make) {
-    return [&]<int... kIndex>(std::integer_sequence<int, kIndex...>) {
-      return Chunk{std::bit_cast<Shape<V>>(std::array<V, kFields>{make(kIndex)...})};
-    }(std::make_integer_sequence<int, kFields>{});
+    Chunk chunk;
+    DETOPS_UNROLL
+    for (int i = 0; i < kFields; ++i) chunk.field(i) = make(i);
+    return chunk;
+  }
+
+ private:
+  // A bit_cast of the whole would go through the stack.
+  DETOPS_INLINE V& field(int i) {
+    return *reinterpret_cast<V*>(reinterpret_cast<char*>(&boxes) + i * sizeof(V));
   }
 };
 

@@ -18,44 +18,47 @@ class OverlapWriter {
 
   explicit OverlapWriter(const BoxOverlap& task) : task_(task) {}
 
-  void write_tile(int64_t image, int64_t top, int64_t left) const {
-    const Boxes columns = second_boxes(image * task_.columns + left, task_.columns - left);
-    const int64_t first = image * task_.rows + top;
-    for (int64_t row = first; row < first + min_of<int64_t>(kRowsPerJob, task_.rows - top); ++row) {
-      const auto box = Chunk<Shape>::repeating(task_.first_at<Shape>(row)).boxes;
-      write(row * task_.columns + left, [&](int) { return box; }, columns);
-    }
-  }
-
-  void write_pairs(int64_t top) const {
-    const Boxes first(task_.rows - top, [&](int i) { return task_.first_at<Shape>(top + i); });
-    write(top, [&](int i) { return first.at(i); }, second_boxes(top, task_.rows - top));
-  }
-
- private:
-  Boxes second_boxes(int64_t first, int64_t available) const {
-    return {available, [&](int i) { return task_.second_at<Shape>(first + i); }};
-  }
-
-  // Writes the overlaps of first(i) with second.at(i), from `index` of the output on.
-  template <class First>
-  DETOPS_INLINE void write(int64_t index, First first, const Boxes& second) const {
-    const bool narrows = !AxisAligned<Shape> && task_.output.dtype == kDType<float>;
-    alignas(kCacheLine) Coord wide[kColumnsPerJob];
-    Coord* out = narrows ? wide : task_.output.as<Coord>() + index;
-    const int count = second.count;
-    const auto fill = [&](const Measure<Coord> measure) {
-      for (int i = 0; i < count; i += kLanes<Vec<Coord>>) {
-        store_up_to(count - i, out + i, overlap(first(i), second.at(i), measure));
+  DETOPS_FLATTEN void write_tile(int64_t image, int64_t top, int64_t left) const {
+    const BoxOverlap task = task_;  // a copy, which no store can alias
+    const Boxes columns = second_boxes(image * task.columns + left, task.columns - left);
+    const int64_t first = image * task.rows + top;
+    const int64_t end = first + min_of<int64_t>(kRowsPerJob, task.rows - top);
+    const auto write_rows = [&](const Measure<Coord> measure) {
+      for (int64_t row = first; row < end; ++row) {
+        const auto box = Chunk<Shape>::repeating(task.first_at<Shape>(row)).boxes;
+        write(task.output, row * task.columns + left, columns.count,
+              [&](int i) { return overlap(box, columns.at(i), measure); });
       }
     };
     // The commonest metric is so short that the choice between metrics would show.
-    if (kIs<Shape, Box> && task_.measure.metric == Metric::kPlainIou) {
-      fill({Metric::kPlainIou});
-    } else {
-      fill(task_.measure.as<Coord>());
+    if (kIs<Shape, Box> && task.measure.metric == Metric::kPlainIou) {
+      return write_rows({Metric::kPlainIou});
     }
-    if (narrows) std::copy_n(wide, count, task_.output.as<float>() + index);
+    write_rows(task.measure.as<Coord>());
+  }
+
+  DETOPS_FLATTEN void write_pairs(int64_t top) const {
+    const Boxes first(task_.rows - top, [&](int i) { return task_.first_at<Shape>(top + i); });
+    const Boxes second = second_boxes(top, task_.rows - top);
+    const Measure<Coord> measure = task_.measure.as<Coord>();
+    write(task_.output, top, first.count,
+          [&](int i) { return overlap(first.at(i), second.at(i), measure); });
+  }
+
+ private:
+  DETOPS_OUTLINE Boxes second_boxes(int64_t first, int64_t available) const {
+    return {available, [&](int i) { return task_.second_at<Shape>(first + i); }};
+  }
+
+  // overlaps(i) is the vector of values from i on.
+  template <class Overlaps>
+  static DETOPS_INLINE void write(Array output, int64_t index, int count, Overlaps overlaps) {
+    const bool narrows = !AxisAligned<Shape> && output.dtype == kDType<float>;
+    alignas(kCacheLine) Coord wide[kColumnsPerJob];
+    Coord* out = narrows ? wide : output.as<Coord>() + index;
+    for (int i = 0; i < count; i += kLanes<Vec<Coord>>)
+      store_up_to(count - i, out + i, overlaps(i));
+    if (narrows) std::copy_n(wide, count, output.as<float>() + index);
   }
 
   const BoxOverlap& task_;

@@ -40,7 +40,7 @@ class GradientWriter {
   using Boxes = Panel<Shape, kRowsPerJob>;
   using Sums = Gradient<V, Shape::kValues>;
 
-  void add_tile(int64_t left, const Boxes& others) {
+  DETOPS_FLATTEN void add_tile(int64_t left, const Boxes& others) {
     const bool paired = task_.paired;
     const int columns = paired ? 1 : others.count;
     const Measure<Coord> measure = task_.measure.as<Coord>();

@@ -26,9 +26,8 @@
 #include <span>
 #include <vector>
 
-#include "cpu/box_chunk.h"
 #include "cpu/buffer.h"
-#include "ops/nms/nms.h"
+#include "ops/nms/probe.h"
 
 namespace detops {
 inline namespace DETOPS_ISA {
@@ -36,57 +35,15 @@ inline namespace DETOPS_ISA {
 // About where a grid starts to repay its upkeep.
 inline constexpr int kLongestList = 192;
 
-// A candidate, repeated in every lane. Its arguments must outlive it.
-template <BoxShape Shape>
-class Probe {
- public:
-  using Coord = typename Shape::Coord;
-
-  DETOPS_INLINE Probe(const Shape& box, const Criterion<Shape>& criterion)
-      : repeated_(Chunk<Shape>::repeating(box)),
-        threshold_(criterion.threshold),
-        is_plain_(criterion.metric == Metric::kPlainIou),
-        box_(box),
-        criterion_(criterion) {}
-
-  // A bit for each lane of `kept` that suppresses it.
-  DETOPS_INLINE unsigned suppressors(const Chunk<Shape>& kept) const {
-    if constexpr (kIs<Shape, Box> || kIs<Shape, RotatedBox>) {
-      if (is_plain_) [[likely]] {
-        return true_lanes(overlap(repeated_.boxes, kept.boxes, {Metric::kPlainIou}) > threshold_);
-      }
-    }
-    return by_any_metric(box_, kept, criterion_);
-  }
-
- private:
-  // It repeats the box again, so that the plain IoU can keep its copy in registers.
-  static DETOPS_OUTLINE unsigned by_any_metric(const Shape& box, const Chunk<Shape>& kept,
-                                               const Criterion<Shape>& criterion) {
-    if constexpr (kIs<Shape, MaskBox>) {
-      unsigned lanes = 0;
-      for (int i = 0; i < kept.kCapacity; ++i) lanes |= criterion.suppresses(kept.get(i), box) << i;
-      return lanes;
-    } else {
-      const auto repeated = Chunk<Shape>::repeating(box).boxes;
-      return true_lanes(overlap(kept.boxes, repeated, {criterion.metric}) > criterion.threshold);
-    }
-  }
-
-  Chunk<Shape> repeated_;
-  Vec<Coord> threshold_;
-  bool is_plain_;
-  const Shape& box_;
-  const Criterion<Shape>& criterion_;
-};
-
 template <BoxShape Shape>
 class BoxGrid {
  public:
   using Coord = typename Shape::Coord;
 
   // Prepares for up to `max_boxes` boxes like those of `sample`. Needs a threshold >= 0.
-  void reset(std::span<const Shape> sample, int max_boxes, const Criterion<Shape>& criterion) {
+  DETOPS_OUTLINE void reset(std::span<const Shape> sample, int max_boxes,
+                            const Criterion<Shape>& criterion) {
+    criterion_ = criterion;
     const Coord t = criterion.grid_threshold();
     min_ratio_ = criterion.min_size_ratio();
     max_ratio_ = 1 / min_ratio_;
@@ -113,7 +70,7 @@ class BoxGrid {
   }
 
   // For least_suppressor, every box needs a `number` that is not negative.
-  void insert(const Shape& shape, int number = -1) {
+  DETOPS_FLATTEN void insert(const Shape& shape, int number = -1) {
     if (!has_cells(shape)) return append(overflow_bucket(), shape, number);
     const auto box = extent_of(shape);
     const int level = level_of(size_of(box));
@@ -127,17 +84,19 @@ class BoxGrid {
     });
   }
 
-  DETOPS_INLINE bool suppresses(const Shape& shape, const Probe<Shape>& probe) const {
-    const auto test = [&](int chunk) { return probe.suppressors(chunks_[chunk]) != 0; };
-    const Search outcome = search(shape, test);
-    return outcome == Search::kTooWide ? any_suppresses(probe) : outcome == Search::kStopped;
+  DETOPS_FLATTEN bool suppresses(const Shape& shape) const {
+    const Search outcome = with_probe(shape, criterion_, [&](auto probe) {
+      return search(shape, [&](int chunk) { return probe(chunks_[chunk]) != 0; });
+    });
+    return outcome == Search::kTooWide ? any_suppresses(shape) : outcome == Search::kStopped;
   }
 
   // The least number of a box that suppresses this one. -1 if none does, or the cells cannot tell.
-  int least_suppressor(const Shape& shape, const Probe<Shape>& probe) const {
+  DETOPS_FLATTEN int least_suppressor(const Shape& shape) const {
     unsigned least = ~0u;
     const Search outcome = search(shape, [&](int chunk) {
-      for (unsigned lanes = probe.suppressors(chunks_[chunk]); lanes != 0; lanes &= lanes - 1) {
+      unsigned lanes = suppressors(chunks_[chunk], shape, criterion_);
+      for (; lanes != 0; lanes &= lanes - 1) {
         least = min_of<unsigned>(least, numbers_[chunk][std::countr_zero(lanes)]);
       }
       return false;
@@ -281,21 +240,23 @@ class BoxGrid {
     return static_cast<int>(level_list(kLevels) + (hash >> bucket_shift_));
   }
 
-  DETOPS_INLINE void append(int index, const Shape& box, int number) {
-    Bucket& bucket = buckets_[index];
-    if (bucket.vacant_lanes == 0) {
-      const int fresh = static_cast<int>(older_.size());
-      chunks_.grow(fresh + 1)[fresh] = Chunk<Shape>::vacant();
-      older_.push_back(bucket.newest);
-      bucket = {fresh, Chunk<Shape>::kCapacity, bucket.newest != 0};
-    }
-    chunks_[bucket.newest].set(--bucket.vacant_lanes, box);
-    if (number >= 0) numbers_.grow(std::ssize(older_))[bucket.newest][bucket.vacant_lanes] = number;
+  DETOPS_OUTLINE void add_chunk(Bucket& bucket, bool numbered) {
+    const int fresh = static_cast<int>(older_.size());
+    chunks_.grow(fresh + 1)[fresh] = Chunk<Shape>::vacant();
+    if (numbered) numbers_.grow(fresh + 1);
+    older_.push_back(bucket.newest);
+    bucket = {fresh, Chunk<Shape>::kCapacity, bucket.newest != 0};
   }
 
-  bool any_suppresses(const Probe<Shape>& probe) const {
-    return std::any_of(chunks_.data(), chunks_.data() + older_.size(),
-                       [&](auto& chunk) { return probe.suppressors(chunk) != 0; });
+  DETOPS_INLINE void append(int index, const Shape& box, int number) {
+    Bucket& bucket = buckets_[index];
+    if (bucket.vacant_lanes == 0) add_chunk(bucket, number >= 0);
+    chunks_[bucket.newest].set(--bucket.vacant_lanes, box);
+    if (number >= 0) numbers_[bucket.newest][bucket.vacant_lanes] = number;
+  }
+
+  DETOPS_FLATTEN bool any_suppresses(const Shape& shape) const {
+    return first_suppressor(chunks_.data(), std::ssize(older_), shape, criterion_) >= 0;
   }
 
   template <class Test>
@@ -307,6 +268,7 @@ class BoxGrid {
     return false;
   }
 
+  Criterion<Shape> criterion_;
   Coord min_ratio_, max_ratio_;  // of the sizes of two boxes that can suppress each other
   // The share of a side that is cut from each end, leaving the middle part.
   Coord kept_inset_, probe_inset_;

@@ -11,7 +11,7 @@ constexpr double kCyclesPerCandidate = 100;
 // Puts the admitted candidates of a row in the order of their visit.
 class Ranker {
  public:
-  std::span<const int> rank(const Candidates& candidates, int64_t row) {
+  DETOPS_OUTLINE std::span<const int> rank(const Candidates& candidates, int64_t row) {
     int count = 0;
     with_type(ComputeTypes{}, candidates.scores.dtype, [&]<class Score>(Score) {
       using Item = Keyed<ScoreKey<Score>>;
@@ -56,15 +56,60 @@ class Ranker {
   Buffer<int> order_;
 };
 
-template <BoxShape Shape>
+// Splits a row's candidates by label, and keeps each group in order.
+class LabelGroups {
+ public:
+  DETOPS_OUTLINE void split(const Candidates& candidates, int64_t row, std::span<const int> order) {
+    const int count = static_cast<int>(order.size());
+    Keyed<int64_t>* items = items_.reserve(int64_t{2} * count);
+    for (int rank = 0; rank < count; ++rank)
+      items[rank] = {candidates.label(row, order[rank]), rank};
+    sorted_ = radix_sort(items, items + count, count);
+    int* members = members_.reserve(count);
+    starts_.clear();
+    for (int i = 0; i < count; ++i) {
+      if (i == 0 || sorted_[i].key != sorted_[i - 1].key) starts_.push_back(i);
+      members[i] = order[sorted_[i].index];
+    }
+    starts_.push_back(count);
+  }
+
+  int64_t count() const { return std::ssize(starts_) - 1; }
+
+  std::span<const int> members(int64_t group) const {
+    return {members_.data() + starts_[group], members_.data() + starts_[group + 1]};
+  }
+
+  // Of a group's i-th member, in the order of the whole row.
+  int rank(int64_t group, int i) const { return sorted_[starts_[group] + i].index; }
+
+ private:
+  Buffer<Keyed<int64_t>> items_;
+  const Keyed<int64_t>* sorted_;
+  Buffer<int> members_;
+  std::vector<int> starts_;
+};
+
+// Keeps its memory from one group to the next. Only this part is compiled for each shape.
 class GroupSuppressor {
  public:
-  // candidate(i) is the index of the group's i-th best. Returns the i that are kept.
-  template <class Candidate>
-  std::span<const int> select(const Suppress& task, int64_t row, int count, Candidate candidate) {
+  virtual ~GroupSuppressor() = default;
+
+  // `members` are the indices of the group's candidates, best first. Returns the places in it of
+  // those that are kept.
+  virtual std::span<const int> select(const Suppress& task, int64_t row,
+                                      std::span<const int> members) = 0;
+};
+
+template <BoxShape Shape>
+class ShapeSuppressor final : public GroupSuppressor {
+ public:
+  std::span<const int> select(const Suppress& task, int64_t row,
+                              std::span<const int> members) override {
     const Candidates candidates = task.candidates;
     const int64_t first_box = candidates.first_box(row);
-    const auto box = [&](int i) { return candidates.box<Shape>(first_box, candidate(i)); };
+    const int count = static_cast<int>(members.size());
+    const auto box = [&](int i) { return candidates.box<Shape>(first_box, members[i]); };
     const std::span<Shape> boxes(boxes_.reserve(count), count);
     if (count < kManyBoxes) {
       for (int i = 0; i < count; ++i) boxes[i] = box(i);
@@ -74,12 +119,12 @@ class GroupSuppressor {
     const std::span<const int> kept = select(boxes, task.criterion<Shape>(), task.limit);
     if (task.owners == nullptr) return kept;
 
-    for (int i = 0; i < count; ++i) task.owners[candidate(i)] = -1;
-    for (const int i : kept) task.owners[candidate(i)] = candidate(i);
+    for (const int member : members) task.owners[member] = -1;
+    for (const int i : kept) task.owners[members[i]] = members[i];
     search_.reset(std::ssize(kept), [&](int i) { return box(kept[i]); }, task.criterion<Shape>());
     parallel_for(count, kCyclesPerCandidate, [&](int64_t i, Stateless) {
-      int64_t& owner = task.owners[candidate(i)];
-      if (owner < 0) owner = candidate(kept[search_.find(box(i))]);
+      int64_t& owner = task.owners[members[i]];
+      if (owner < 0) owner = members[kept[search_.find(box(i))]];
     });
     return kept;
   }
@@ -90,7 +135,11 @@ class GroupSuppressor {
   // It overwrites the boxes.
   std::span<const int> select(std::span<Shape> boxes, const Criterion<Shape>& criterion,
                               int limit) {
-    std::vector<Decision> decisions = Tiling<Shape>::decide(boxes, criterion, limit);
+    std::vector<Decision> decisions;
+    // Scenes of the other shapes are seldom large enough to repay the time to compile their tiles.
+    if constexpr (kIs<Shape, Box> || kIs<Shape, RotatedBox>) {
+      decisions = Tiling<Shape>::decide(boxes, criterion, limit);
+    }
     if (decisions.empty()) return greedy_.select(boxes, criterion, limit);
 
     const std::span<const int> open = list(decisions, Decision::kOpen);
@@ -117,7 +166,22 @@ class GroupSuppressor {
   OwnerSearch<Shape> search_;
 };
 
-template <BoxShape Shape>
+// One thread's suppressor, for whichever shape the task has.
+class AnySuppressor {
+ public:
+  std::span<const int> select(const Suppress& task, int64_t row, std::span<const int> members) {
+    if (!suppressor_) {
+      task.candidates.with_shape(SuppressedShapes{}, [&]<class Shape>(Shape) {
+        suppressor_ = std::make_unique<ShapeSuppressor<Shape>>();
+      });
+    }
+    return suppressor_->select(task, row, members);
+  }
+
+ private:
+  std::unique_ptr<GroupSuppressor> suppressor_;
+};
+
 class RowSuppressor {
  public:
   void suppress(const Suppress& task, int64_t row) {
@@ -130,10 +194,7 @@ class RowSuppressor {
         if (survives[rank]) kept[count++] = order[rank];
       }
     } else {
-      const int size = static_cast<int>(order.size());
-      for (const int rank : whole_.select(task, row, size, [&](int i) { return order[i]; })) {
-        kept[count++] = order[rank];
-      }
+      for (const int rank : whole_.select(task, row, order)) kept[count++] = order[rank];
     }
     task.counts[row] = count;
   }
@@ -141,37 +202,21 @@ class RowSuppressor {
  private:
   // Returns a flag per rank.
   const bool* survivors_by_label(const Suppress& task, int64_t row, std::span<const int> order) {
-    const int count = static_cast<int>(order.size());
-    Keyed<int64_t>* items = by_label_.reserve(int64_t{2} * count);
-    for (int rank = 0; rank < count; ++rank) {
-      items[rank] = {task.candidates.label(row, order[rank]), rank};
-    }
-    items = radix_sort(items, items + count, count);
-    starts_.clear();
-    for (int i = 0; i < count; ++i) {
-      if (i == 0 || items[i].key != items[i - 1].key) starts_.push_back(i);
-    }
-    const int64_t groups = std::ssize(starts_);
-    starts_.push_back(count);
-
-    bool* survives = survives_.reserve(count);
-    std::fill_n(survives, count, false);
-    const double cycles_per_group = kCyclesPerCandidate * count / max_of<int64_t>(groups, 1);
-    parallel_for<GroupSuppressor<Shape>>(
-        groups, cycles_per_group, [&](int64_t g, auto& suppressor) {
-          const Keyed<int64_t>* members = items + starts_[g];
-          const auto candidate = [&](int i) { return order[members[i].index]; };
-          for (const int i : suppressor.select(task, row, starts_[g + 1] - starts_[g], candidate)) {
-            survives[members[i].index] = true;
-          }
-        });
+    groups_.split(task.candidates, row, order);
+    bool* survives = survives_.reserve(std::ssize(order));
+    std::fill_n(survives, order.size(), false);
+    const double cycles = kCyclesPerCandidate * order.size() / max_of<int64_t>(groups_.count(), 1);
+    parallel_for<AnySuppressor>(groups_.count(), cycles, [&](int64_t group, auto& suppressor) {
+      for (const int i : suppressor.select(task, row, groups_.members(group))) {
+        survives[groups_.rank(group, i)] = true;
+      }
+    });
     return survives;
   }
 
   Ranker ranker_;
-  GroupSuppressor<Shape> whole_;
-  Buffer<Keyed<int64_t>> by_label_;
-  std::vector<int> starts_;
+  AnySuppressor whole_;
+  LabelGroups groups_;
   Buffer<bool> survives_;
 };
 
@@ -179,11 +224,9 @@ class RowSuppressor {
 
 template <>
 void Suppress::run<kTarget>(Context&) const {
-  candidates.with_shape(SuppressedShapes{}, [&]<class Shape>(Shape) {
-    parallel_for<RowSuppressor<Shape>>(
-        candidates.rows, kCyclesPerCandidate * candidates.count,
-        [&](int64_t row, auto& suppressor) { suppressor.suppress(*this, row); });
-  });
+  parallel_for<RowSuppressor>(
+      candidates.rows, kCyclesPerCandidate * candidates.count,
+      [&](int64_t row, auto& suppressor) { suppressor.suppress(*this, row); });
 }
 
 template <>

@@ -5,7 +5,6 @@
 #include <vector>
 
 #include "ops/nms/box_grid.h"
-#include "ops/nms/nms.h"
 
 namespace detops {
 inline namespace DETOPS_ISA {
@@ -27,6 +26,7 @@ class Greedy {
     int next = scan_list(0, kLongestList);
     if (kept_count_ < limit_ && std::ssize(boxes) - next >= kLongestList &&
         criterion.threshold >= 0) {
+      fill_grid();
       scan_grid(next);
     } else {
       scan_list(next, limit_);
@@ -39,11 +39,12 @@ class Greedy {
   static constexpr int kPrefetchDistance = 8;
 
   // Tests candidates against every kept box until `longest` are listed. Returns the next one.
-  int scan_list(int next, int longest) {
+  DETOPS_FLATTEN int scan_list(int next, int longest) {
     for (; next < std::ssize(boxes_) && kept_count_ < limit_ && listed_ < longest; ++next) {
       const Shape& box = boxes_[next];
       if (criterion_.can_overlap(box)) {
-        if (list_suppresses(Probe<Shape>(box, criterion_))) continue;
+        if (first_suppressor(list_.data(), ceil_div(listed_, kChunk), box, criterion_) >= 0)
+          continue;
         if (listed_ % kChunk == 0) list_[listed_ / kChunk] = Chunk<Shape>::vacant();
         list_[listed_ / kChunk].set(listed_ % kChunk, box);
         ++listed_;
@@ -53,21 +54,16 @@ class Greedy {
     return next;
   }
 
-  DETOPS_INLINE bool list_suppresses(const Probe<Shape>& probe) const {
-    for (int i = 0, chunks = ceil_div(listed_, kChunk); i < chunks; ++i) {
-      if (probe.suppressors(list_[i]) != 0) return true;
-    }
-    return false;
-  }
-
-  void scan_grid(int next) {
+  void fill_grid() {
     sample_.clear();
     for (int i = 0; i < kept_count_; ++i) {
       if (criterion_.can_overlap(boxes_[kept_[i]])) sample_.push_back(boxes_[kept_[i]]);
     }
     grid_.reset(sample_, limit_, criterion_);
     for (const Shape& box : sample_) grid_.insert(box);
+  }
 
+  DETOPS_FLATTEN void scan_grid(int next) {
     const int count = static_cast<int>(boxes_.size());
     int buckets_ahead[kPrefetchDistance] = {};
     for (; next < count && kept_count_ < limit_; ++next) {
@@ -76,7 +72,7 @@ class Greedy {
       bucket = grid_.prefetch_bucket(boxes_[min_of(next + 2 * kPrefetchDistance, count - 1)]);
       const Shape& box = boxes_[next];
       if (criterion_.can_overlap(box)) {
-        if (grid_.suppresses(box, Probe<Shape>(box, criterion_))) continue;
+        if (grid_.suppresses(box)) continue;
         grid_.insert(box);
       }
       kept_[kept_count_++] = next;

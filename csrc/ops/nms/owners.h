@@ -34,17 +34,11 @@ class OwnerSearch {
   }
 
   // The position among the kept boxes. There must be one that suppresses `box`.
-  int find(const Shape& box) const {
-    const Probe<Shape> probe(box, criterion_);
-    if (has_grid_) {
-      if (const int best = grid_.least_suppressor(box, probe); best >= 0) return best;
-    }
-    for (int i = 0; i < chunks_; ++i) {
-      if (const unsigned lanes = probe.suppressors(list_[i])) {
-        return i * kChunk + std::countr_zero(lanes);
-      }
-    }
-    throw std::logic_error("detops: a dropped box has no owner");
+  DETOPS_FLATTEN int find(const Shape& box) const {
+    int best = has_grid_ ? grid_.least_suppressor(box) : -1;
+    if (best < 0) best = first_suppressor(list_.data(), chunks_, box, criterion_);
+    if (best < 0) throw std::logic_error("detops: a dropped box has no owner");
+    return best;
   }
 
  private:

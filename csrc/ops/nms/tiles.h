@@ -181,13 +181,12 @@ class Tiling {
     open.reset(boxes, min_of(count, kMaxOpen), criterion_);
 
     for (int i = 0, opened = 0; i < count; ++i) {
-      const Probe<Shape> probe(boxes[i], criterion_);
       Decision& decision = members[i].decision;
-      if (kept.suppresses(boxes[i], probe)) {
+      if (kept.suppresses(boxes[i])) {
         decision = Decision::kDropped;
       } else if (opened == kMaxOpen) {
         decision = Decision::kOpen;
-      } else if (decision == Decision::kOpen || open.suppresses(boxes[i], probe)) {
+      } else if (decision == Decision::kOpen || open.suppresses(boxes[i])) {
         decision = Decision::kOpen;
         open.insert(boxes[i]);
         ++opened;
