@@ -18,24 +18,24 @@ def _uniform(low: float, high: float) -> float:
     return low + (high - low) * torch.rand(()).item()
 
 
-def _texture(grain: int) -> Tensor:
-    noise = torch.randn(1, 1, SCENE_SIDE // grain + 2, SCENE_SIDE // grain + 2)
-    return interpolate(noise, SCENE_SIDE, mode="bicubic")[0, 0]
+def _texture(side: int, grain: int) -> Tensor:
+    noise = torch.randn(1, 1, side // grain + 2, side // grain + 2)
+    return interpolate(noise, side, mode="bicubic")[0, 0]
 
 
-def scene() -> tuple[Tensor, dict[str, Tensor]]:
+def scene(side: int = SCENE_SIDE) -> tuple[Tensor, dict[str, Tensor]]:
     """Bright discs that do not touch, on an unevenly lit background."""
     ground = _uniform(0.1, 0.45)
-    image = ground + 0.06 * _texture(80) + 0.015 * _texture(1)
-    y, x = torch.meshgrid(torch.arange(SCENE_SIDE), torch.arange(SCENE_SIDE), indexing="ij")
+    image = ground + 0.06 * _texture(side, 80) + 0.015 * _texture(side, 1)
+    y, x = torch.meshgrid(torch.arange(side), torch.arange(side), indexing="ij")
     masks: list[Tensor] = []
-    for _ in range(12):
+    for _ in range(12 * side**2 // SCENE_SIDE**2):
         radius = _uniform(14, 34)
-        centre_x, centre_y = (_uniform(radius, SCENE_SIDE - radius) for _ in range(2))
+        centre_x, centre_y = (_uniform(radius, side - radius) for _ in range(2))
         distance = torch.hypot(x - centre_x, (y - centre_y) * _uniform(1, 1.12))
         if not any((mask & (distance < radius + 3)).any() for mask in masks):
             masks.append(distance < radius)
-            relief = _uniform(0.02, 0.12) * _texture(int(_uniform(2, 7)))
+            relief = _uniform(0.02, 0.12) * _texture(side, int(_uniform(2, 7)))
             image = torch.where(masks[-1], ground + _uniform(0.18, 0.5) + relief, image)
     stacked = torch.stack(masks).to(torch.uint8)
     labels = torch.ones(len(masks), dtype=torch.int64)

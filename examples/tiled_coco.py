@@ -14,24 +14,11 @@ from discs import SCENE_SIDE, scene, small_mask_rcnn, train
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 from torch import Tensor
-from torch.nn.functional import pad
 from torchvision.ops import box_convert
 
 import detops_torch
 
 TILE, STRIDE = SCENE_SIDE, 88  # they overlap by more than a disc, so some tile has each whole
-
-
-def mosaic(scenes_per_side: int) -> tuple[Tensor, Tensor]:
-    """An image of many scenes, and its true masks."""
-    side = scenes_per_side * SCENE_SIDE
-    image, masks = torch.zeros(3, side, side), []
-    for top, left in itertools.product(range(0, side, SCENE_SIDE), repeat=2):
-        picture, target = scene()
-        margins = left, side - SCENE_SIDE - left, top, side - SCENE_SIDE - top
-        image += pad(picture, margins)
-        masks.append(pad(target["masks"], margins))
-    return image, torch.cat(masks)
 
 
 @torch.no_grad()
@@ -80,9 +67,10 @@ def main() -> None:
     output = parser.parse_args().output
     torch.manual_seed(0)
     model = detops_torch.convert(small_mask_rcnn())
-    model.roi_heads.score_thresh = 0.5
-    train(model, 200)
-    image, true_masks = mosaic(4)
+    model.roi_heads.score_thresh = 0.8
+    train(model, 300)
+    image, target = scene(640)
+    true_masks = target["masks"]
 
     boxes, scores, labels, masks = detect_in_tiles(model.eval(), image)
     # A piece that a tile cut off lies within the whole one. Ranking by area keeps the whole one.

@@ -86,15 +86,18 @@ class BoxGrid {
 
   DETOPS_FLATTEN bool suppresses(const Shape& shape) const {
     const Search outcome = with_probe(shape, criterion_, [&](auto probe) {
-      return search(shape, [&](int chunk) { return probe(chunks_[chunk]) != 0; });
+      // A look at every chunk is cheaper than one at more cells.
+      return search(shape, std::ssize(older_),
+                    [&](int chunk) { return probe(chunks_[chunk]) != 0; });
     });
     return outcome == Search::kTooWide ? any_suppresses(shape) : outcome == Search::kStopped;
   }
 
-  // The least number of a box that suppresses this one. -1 if none does, or the cells cannot tell.
-  DETOPS_FLATTEN int least_suppressor(const Shape& shape) const {
+  // The least number of a box that suppresses this one. -1 if none does, or the cells cannot tell,
+  // or a level would take more than `max_cells` of them.
+  DETOPS_FLATTEN int least_suppressor(const Shape& shape, int64_t max_cells) const {
     unsigned least = ~0u;
-    const Search outcome = search(shape, [&](int chunk) {
+    const Search outcome = search(shape, max_cells, [&](int chunk) {
       unsigned lanes = suppressors(chunks_[chunk], shape, criterion_);
       for (; lanes != 0; lanes &= lanes - 1) {
         least = min_of<unsigned>(least, numbers_[chunk][std::countr_zero(lanes)]);
@@ -104,16 +107,15 @@ class BoxGrid {
     return outcome == Search::kTooWide ? -1 : static_cast<int>(least);
   }
 
-  // Starts to fetch the bucket that `shape` will most likely meet, and returns it for
-  // prefetch_chunk.
-  DETOPS_INLINE int prefetch_bucket(const Shape& shape) const {
+  // The bucket that `shape` will most likely meet.
+  DETOPS_INLINE int home_bucket(const Shape& shape) const {
     const auto box = extent_of(shape);
     const int level = level_of(size_of(box));
     const Cells cells = cells_of(box, Coord(0.5), level);
-    const int bucket = bucket_of(level, cells.x.begin, cells.y.begin, cells.z.begin);
-    __builtin_prefetch(&buckets_[bucket]);
-    return bucket;
+    return bucket_of(level, cells.x.begin, cells.y.begin, cells.z.begin);
   }
+
+  DETOPS_INLINE void prefetch_bucket(int bucket) const { __builtin_prefetch(&buckets_[bucket]); }
 
   DETOPS_INLINE void prefetch_chunk(int bucket) const {
     const auto* chunk = &chunks_[buckets_[bucket].newest];
@@ -151,10 +153,9 @@ class BoxGrid {
     bool has_older = false;  // spares most searches a look at `older_`
   };
 
-  // Calls test(chunk) on those that can hold a suppressor, until it passes. It gives up on a box
-  // for which a look at every chunk is cheaper, or the only sure way.
+  // Calls test(chunk) on those that can hold a suppressor, until it passes.
   template <class Test>
-  DETOPS_INLINE Search search(const Shape& shape, Test test) const {
+  DETOPS_INLINE Search search(const Shape& shape, int64_t max_cells, Test test) const {
     if (!has_cells(shape)) return Search::kTooWide;
     const auto in_bucket = [&](int bucket) { return any_chunk(bucket, test); };
     const auto box = extent_of(shape);
@@ -169,7 +170,7 @@ class BoxGrid {
         if (in_bucket(level_list(level))) return Search::kStopped;
         continue;
       }
-      if (cells.count() > std::ssize(older_)) return Search::kTooWide;
+      if (cells.count() > max_cells) return Search::kTooWide;
       if (any_cell(cells, level, in_bucket)) return Search::kStopped;
     }
     return in_bucket(overflow_bucket()) ? Search::kStopped : Search::kComplete;

@@ -109,42 +109,37 @@ class ShapeSuppressor final : public GroupSuppressor {
     const Candidates candidates = task.candidates;
     const int64_t first_box = candidates.first_box(row);
     const int count = static_cast<int>(members.size());
-    const auto box = [&](int i) { return candidates.box<Shape>(first_box, members[i]); };
     const std::span<Shape> boxes(boxes_.reserve(count), count);
+    const auto gather = [&](int64_t i, Stateless = {}) {
+      boxes[i] = candidates.box<Shape>(first_box, members[i]);
+    };
     if (count < kManyBoxes) {
-      for (int i = 0; i < count; ++i) boxes[i] = box(i);
+      for (int i = 0; i < count; ++i) gather(i);
     } else {
-      parallel_for(count, 10, [&](int64_t i, Stateless) { boxes[i] = box(i); });
+      parallel_for(count, 10, gather);
     }
     const std::span<const int> kept = select(boxes, task.criterion<Shape>(), task.limit);
-    if (task.owners == nullptr) return kept;
-
-    for (const int member : members) task.owners[member] = -1;
-    for (const int i : kept) task.owners[members[i]] = members[i];
-    search_.reset(std::ssize(kept), [&](int i) { return box(kept[i]); }, task.criterion<Shape>());
-    parallel_for(count, kCyclesPerCandidate, [&](int64_t i, Stateless) {
-      int64_t& owner = task.owners[members[i]];
-      if (owner < 0) owner = members[kept[search_.find(box(i))]];
-    });
+    if (task.owners)
+      search_.write_owners(boxes, members, kept, task.criterion<Shape>(), task.owners);
     return kept;
   }
 
  private:
   static constexpr int kManyBoxes = 1 << 14;  // below this, threads cost more than they gather
 
-  // It overwrites the boxes.
-  std::span<const int> select(std::span<Shape> boxes, const Criterion<Shape>& criterion,
+  std::span<const int> select(std::span<const Shape> boxes, const Criterion<Shape>& criterion,
                               int limit) {
     std::vector<Decision> decisions;
     // Scenes of the other shapes are seldom large enough to repay the time to compile their tiles.
-    if constexpr (kIs<Shape, Box> || kIs<Shape, RotatedBox>) {
+    if constexpr (AxisAligned<Shape> || kIs<Shape, RotatedBox>) {
       decisions = Tiling<Shape>::decide(boxes, criterion, limit);
     }
     if (decisions.empty()) return greedy_.select(boxes, criterion, limit);
 
     const std::span<const int> open = list(decisions, Decision::kOpen);
-    for (size_t i = 0; i < open.size(); ++i) boxes[i] = boxes[open[i]];
-    for (const int i : greedy_.select(boxes.first(open.size()), criterion, limit)) {
+    const std::span<Shape> rest(open_boxes_.reserve(std::ssize(open)), open.size());
+    for (size_t i = 0; i < open.size(); ++i) rest[i] = boxes[open[i]];
+    for (const int i : greedy_.select(rest, criterion, limit)) {
       decisions[open[i]] = Decision::kKept;
     }
     const std::span<const int> kept = list(decisions, Decision::kKept);
@@ -161,7 +156,7 @@ class ShapeSuppressor final : public GroupSuppressor {
   }
 
   Buffer<int> listed_;
-  Buffer<Shape> boxes_;
+  Buffer<Shape> boxes_, open_boxes_;
   Greedy<Shape> greedy_;
   OwnerSearch<Shape> search_;
 };

@@ -153,7 +153,13 @@ __global__ void __launch_bounds__(kThreads, kMinBlocks<typename Shape::Coord>)
   if (index >= task.candidates.count || __any_sync(kAllLanes, task.owners[index] >= 0)) return;
   const auto candidate = Candidate<Shape>::of(task.candidates, 0, index, call.criterion);
   const Rule<Shape, kPlain> rule{call.criterion};
-  int best = kept;
+  // A box that spans many cells meets a good one early in the list.
+  int best = call.sorted.first_suppressor(candidate, min_of(kept, 4 * kWarp), rule);
+  if (best >= 0) {
+    if (lane() == 0) task.owners[index] = task.kept[best];
+    return;
+  }
+  best = kept;
   const auto search = call.search(0, candidate, kept, [&](int position) {
     if (position < best && rule.suppresses(call.sorted[position], candidate)) best = position;
     return false;

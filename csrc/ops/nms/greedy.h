@@ -69,7 +69,8 @@ class Greedy {
     for (; next < count && kept_count_ < limit_; ++next) {
       int& bucket = buckets_ahead[next % kPrefetchDistance];
       grid_.prefetch_chunk(bucket);
-      bucket = grid_.prefetch_bucket(boxes_[min_of(next + 2 * kPrefetchDistance, count - 1)]);
+      bucket = grid_.home_bucket(boxes_[min_of(next + 2 * kPrefetchDistance, count - 1)]);
+      grid_.prefetch_bucket(bucket);
       const Shape& box = boxes_[next];
       if (criterion_.can_overlap(box)) {
         if (grid_.suppresses(box)) continue;
