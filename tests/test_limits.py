@@ -11,9 +11,11 @@ from support import (
     assert_near,
     assert_same,
     assert_values_and_gradients_near,
+    output_of,
     random_boxes,
     random_rois,
     routes_of,
+    run_python,
     threads,
     turned,
     value_and_gradient,
@@ -102,6 +104,19 @@ def test_scratch_is_bounded():
     assert 0 < peak_scratch(lambda: ops.nms(boxes, scores, 0.5)) < 100 * len(boxes)
     tall, wide = torch.zeros(1, 1, 65_536, 1), torch.tensor([[0, 0, 2048.0, 1]])
     assert 0 < peak_scratch(lambda: ops.heatmaps_to_keypoints(tall, wide)[0]) < 1 << 20
+
+
+@pytest.mark.slow
+def test_masks_of_a_large_image_become_rle_in_little_memory():
+    script = """
+import resource, torch, detops_torch
+corners = torch.rand(300, 2) * 2000
+arguments = torch.rand(300, 1, 28, 28), torch.cat([corners, corners + 1500], 1), (3000, 4000)
+before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+assert len(detops_torch.paste_masks_rle(*arguments)) == 300
+print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before)
+"""
+    assert int(output_of(run_python("-c", script))) < 100 << 10
 
 
 def whole_map(side, count=1):

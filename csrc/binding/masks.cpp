@@ -18,6 +18,10 @@ void check_rle_size(const Checks& check, const char* name, int64_t height, int64
                " pixels, got ", height, " x ", width);
 }
 
+bool is_column_major(const at::Tensor& masks) {
+  return masks.stride(1) == 1 && masks.stride(2) > 1;
+}
+
 ByteMasks byte_masks_of(const at::Tensor& masks) {
   return {.pixels = array_of(masks).as<uint8_t>(),
           .count = masks.size(0),

@@ -11,6 +11,9 @@ void check_masks(const Checks& check, const char* name, const at::Tensor& masks)
 
 void check_rle_size(const Checks& check, const char* name, int64_t height, int64_t width);
 
+// As pycocotools decodes them. Their transposes are then contiguous, and serve without a copy.
+bool is_column_major(const at::Tensor& masks);
+
 // Of checked, contiguous masks.
 ByteMasks byte_masks_of(const at::Tensor& masks);
 

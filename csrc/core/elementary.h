@@ -36,30 +36,38 @@ DETOPS_INLINE SinCos<double> sin_cos_degrees(double degrees) {
   return quadrant & 2 ? SinCos<double>{-angle.cos, -angle.sin} : angle;
 }
 
+// What takes e^x apart into a power of two and a short series.
+template <class T>
+struct Octaves {
+  static constexpr bool kWide = sizeof(T) == 8;
+  using Bits = std::conditional_t<kWide, uint64_t, uint32_t>;
+  static constexpr int kFractionBits = kWide ? 52 : 23, kBias = kWide ? 1023 : 127;
+  static constexpr int kDegree = kWide ? 13 : 7;  // of the series
+  static constexpr T kMin = kWide ? -708 : -87;   // below which e^x is no normal number
+  static constexpr T kPerUnit = T(1.4426950408889634);
+  // Adding this leaves the nearest whole number in the low bits.
+  static constexpr T kRounder = static_cast<T>(Bits{3} << (kFractionBits - 1));
+  // ln 2 in two parts, of which the first multiplies exactly.
+  static constexpr T kLn2High = T(0.693359375), kLn2Low = T(-2.1219444005469058277e-4);
+};
+
 // e to the power of x <= 0, flushed to zero below the normal numbers. It has no branch, so loops
 // around it vectorise.
 template <class T>
 DETOPS_INLINE T exp_of_negative(T x) {
-  constexpr bool kWide = sizeof(T) == 8;
-  constexpr int kFractionBits = kWide ? 52 : 23, kBias = kWide ? 1023 : 127;
-  constexpr T kMin = kWide ? -708 : -87;
-  using Bits = std::conditional_t<kWide, uint64_t, uint32_t>;
-
-  // Adding kRounder leaves the nearest whole number of octaves in the low bits.
-  constexpr T kRounder = static_cast<T>(Bits{3} << (kFractionBits - 1));
-  const T rounded = x * T(1.4426950408889634) + kRounder, octaves = rounded - kRounder;
-  // ln 2 in two parts, of which the first multiplies exactly.
-  const T rest = (x - octaves * T(0.693359375)) - octaves * T(-2.1219444005469058277e-4);
+  using O = Octaves<T>;
+  const T rounded = x * O::kPerUnit + O::kRounder, octaves = rounded - O::kRounder;
+  const T rest = (x - octaves * O::kLn2High) - octaves * O::kLn2Low;
   T series = 1;
   DETOPS_UNROLL
-  for (int n = kWide ? 13 : 7; n > 0; --n) series = 1 + series * (rest * (T(1) / n));
+  for (int n = O::kDegree; n > 0; --n) series = 1 + series * (rest * (T(1) / n));
 
-  Bits bits;
+  typename O::Bits bits;
   memcpy(&bits, &rounded, sizeof bits);
-  bits = (bits + kBias) << kFractionBits;
+  bits = (bits + O::kBias) << O::kFractionBits;
   T power;
   memcpy(&power, &bits, sizeof power);
-  return x >= kMin ? series * power : 0;
+  return x >= O::kMin ? series * power : 0;
 }
 
 // Pack is a scalar or a SIMD vector.

@@ -20,6 +20,10 @@ enum class Metric : uint8_t {
   kCiou,
 };
 
+DETOPS_INLINE bool divides_by_one_box(Metric metric) {
+  return metric == Metric::kIof || metric == Metric::kIog || metric == Metric::kIos;
+}
+
 DETOPS_INLINE bool has_penalty(Metric metric) {
   return metric >= Metric::kGiou;
 }

@@ -25,20 +25,10 @@ struct Quad {
   Coord x[4], y[4];
   Coord signed_area;
 
-  // From four (x, y). An outline that crosses itself has no area, and a non-finite one has NaN.
+  // From four (x, y). The area is NaN unless they are finite.
   static DETOPS_INLINE Quad from(const Coord* v) {
-    Quad quad{{v[0], v[2], v[4], v[6]}, {v[1], v[3], v[5], v[7]}, 0};
-    int left_turns = 0, right_turns = 0;
-    DETOPS_UNROLL
-    for (int i = 0; i < 4; ++i) {
-      const Coord turn = quad.side_of(i, quad.x[(i + 2) % 4], quad.y[(i + 2) % 4]);
-      left_turns += turn < 0;
-      right_turns += turn > 0;
-    }
     const Coord area = ((v[4] - v[0]) * (v[7] - v[3]) - (v[5] - v[1]) * (v[6] - v[2])) / 2;
-    quad.signed_area = left_turns == 2 && right_turns == 2 ? 0 : area;
-    if (!all_finite(area)) quad.signed_area = kNaN<Coord>;
-    return quad;
+    return {{v[0], v[2], v[4], v[6]}, {v[1], v[3], v[5], v[7]}, area + nan_unless_finite(area)};
   }
 
   DETOPS_INLINE Coord area() const { return magnitude(signed_area); }
@@ -52,10 +42,9 @@ struct Quad {
             max_of(max_of(y[0], y[1]), max_of(y[2], y[3]))};
   }
 
-  // The cross product of an edge with the way from its start to a point.
-  DETOPS_INLINE Coord side_of(int edge, Coord at_x, Coord at_y) const {
-    const int next = (edge + 1) % 4;
-    return (x[next] - x[edge]) * (at_y - y[edge]) - (y[next] - y[edge]) * (at_x - x[edge]);
+  // The cross product of the first edge with the way from its start to a point.
+  DETOPS_INLINE Coord side_of(Coord at_x, Coord at_y) const {
+    return (x[1] - x[0]) * (at_y - y[0]) - (y[1] - y[0]) * (at_x - x[0]);
   }
 
   DETOPS_INLINE Quad transposed() const {
@@ -130,7 +119,7 @@ DETOPS_INLINE Coord least_penetration(Quad<Coord> a, const Quad<Coord>& b) {
   DETOPS_ROLLED
   for (int i = 0; i < 4; ++i, a = a.turned()) {
     const auto depth = [&](const Quad<Coord>& of, int k) {
-      return inwards * a.side_of(0, of.x[k], of.y[k]);
+      return inwards * a.side_of(of.x[k], of.y[k]);
     };
     const Coord own = min_of(Coord(0), min_of(depth(a, 2), depth(a, 3)));
     const Coord other = max_of(max_of(depth(b, 0), depth(b, 1)), max_of(depth(b, 2), depth(b, 3)));

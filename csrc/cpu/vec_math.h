@@ -2,7 +2,7 @@
 // multiplies, so they are for values that need agree between devices only to rounding.
 #pragma once
 
-#include "core/lanewise.h"
+#include "core/elementary.h"
 #include "cpu/order.h"
 
 namespace detops {
@@ -15,15 +15,14 @@ class VecMath {
 
   // For x <= 0. It is flushed to zero below the normal numbers.
   static DETOPS_INLINE V exp_of_negative(V x) {
-    // Adding kRounder leaves the nearest whole number of octaves in the low bits.
-    const V rounded = fused(x, T(1.4426950408889634), kRounder), octaves = rounded - kRounder;
-    const V rest = fused(octaves, -kLn2Low, fused(octaves, -kLn2High, x));
-    V series(inverse_factorial(kExpDegree));
+    const V rounded = fused(x, O::kPerUnit, O::kRounder), octaves = rounded - O::kRounder;
+    const V rest = fused(octaves, -O::kLn2Low, fused(octaves, -O::kLn2High, x));
+    V series(inverse_factorial(O::kDegree));
     [&]<int... kStep>(std::integer_sequence<int, kStep...>) {
-      ((series = fused(series, rest, inverse_factorial(kExpDegree - 1 - kStep))), ...);
-    }(std::make_integer_sequence<int, kExpDegree>{});
-    const V power = Register((Bits(rounded.lanes) + kBias) << kFractionBits);
-    return select(x < V(kWide ? -708 : -87), V(0), series * power);
+      ((series = fused(series, rest, inverse_factorial(O::kDegree - 1 - kStep))), ...);
+    }(std::make_integer_sequence<int, O::kDegree>{});
+    const V power = Register((Bits(rounded.lanes) + O::kBias) << O::kFractionBits);
+    return select(x < V(O::kMin), V(0), series * power);
   }
 
   // log(1 + x), for x from 0 to 1.
@@ -35,15 +34,10 @@ class VecMath {
   }
 
  private:
-  static constexpr bool kWide = sizeof(T) == 8;
-  static constexpr int kFractionBits = kWide ? 52 : 23, kBias = kWide ? 1023 : 127;
-  static constexpr int kExpDegree = kWide ? 13 : 7;
-  using Word = std::conditional_t<kWide, uint64_t, uint32_t>;
+  using O = Octaves<T>;
+  using Word = typename O::Bits;
   using Bits = native::Register<Word>;
   using Register = typename V::Register;
-  static constexpr T kRounder = static_cast<T>(Word{3} << (kFractionBits - 1));
-  // ln 2 in two parts, of which the first multiplies exactly.
-  static constexpr T kLn2High = T(0.693359375), kLn2Low = T(-2.1219444005469058277e-4);
 
   static DETOPS_INLINE V fused(V a, V b, V c) {
     return native::multiply_add(a.lanes, b.lanes, c.lanes);
@@ -57,7 +51,7 @@ class VecMath {
 
   // log((1 + s) / (1 - s)), for s from 0 to 1/3.
   static DETOPS_INLINE V twice_atanh(V s) {
-    constexpr int kLast = kWide ? 33 : 13;
+    constexpr int kLast = O::kWide ? 33 : 13;
     const V square = s * s;
     V series(T(2) / kLast);
     DETOPS_UNROLL
@@ -67,11 +61,11 @@ class VecMath {
 
   // For a positive normal number.
   static DETOPS_INLINE V log(V x) {
-    const Bits bits = Bits(x.lanes), one = Bits(V(1).lanes), rounder = Bits(V(kRounder).lanes);
-    const V fraction = Register((bits & ((Word{1} << kFractionBits) - 1)) | one);
-    const V octaves = V(Register(bits >> kFractionBits | rounder)) - V(kRounder + kBias);
+    const Bits bits = Bits(x.lanes), one = Bits(V(1).lanes), rounder = Bits(V(O::kRounder).lanes);
+    const V fraction = Register((bits & ((Word{1} << O::kFractionBits) - 1)) | one);
+    const V octaves = V(Register(bits >> O::kFractionBits | rounder)) - V(O::kRounder + O::kBias);
     const V rest = twice_atanh((fraction - V(1)) / (fraction + V(1)));
-    return fused(octaves, kLn2High, fused(octaves, kLn2Low, rest));
+    return fused(octaves, O::kLn2High, fused(octaves, O::kLn2Low, rest));
   }
 
   static DETOPS_OUTLINE V any_power(V base, T exponent) {

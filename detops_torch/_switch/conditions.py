@@ -87,6 +87,17 @@ def functions(home: ModuleType, *names: str) -> Condition:
     ]
 
 
+@constant_when_compiled
+def _has_defaults(home: ModuleType, name: str, *values: object) -> bool:
+    return getattr(getattr(home, name, None), "__defaults__", values) == values
+
+
+def defaults(home: ModuleType, name: str, *values: object) -> Condition:
+    """The default arguments of a function, which stock code leaves to it."""
+    place = f"{home.__name__}.{name}.__defaults__"
+    return lambda _: [] if _has_defaults(home, name, *values) else [Obstacle(place)]
+
+
 def imported(home: ModuleType, alias: str, original: ModuleType) -> Condition:
     """A Python module that stock code in `home` calls through."""
     place = f"{home.__name__}.{alias}"

@@ -1,6 +1,7 @@
 """The heads of RetinaNet and FCOS, with fused losses and no one-hot targets."""
 
 import importlib
+from types import ModuleType
 
 import torch
 from torch import Tensor
@@ -15,20 +16,38 @@ from . import _stock
 from ._stock import step
 
 
-def _internals(module: str, *names: str) -> conditions.Condition:
-    return _stock.functions(importlib.import_module(f"torchvision.ops.{module}"), *names)
+def _home(name: str) -> ModuleType:
+    return importlib.import_module(f"torchvision.ops.{name}")
 
 
-_FOCAL_LOSS = _stock.functional_of(importlib.import_module("torchvision.ops.focal_loss"))
-_GIOU_LOSS = _internals("giou_loss", "_upcast_non_float", "_loss_inter_union")
+_FOCAL_LOSS = (
+    _stock.functional_of(_home("focal_loss")),
+    _stock.functions(functional, "binary_cross_entropy_with_logits"),
+    conditions.defaults(_home("focal_loss"), "sigmoid_focal_loss", 0.25, 2, "none"),
+)
+_GIOU_LOSS = _stock.functions(_home("giou_loss"), "_upcast_non_float", "_loss_inter_union")
 _BOX_LOSSES = (
     _stock.functions(
         _utils, "generalized_box_iou_loss", "distance_box_iou_loss", "complete_box_iou_loss"
     ),
+    conditions.defaults(_utils, "_box_loss", None),
     _GIOU_LOSS,
-    _internals("diou_loss", "_upcast_non_float", "_loss_inter_union", "_diou_iou_loss"),
-    _internals("ciou_loss", "_upcast_non_float", "_diou_iou_loss"),
+    _stock.functions(
+        _home("diou_loss"), "_upcast_non_float", "_loss_inter_union", "_diou_iou_loss"
+    ),
+    _stock.functions(_home("ciou_loss"), "_upcast_non_float", "_diou_iou_loss"),
+    conditions.defaults(_home("ciou_loss"), "_diou_iou_loss", 1e-7),
 )
+
+
+def _have_plain_labels(targets: list[dict[str, Tensor]]) -> bool:
+    """One integer for each box. Stock code has its own answer to anything else."""
+    plain = True
+    for target in targets:
+        labels = target["labels"]
+        plain = plain and labels.dim() == 1 and labels.size(0) == target["boxes"].size(0)
+        plain = plain and labels.dtype in [torch.int64, torch.int32]
+    return plain
 
 
 def _focal_loss(logits: Tensor, labels: Tensor) -> Tensor:
@@ -65,13 +84,15 @@ def _matched(values: Tensor, matches: Tensor) -> Tensor:
 
 
 class RetinaNetClassificationHead(retinanet.RetinaNetClassificationHead, Converted):
-    @step(_stock.functions(retinanet, "sigmoid_focal_loss", "_sum"), _FOCAL_LOSS)
+    @step(_stock.functions(retinanet, "sigmoid_focal_loss", "_sum"), *_FOCAL_LOSS)
     def compute_loss(
         self,
         targets: list[dict[str, Tensor]],
         head_outputs: dict[str, Tensor],
         matched_idxs: list[Tensor],
     ) -> Tensor:
+        if not _have_plain_labels(targets):
+            return self._stock_compute_loss(targets, head_outputs, matched_idxs)
         by_image: list[Tensor] = []
         for target, logits, matches in zip(targets, head_outputs["cls_logits"], matched_idxs):
             is_object = matches >= 0
@@ -109,8 +130,9 @@ class FCOSHead(fcos.FCOSHead, Converted):
     @step(
         _stock.functions(fcos, "sigmoid_focal_loss", "generalized_box_iou_loss"),
         conditions.imported(fcos, "nn", torch.nn),
-        _FOCAL_LOSS,
+        *_FOCAL_LOSS,
         _GIOU_LOSS,
+        conditions.defaults(fcos, "generalized_box_iou_loss", "none", 1e-7),
     )
     def compute_loss(
         self,
@@ -119,6 +141,8 @@ class FCOSHead(fcos.FCOSHead, Converted):
         anchors: list[Tensor],
         matched_idxs: list[Tensor],
     ) -> dict[str, Tensor]:
+        if not _have_plain_labels(targets):
+            return self._stock_compute_loss(targets, head_outputs, anchors, matched_idxs)
         pairs = list(zip(targets, matched_idxs))
         classes = torch.stack([_matched(target["labels"], matches) for target, matches in pairs])
         wanted = torch.stack([_matched(target["boxes"], matches) for target, matches in pairs])

@@ -24,7 +24,7 @@ def box_overlap(
             counter-clockwise; any convex quadrilateral as "xyxyxyxy"; or 3-D as "xyzxyz".
 
     Returns:
-        float32, or float64 if an input is. A box that is not finite gives NaN.
+        float32, or float64 if an input is. A box that is not finite gives no finite overlap.
     """
     return torch.ops.detops.box_overlap(boxes1, boxes2, metric, paired, fmt)
 

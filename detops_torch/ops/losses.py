@@ -34,6 +34,12 @@ def complete_box_iou_loss(
     return torch.ops.detops.complete_box_iou_loss(boxes1, boxes2, reduction, eps)
 
 
+@torch.jit.unused
+def _refuse_learning(alpha: float, gamma: float) -> None:
+    if any(isinstance(value, Tensor) and value.requires_grad for value in (alpha, gamma)):
+        raise RuntimeError("detops::sigmoid_focal_loss: expected alpha and gamma without gradients")
+
+
 def sigmoid_focal_loss(
     inputs: Tensor,
     targets: Tensor,
@@ -56,6 +62,8 @@ def sigmoid_focal_loss(
     Returns:
         float32, or float64 if an argument is.
     """
+    if not torch.jit.is_scripting():
+        _refuse_learning(alpha, gamma)
     return torch.ops.detops.sigmoid_focal_loss(
         inputs, targets, alpha, gamma, reduction, ignore_index
     )
@@ -78,7 +86,7 @@ differentiate("complete_box_iou_loss", lambda call: Options("ciou", True, "xyxy"
 
 def _check_targets(check: Checks, inputs: Tensor, targets: Tensor) -> None:
     is_integer = not targets.is_floating_point() and targets.dtype != torch.bool
-    labelled = is_integer and 0 < targets.dim() == inputs.dim() - 1
+    labelled = is_integer and targets.dim() == inputs.dim() - 1
     check.shape("targets", targets, *(inputs.shape[:-1] if labelled else inputs.shape))
 
 
@@ -113,9 +121,9 @@ def _plain_focal_loss(call: Call, logits: Tensor, targets: Tensor) -> Tensor:
         1 - targets
     )
     weight = 1 if call.alpha < 0 else call.alpha * targets + (1 - call.alpha) * (1 - targets)
-    # At 0, a power under 1 has no slope.
-    safe = miss.where(miss != 0, 1)
-    return weight * entropy * (safe**call.gamma).where(miss != 0, call.gamma == 0)
+    # Towards 0, the derivatives of a small power overflow.
+    missed = ~(miss.abs() < torch.finfo(miss.dtype).tiny ** 0.5)
+    return weight * entropy * (miss.where(missed, 1) ** call.gamma).where(missed, call.gamma == 0)
 
 
 @backward_of("sigmoid_focal_loss", with_respect_to=["inputs", "targets"])

@@ -43,7 +43,8 @@ def merge_boxes(
     Args:
         boxes: [N, 4] as (x1, y1, x2, y2).
         method: "union" takes the smallest box around a group, and "weighted" its mean, weighted by
-            score. A negative score weighs nothing, and a group without weight gives its kept box.
+            score. A negative or NaN score weighs nothing, and a group with no mean gives its
+            kept box.
 
     Returns:
         [K, 4] boxes, best first and without gradients, and the [K] indices of the kept ones.

@@ -1,34 +1,50 @@
 """COCO's run-length encoding of masks. These deal in Python objects, and so do not export."""
 
 import array
+import functools
 import operator
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, ParamSpec, TypeVar
 
 import torch
 from torch import Tensor
 
 from ._regions import pair
 
-Rle = dict[str, Any]
+_Rle = dict[str, Any]
+_Parameters = ParamSpec("_Parameters")
+_Result = TypeVar("_Result")
 
 
-def _with_size(texts: list[str], height: int, width: int) -> list[Rle]:
+def _never_compiled(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:
+    """Breaks the graph of torch.compile. Disabling it at once would import the compiler."""
+
+    @functools.wraps(function)
+    def call(*args: _Parameters.args, **kwargs: _Parameters.kwargs) -> _Result:
+        is_compiling = torch.compiler.is_dynamo_compiling()
+        return (torch.compiler.disable(function) if is_compiling else function)(*args, **kwargs)
+
+    return call
+
+
+def _with_size(texts: list[str], height: int, width: int) -> list[_Rle]:
     return [{"size": [height, width], "counts": text} for text in texts]
 
 
-def encode_rle(masks: Tensor) -> list[Rle]:
+@_never_compiled
+def encode_rle(masks: Tensor) -> list[_Rle]:
     """COCO's `{"size": [H, W], "counts": str}` for each of the [N, H, W] bool or uint8 masks."""
     return _with_size(torch.ops.detops._encode_rle(masks), *masks.shape[1:])
 
 
+@_never_compiled
 def paste_masks_rle(
     masks: Tensor,
     boxes: Tensor,
     image_size: int | Sequence[int],
     padding: int = 1,
     threshold: float = 0.5,
-) -> list[Rle]:
+) -> list[_Rle]:
     """`encode_rle` of what `paste_masks` gives for these arguments, without holding any image."""
     height, width = map(operator.index, pair(image_size))
     texts = torch.ops.detops._paste_masks_rle(masks, boxes, height, width, padding, threshold)
@@ -44,8 +60,11 @@ def _integers(name: str, values: Any) -> list[int]:
 
 def _parts(rle: Any) -> tuple[list[int], bytes, list[int]]:
     """The size, and the counts either as a text or as a list."""
-    if not isinstance(rle, Mapping) or "size" not in rle or "counts" not in rle:
-        raise ValueError(f"it is a {type(rle).__name__}, and not a dict with 'size' and 'counts'")
+    if not isinstance(rle, Mapping):
+        raise ValueError(f"it is a {type(rle).__name__}, and not a dict")
+    for key in ("size", "counts"):
+        if key not in rle:
+            raise ValueError(f"it has no {key!r}")
     size, counts = _integers("size", rle["size"]), rle["counts"]
     if len(size) != 2:
         raise ValueError(f"its size has {len(size)} numbers, and not a height and a width")
@@ -56,6 +75,7 @@ def _parts(rle: Any) -> tuple[list[int], bytes, list[int]]:
     return size, b"", _integers("counts", counts)
 
 
+@_never_compiled
 def decode_rle(
     rles: Iterable[Mapping[str, Any]], device: torch.device | str | None = None
 ) -> Tensor:

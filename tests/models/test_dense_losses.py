@@ -1,13 +1,15 @@
 """The fused losses of RetinaNet and FCOS, against the stock ones."""
 
 import copy
+from unittest import mock
 
 import pytest
 import torch
+import torchvision
 from detectors import detector, pictures, targets_for
 from support import events_of
 
-from detops_torch import convert, jit
+from detops_torch import convert, explain, jit
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*always returns a")
 
@@ -61,3 +63,33 @@ def test_labels_outside_the_classes_do_what_they_do_in_stock(family):
     for model in (stock, converted):
         with pytest.raises(IndexError):
             model(images, targets)
+
+
+@pytest.mark.parametrize("family", ["retinanet", "fcos"])
+def test_changed_defaults_and_a_patched_entropy_are_used(family):
+    stock, inputs = detector(family).train(), scene((3,))
+    converted, usual = convert(copy.deepcopy(stock)), stock(*inputs)["classification"]
+    entropy = torch.nn.functional.binary_cross_entropy_with_logits
+    focal_loss, defaults = torchvision.ops.sigmoid_focal_loss, (0.75, 1, "none")
+
+    def check(place):
+        assert stock(*inputs)["classification"] != usual and place in explain(converted)
+        torch.testing.assert_close(converted(*inputs), stock(*inputs))
+
+    with mock.patch.object(
+        torch.nn.functional, entropy.__name__, lambda *a, **k: 2 * entropy(*a, **k)
+    ):
+        check(entropy.__name__)
+    defaults, focal_loss.__defaults__ = focal_loss.__defaults__, defaults
+    try:
+        check("sigmoid_focal_loss.__defaults__")
+    finally:
+        focal_loss.__defaults__ = defaults
+
+
+@pytest.mark.parametrize("family, count", [("retinanet", 1), ("retinanet", 0), ("fcos", 0)])
+def test_labels_in_a_column(family, count):
+    stock, (images, targets) = detector(family).train(), scene((count,))
+    targets[0]["labels"] = targets[0]["labels"][:, None]
+    converted = convert(copy.deepcopy(stock))
+    torch.testing.assert_close(converted(images, targets), stock(images, targets))

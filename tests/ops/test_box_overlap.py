@@ -206,9 +206,10 @@ def test_empty_boxes_give_zero_and_non_finite_ones_nan(device, fmt, metric):
     assert_near(gradient, torch.zeros_like(gradient))
 
 
-def test_an_outline_that_crosses_itself_has_no_area(device):
-    boxes = torch.tensor([[0.0, 0, 4, 0, 4, 4, 0, 4], [0, 0, 4, 0, 1, 4, 3, 4]], device=device)
-    assert box_overlap(boxes, boxes, fmt="xyxyxyxy").tolist() == [[1, 0], [0, 0]]
+def test_the_loops_of_an_outline_that_crosses_itself_cancel(device):
+    triangle, by_rounding = [0, 0, 10, 0, 5, 8, 5, 8], [0, 0, 10, 0, 5, 8, 5 + 1e-6, 8]
+    boxes = torch.tensor([triangle, by_rounding, [0, 0, 4, 0, 0, 4, 4, 4]], device=device)
+    assert_near(box_overlap(boxes[:1], boxes, fmt="xyxyxyxy"), torch.tensor([[1, 1, 0]]))
 
 
 def test_what_has_no_derivative():

@@ -71,6 +71,18 @@ def test_groups_are_greedy_on_the_overlaps(device, fmt):
     for_each_seed(check, weight=2)
 
 
+def test_giou_that_rounding_lifts_above_zero(device):
+    """The pair is just apart, on either side of a border of cells, behind enough to fill a grid."""
+    height = 40.79647445678711
+    pair = torch.tensor(
+        [[1e-7, 0, 31.259647369384766, height], [-44.75404357910156, 0, -1e-7, height]]
+    )
+    assert box_overlap(pair[0], pair[1], "giou", True) > 0
+    far = torch.arange(1, 501.0)[:, None] * 100 + torch.tensor([0, 0, 30, 30])
+    boxes = torch.cat([far[:300], pair, far[300:]]).to(device)
+    assert group_boxes(boxes, -torch.arange(502.0, device=device), 0, "giou")[1][301] == 300
+
+
 def test_iof_divides_by_the_better_box(device):
     boxes = torch.tensor([[0.0, 0, 10, 10], [1, 1, 3, 3]], device=device)
     for scores, owners in (([2, 1], [0, 1]), ([1, 2], [1, 1])):

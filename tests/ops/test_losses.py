@@ -105,8 +105,15 @@ def test_focal_loss_of_huge_logits(device, dtype, gamma):
     assert torch.autograd.grad(loss.sum(), logits)[0].tolist() == [0, 0, 0.75, -0.25]
 
 
+def test_second_derivative_of_the_focal_loss_is_finite(device):
+    logits = torch.linspace(-120, 120, 481, device=device, requires_grad=True)
+    loss = sigmoid_focal_loss(logits, torch.zeros_like(logits), gamma=0.1, reduction="sum")
+    [gradient] = torch.autograd.grad(loss, logits, create_graph=True)
+    assert torch.autograd.grad(gradient.sum(), logits)[0].isfinite().all()
+
+
 @every_reduction
-@pytest.mark.parametrize("shape", [(2500, 1), (2, 500, 3), (130, 80), (3, 3000)])
+@pytest.mark.parametrize("shape", [(5,), (2500, 1), (2, 500, 3), (130, 80), (3, 3000)])
 def test_labels_equal_one_hot_targets(device, shape, reduction):
     logits = torch.randn(shape, device=device)
     labels = torch.randint(shape[-1] + 1, shape[:-1], device=device, dtype=torch.int32)
@@ -160,6 +167,7 @@ def test_focal_loss_passes_on_nan_and_averages_nothing_to_nan(device):
         (torch.zeros(2, 3), {"ignore_index": 0}, "ignore_index only with labels"),
         (torch.zeros(2, 3), {"alpha": 2}, "alpha from 0 to 1"),
         (torch.zeros(2, 3), {"gamma": -1}, "gamma from 0"),
+        (torch.zeros(2, 3), {"gamma": torch.ones((), requires_grad=True)}, "without gradients"),
         (torch.zeros(2, 3), {"reduction": "max"}, "reduction to be one of"),
     ],
 )

@@ -5,7 +5,7 @@ import torchvision.ops as tv
 from support import FLOATS, INF, NAN, assert_same, not_emulated, random_boxes, random_masks
 from torch.nn import functional
 
-from detops_torch import assemble_masks, mask_nms, mask_overlap, masks_to_boxes
+from detops_torch import assemble_masks, decode_rle, mask_nms, mask_overlap, masks_to_boxes
 
 every_size = pytest.mark.parametrize("size", [(1, 1), (70, 5), (9, 64), (37, 136), (5, 301)])
 every_metric = pytest.mark.parametrize("metric", ["iou", "iof", "ios"])
@@ -45,6 +45,8 @@ def test_overlaps_are_exact(device, metric, size):
     same, others = masks.to(device), (masks[:11].byte() * 128).to(device)
     assert_same(mask_overlap(same, same, metric), expected)
     assert_same(mask_overlap(same, others, metric), expected[:, :11])
+    assert_same(mask_overlap(same.mT, others.mT.contiguous(), metric), expected[:, :11])
+    assert mask_overlap(same, decode_rle([], device), metric).shape == (17, 0)
 
 
 def test_overlaps_are_pycocotools(device):
@@ -72,6 +74,7 @@ def test_nms_is_greedy_on_the_overlaps(device, metric, threshold):
     masks, scores = scene(60, (20, 70)), torch.rand(60).round(decimals=1)
     overlaps, idxs = counted_overlap(masks, masks, metric), torch.randint(2, (60,))
     inputs = masks.to(device), scores.to(device), threshold, metric
+    assert_same(mask_nms(inputs[0].mT, *inputs[1:]), mask_nms(*inputs))
     assert_same(mask_nms(*inputs), references.greedy(overlaps, scores, threshold))
     expected = references.greedy(overlaps.where(idxs[:, None] == idxs, NAN), scores, threshold)
     assert_same(mask_nms(*inputs, idxs.to(device), 9), expected[:9])

@@ -5,7 +5,15 @@ import re
 import numpy
 import pytest
 import torch
-from support import FLOATS, NAN, assert_same, for_each_seed, random_boxes, random_masks
+from support import (
+    FLOATS,
+    NAN,
+    assert_same,
+    for_each_seed,
+    not_emulated,
+    random_boxes,
+    random_masks,
+)
 
 from detops_torch import decode_rle, encode_rle, paste_masks, paste_masks_rle
 
@@ -113,6 +121,22 @@ def test_too_many_large_masks_are_refused():
         decode_rle([{"size": [2**15, 2**15], "counts": [2**30]}] * 10_000)
     with pytest.raises(RuntimeError, match="image_size of at most"):
         paste_masks_rle(torch.ones(1, 1, 2, 2), torch.ones(1, 4), 2**16)
+
+
+def test_a_missing_key_is_named():
+    with pytest.raises(ValueError, match="item 0 is malformed: it has no 'size'"):
+        decode_rle([{"counts": "123"}])
+
+
+@not_emulated
+def test_a_compiled_function_leaves_them_to_python():
+    def encoded(masks, boxes):
+        rles = encode_rle(masks[:, 0] > 0.5) + paste_masks_rle(masks * 2, boxes, 5)
+        return rles, ~decode_rle(rles)
+
+    inputs = torch.rand(2, 1, 5, 5), random_boxes(2, 5)
+    actual, expected = torch.compile(encoded, backend="eager")(*inputs), encoded(*inputs)
+    assert actual[0] == expected[0] and actual[1].equal(expected[1])
 
 
 def test_one_rle_in_place_of_a_list_is_refused():

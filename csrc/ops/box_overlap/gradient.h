@@ -51,7 +51,7 @@ struct ByAreas {
     const Coord whole =
         denominator(metric, shared, first, second) + nan_unless_finite(first + second);
     ByAreas by = of_iou(grad, shared, whole);
-    if (metric > Metric::kIou) by.shared = grad / whole;
+    if (divides_by_one_box(metric)) by.shared = grad / whole;
     if (metric == Metric::kIog) by.own = Coord(0);
     if (metric == Metric::kIos) by.own = by.own * share_of_minimum(first, second);
     const auto empty = whole <= Coord(0);
@@ -161,6 +161,7 @@ DETOPS_INLINE Gradient<Coord, 4> intersection_by_y(Quad<Coord> a, const Quad<Coo
 // Of the intersection, by the values of `a`.
 template <class Coord>
 DETOPS_INLINE Gradient<Coord, 8> intersection_gradient(Quad<Coord> a, Quad<Coord> b) {
+  // One copy of the code serves both axes: the first pass finds y, and the second moves it along.
   auto by_x = Gradient<Coord, 4>::zero(), by_y = by_x;
   DETOPS_ROLLED
   for (int axis = 0; axis < 2; ++axis, a = a.transposed(), b = b.transposed()) {

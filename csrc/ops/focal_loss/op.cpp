@@ -19,7 +19,7 @@ class FocalInputs {
                  "alpha from 0 to 1, or -1 for no weighting, got ", alpha);
     check.expect(gamma >= 0 && gamma <= 1e6, "gamma from 0 to 1e6, got ", gamma);
     const bool labelled = c10::isIntegralType(targets.scalar_type(), /*includeBool=*/false) &&
-                          inputs.dim() > 1 &&
+                          inputs.dim() > 0 &&
                           targets.sizes() == inputs.sizes().slice(0, inputs.dim() - 1);
     check.expect(labelled || targets.sizes() == inputs.sizes(), "targets of the shape of inputs, ",
                  inputs.sizes(), ", or integer labels without its last axis, got ",

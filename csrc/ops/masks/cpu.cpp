@@ -33,6 +33,23 @@ void decode(const DecodeRle& task, int64_t mask) {
   }
 }
 
+// Of pixels that are in the order of their runs.
+std::string encode_in_order(const uint8_t* pixels, int count, std::vector<int32_t>& boundaries) {
+  constexpr int kWords = 64;
+  boundaries.clear();
+  uint64_t words[kWords], last = 0;
+  for (int64_t first = 0; first < count; first += kWords * kWordBits) {
+    const int length = static_cast<int>(min_of<int64_t>(kWords * kWordBits, count - first));
+    if (!pack_row(pixels + first, length, words) && last == 0) continue;
+    for (int i = 0; i * kWordBits < length; last = words[i++] >> (kWordBits - 1)) {
+      for (uint64_t flips = words[i] ^ (words[i] << 1 | last); flips != 0; flips &= flips - 1) {
+        boundaries.push_back(static_cast<int32_t>(first + i * kWordBits + std::countr_zero(flips)));
+      }
+    }
+  }
+  return rle_text(boundaries, count);
+}
+
 }  // namespace
 
 template <>
@@ -46,7 +63,15 @@ void MaskOverlap::run<kTarget>(Context&) const {
 
 template <>
 void EncodeRle::run<kTarget>(Context&) const {
-  parallel_for<RunEncoder>(masks.count, 200 + masks.area() / 8.0, [&](int64_t mask, auto& encoder) {
+  const double cycles = 200 + masks.area() / 8.0;
+  if (transposed) {
+    return parallel_for<std::vector<int32_t>>(
+        masks.count, cycles, [&](int64_t mask, auto& scratch) {
+          texts[mask] =
+              encode_in_order(masks.row(mask, 0), static_cast<int>(masks.area()), scratch);
+        });
+  }
+  parallel_for<RunEncoder>(masks.count, cycles, [&](int64_t mask, auto& encoder) {
     encoder.start({{0, masks.height}, {0, masks.width}}, false);
     for (int y = 0; y < masks.height; ++y) encoder.add_row(masks.row(mask, y));
     texts[mask] = encoder.finish(masks.height, masks.width);

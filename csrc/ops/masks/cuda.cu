@@ -20,10 +20,14 @@ __global__ void __launch_bounds__(kThreads)
 
 struct ByteColumns {
   ByteMasks masks;
+  bool transposed;
 
   template <class Scan>
   __device__ __forceinline__ void operator()(int64_t mask, int x, Scan scan) const {
-    scan(Span{0, masks.height}, false, [&](int y) { return masks.row(mask, y)[x] != 0; });
+    const uint8_t* column = transposed ? masks.row(mask, x) : masks.row(mask, 0) + x;
+    const int step = transposed ? 1 : masks.width;
+    scan(Span{0, transposed ? masks.width : masks.height}, false,
+         [&](int y) { return column[y * step] != 0; });
   }
 };
 
@@ -56,7 +60,8 @@ void MaskOverlap::run<Target::kCuda>(Context& context) const {
 
 template <>
 void EncodeRle::run<Target::kCuda>(Context& context) const {
-  encode_runs(ByteColumns{masks}, masks.count, masks.height, masks.width, texts, context);
+  encode_runs(ByteColumns{masks, transposed}, masks.count, transposed ? masks.width : masks.height,
+              transposed ? masks.height : masks.width, texts, context);
 }
 
 template <>

@@ -29,6 +29,7 @@ struct MaskOverlap {
 
 struct EncodeRle {
   ByteMasks masks;
+  bool transposed;     // if so, their rows are the columns, and memory is in the order of the runs
   std::string* texts;  // [count], on the host
 
   template <Target>

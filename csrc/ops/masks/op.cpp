@@ -15,11 +15,14 @@ at::Tensor masks_to_boxes(const at::Tensor& masks) {
   if (masks.numel() == 0) return allocate({0, 4}, options);  // of any shape, as in torchvision
   const at::Tensor flags = masks.scalar_type() == at::kByte ? masks : masks.to(at::kBool);
   check_masks(check, "masks", flags);
-  const at::Tensor dense = flags.contiguous(), boxes = allocate({masks.size(0), 4}, options);
+  const bool transposed = is_column_major(flags);
+  const at::Tensor dense = (transposed ? flags.mT() : flags).contiguous();
+  const at::Tensor boxes = allocate({masks.size(0), 4}, options);
   run(check.device(), PackMasks{.masks = byte_masks_of(dense),
                                 .packed = {},
                                 .boxes = nullptr,
                                 .corners = array_of(boxes).as<Box<float>>()});
+  if (transposed) boxes.view({-1, 2}).copy_(boxes.view({-1, 2}).flip(1));
   return boxes;
 }
 
@@ -28,12 +31,19 @@ at::Tensor mask_overlap(const at::Tensor& masks1, const at::Tensor& masks2,
   const Checks check("mask_overlap", masks1);
   check_masks(check, "masks1", masks1);
   check_masks(check, "masks2", masks2);
-  check.shape("masks2", masks2, {"M", masks1.size(1), masks1.size(2)}, Elements::kNumbersOrBool);
+  // No masks have any size, since decode_rle cannot know theirs.
+  if (masks1.size(0) > 0 && masks2.size(0) > 0) {
+    check.shape("masks2", masks2, {"M", masks1.size(1), masks1.size(2)}, Elements::kNumbersOrBool);
+  }
   const Metric chosen = metric_named(check, metric, BoxFormat::kMask);
   const at::Tensor output =
       allocate({masks1.size(0), masks2.size(0)}, masks1.options().dtype(at::kFloat));
   if (output.numel() == 0) return output;
-  const Packing first(masks1), second = masks1.is_same(masks2) ? first : Packing(masks2);
+  const bool transposed = is_column_major(masks1.size(0) >= masks2.size(0) ? masks1 : masks2);
+  const auto pack = [&](const at::Tensor& masks) {
+    return Packing(transposed ? masks.mT() : masks);
+  };
+  const Packing first = pack(masks1), second = masks1.is_same(masks2) ? first : pack(masks2);
   run(check.device(), MaskOverlap{.first = first.masks,
                                   .second = second.masks,
                                   .first_boxes = array_of(first.boxes).as<MaskBox<double>>(),
@@ -49,9 +59,12 @@ std::vector<std::string> encode_rle(const at::Tensor& masks) {
   const Checks check("encode_rle", masks);
   check_masks(check, "masks", masks);
   check_rle_size(check, "masks", masks.size(1), masks.size(2));
-  const at::Tensor dense = masks.contiguous();
+  // Rows this short cost more to visit than to transpose.
+  const bool transposed = is_column_major(masks) || masks.size(2) < 8;
+  const at::Tensor dense = (transposed ? masks.mT() : masks).contiguous();
   std::vector<std::string> texts(masks.size(0));
-  run(check.device(), EncodeRle{.masks = byte_masks_of(dense), .texts = texts.data()});
+  run(check.device(),
+      EncodeRle{.masks = byte_masks_of(dense), .transposed = transposed, .texts = texts.data()});
   return texts;
 }
 

@@ -40,7 +40,7 @@ class BoxGrid {
  public:
   using Coord = typename Shape::Coord;
 
-  // Prepares for up to `max_boxes` boxes like those of `sample`. Needs a threshold >= 0.
+  // Prepares for up to `max_boxes` boxes like those of `sample`. The criterion must be local.
   DETOPS_OUTLINE void reset(std::span<const Shape> sample, int max_boxes,
                             const Criterion<Shape>& criterion) {
     criterion_ = criterion;

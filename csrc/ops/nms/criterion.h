@@ -41,11 +41,14 @@ struct Criterion {
     }
   }
 
+  // Whether only boxes that meet suppress each other, as every spatial index assumes. Rounding can
+  // lift the GIoU of two that are just apart above 0.
+  bool is_local() const { return threshold >= (metric == Metric::kGiou ? Coord(1e-5) : 0); }
+
   // The t of Note [Box grid]. The slack covers the rounding of the IoU, and cells would shrink to
   // nothing towards 1.
   Coord grid_threshold() const {
-    const bool bounds_iou = metric <= Metric::kIou || has_penalty(metric);
-    if (!bounds_iou || kIs<Shape, Quad> || kIs<Shape, MaskBox>) return 0;
+    if (divides_by_one_box(metric) || kIs<Shape, Quad> || kIs<Shape, MaskBox>) return 0;
     return min_of(threshold * Coord(0.999) - Coord(1e-5), Coord(0.8));
   }
 

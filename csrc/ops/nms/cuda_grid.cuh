@@ -20,7 +20,7 @@ class KeptGrid {
 
   KeptGrid() = default;
 
-  // Needs a threshold >= 0.
+  // The criterion must be local.
   KeptGrid(const Suppress& task, Context& context)
       : min_ratio_(task.criterion<Shape>().min_size_ratio()),
         limit_(task.limit),

@@ -165,7 +165,8 @@ __global__ void __launch_bounds__(kThreads, kMinBlocks<typename Shape::Coord>)
     return false;
   });
   best = warp_reduce(best, [](int a, int b) { return min_of(a, b); });
-  // The grid's overflow list has no positions, so a hit there sends us to the list of all.
+  // What is left is the list of all, if the cells could not tell, or else the grid's overflow list.
+  // That has no positions, so a hit there sends us to the list of all too.
   if (search.rest.boxes == call.sorted.boxes ||
       search.rest.first_suppressor(candidate, search.rest_count, rule) >= 0) {
     const int first = call.sorted.first_suppressor(candidate, best, rule);
@@ -178,7 +179,7 @@ template <class Shape, bool kPlain>
 void suppress(const Suppress& task, Context& context) {
   const Candidates& candidates = task.candidates;
   const int64_t rows = candidates.rows;
-  const bool has_grid = task.limit > 2 * kLongestList && task.threshold >= 0;
+  const bool has_grid = task.limit > 2 * kLongestList && task.criterion<Shape>().is_local();
   const Call<Shape> call{
       .task = task,
       .criterion = task.criterion<Shape>(),

@@ -24,8 +24,7 @@ class Greedy {
     list_.reserve(ceil_div(limit_, kChunk));
 
     int next = scan_list(0, kLongestList);
-    if (kept_count_ < limit_ && std::ssize(boxes) - next >= kLongestList &&
-        criterion.threshold >= 0) {
+    if (kept_count_ < limit_ && std::ssize(boxes) - next >= kLongestList && criterion.is_local()) {
       fill_grid();
       scan_grid(next);
     } else {

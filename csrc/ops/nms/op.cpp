@@ -194,7 +194,7 @@ at::Tensor mask_nms(const at::Tensor& masks, const at::Tensor& scores, double th
   check_masks(check, "masks", masks);
   const int64_t limit = check_ranking(check, masks.size(0), scores, idxs, max_output);
   const Metric chosen = metric_named(check, metric, BoxFormat::kMask);
-  const Packing packed(masks);
+  const Packing packed(is_column_major(masks) ? masks.mT() : masks);
   return Suppression(check, packed.boxes, BoxFormat::kMask, scores, masks.size(0),
                      {threshold, chosen, "threshold", packed.masks}, idxs)
       .select(limit);

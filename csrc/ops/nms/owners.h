@@ -54,7 +54,7 @@ class OwnerSearch {
       list_[i / kChunk].set(i % kChunk, boxes[kept[i]]);
       sample_.push_back(boxes[kept[i]]);
     }
-    has_grid_ = std::ssize(sample_) > kLongestList && criterion.threshold >= 0;
+    has_grid_ = std::ssize(sample_) > kLongestList && criterion.is_local();
     if (!has_grid_) return;
     grid_.reset(sample_, count, criterion);
     for (int i = 0; i < count; ++i) {

@@ -65,7 +65,7 @@ class Tiling {
     const int count = static_cast<int>(boxes.size());
     const int least = host.thread_count() > 1 ? kMinForThreads : kMinForCache;
     // A low limit stops the plain selection early, which tiles cannot do.
-    if (count < least || limit < count / 4 || criterion.threshold < 0) return {};
+    if (count < least || limit < count / 4 || !criterion.is_local()) return {};
     std::vector<Shape> sample;
     for (int64_t i = 0; i < kSampleSize; ++i) {
       const Shape& box = boxes[i * count / kSampleSize];
