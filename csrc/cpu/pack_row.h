@@ -13,7 +13,11 @@ inline namespace DETOPS_ISA {
 DETOPS_INLINE bool pack_row(const uint8_t* pixels, int count, uint64_t* __restrict words) {
   const int whole = count / kWordBits, rest = count % kWordBits;
   uint64_t any = 0;
-  for (int i = 0; i < whole; ++i) any |= words[i] = native::nonzero_bytes(pixels + i * kWordBits);
+  for (int i = 0; i < whole; ++i) {
+    // Rows mostly follow each other, and the hardware does not fetch ahead across a page.
+    __builtin_prefetch(pixels + i * kWordBits + 4096);
+    any |= words[i] = native::nonzero_bytes(pixels + i * kWordBits);
+  }
   if (rest == 0) return any != 0;
   if (whole > 0) {
     words[whole] = native::nonzero_bytes(pixels + count - kWordBits) >> (kWordBits - rest);

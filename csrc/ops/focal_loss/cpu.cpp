@@ -2,7 +2,6 @@
 // one, so a single loop does all the arithmetic.
 #include <algorithm>
 
-#include "cpu/interleave.h"
 #include "cpu/parallel.h"
 #include "cpu/vec_math.h"
 #include "ops/focal_loss/focal_loss.h"
@@ -45,7 +44,7 @@ class FocalTile {
 
     if (task.ignores) clear_ignored_rows(task, out);
     if (task.sums) return sum_of_results();
-    if (!in_place) deinterleave(results_, 1, Strip::flat(task.output.from(first), count_));
+    if (!in_place) write_results(task.output);
     return 0;
   }
 
@@ -54,9 +53,26 @@ class FocalTile {
 
   const Acc* read(Array array, Acc* buffer) const {
     if (is_direct(array)) return array.as<Acc>() + first_;
-    interleave(Strip::flat(array.from(first_), count_), buffer, 1);
+    with_type(FloatsWithAcc<Acc>{}, array.dtype, [&]<class T>(T) {
+      const T* from = array.as<T>() + first_;
+      vectorize<Acc>(count_, [&]<class Pack>(Pack, int64_t i) {
+        __builtin_prefetch(from + i + kTile);
+        store(buffer + i, load<Pack>(from + i));
+      });
+    });
     std::fill(buffer + count_, buffer + ceil_div(count_, kLanes<V>) * kLanes<V>, 0);
     return buffer;
+  }
+
+  void write_results(Array output) const {
+    with_type(FloatsWithAcc<Acc>{}, output.dtype, [&]<class T>(T) {
+      T* to = output.as<T>() + first_;
+      int i = 0;
+      for (; i + kLanes<Block<Acc>> <= count_; i += kLanes<Block<Acc>>) {
+        store_as(to + i, load<Block<Acc>>(results_ + i), /*stream=*/false);
+      }
+      for (; i < count_; ++i) to[i] = convert<T>(results_[i]);
+    });
   }
 
   // Calls visit(label, where its row starts) for the rows that reach into the tile.
