@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 #include <vector>
 
 #include "core/rle.h"
@@ -19,7 +20,7 @@ class RunEncoder {
   // Every row of `window` must follow. The pixels outside it have the value `background`.
   void start(Rectangle window, bool background) {
     window_ = window;
-    background_ = background;
+    background_ = any_above_ = background;
     y_ = window.rows.begin;
     width_ = window.rows.empty() ? 0 : max_of(window.columns.size(), 0);
     row_.resize(ceil_div(width_, kWordBits));
@@ -30,8 +31,10 @@ class RunEncoder {
   }
 
   DETOPS_INLINE void add_row(const uint8_t* pixels) {
-    pack_row(pixels, width_, row_.data());
-    record_flips();
+    const bool any = pack_row(pixels, width_, row_.data());
+    // Most rows are empty, like the one above them.
+    if (std::exchange(any_above_, any) || any) record_flips();
+    ++y_;
   }
 
   std::string finish(int height, int width) {
@@ -65,11 +68,10 @@ class RunEncoder {
       }
     }
     row_.swap(above_);
-    ++y_;
   }
 
   Rectangle window_;
-  bool background_;
+  bool background_, any_above_;
   int y_, width_;
   std::vector<uint64_t> row_, above_;
   std::vector<Flip> flips_;
