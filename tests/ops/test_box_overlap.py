@@ -49,6 +49,8 @@ def test_variants_have_the_values_of_torchvision(device, metric, rows, columns):
 @pytest.mark.parametrize("whole", [False, True], ids=["random", "shared edges"])
 @pytest.mark.parametrize("name", ["box_iou", *PENALISED.values()])
 def test_variants_have_the_gradients_of_torchvision(device, name, whole):
+    if whole and torch.func.grad(lambda x: x.clamp(min=0))(torch.zeros(())) != 0:
+        pytest.skip("this torch's clamp gives boxes that only touch a gradient")
     boxes = random_boxes(2 * 70, 9, (2, 9), torch.float64).view(2, 70, 4)
     options = [1e-2] * name.startswith(("distance", "complete"))
     assert_values_and_gradients_near(
@@ -146,7 +148,7 @@ def test_upright_boxes_have_the_same_gradient_in_a_rotated_format(device, fmt):
 
     assert_values_and_gradients_near(
         lambda b: box_iou(rotated(b), rotated(b[:30]), fmt),
-        lambda b: tv.box_iou(b, b[:30]),
+        lambda b: references.aligned_overlap(b, b[:30], "iou"),
         random_boxes(40, 5, (2, 6), torch.float64).round().to(device),
     )
 
