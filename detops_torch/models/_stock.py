@@ -41,10 +41,14 @@ def utils_of(home: ModuleType) -> conditions.Condition:
     return conditions.imported(home, "det_utils", _utils)
 
 
+def ops_module(name: str) -> ModuleType:
+    """A Python module of torchvision.ops, which a function of its name may hide."""
+    return importlib.import_module(f"torchvision.ops.{name}")
+
+
 def roi_internals(name: str) -> conditions.Condition:
-    """A pooling function, which hides the Python module of its name, and what it calls there."""
-    home = importlib.import_module(f"torchvision.ops.{name}")
-    return functions(home, name, "check_roi_boxes_shape", "convert_boxes_to_roi_format")
+    """A pooling function, and what it calls in its Python module."""
+    return functions(ops_module(name), name, "check_roi_boxes_shape", "convert_boxes_to_roi_format")
 
 
 _NMS_INTERNALS = "nms", "_batched_nms_vanilla", "_batched_nms_coordinate_trick"

@@ -1,8 +1,5 @@
 """The heads of RetinaNet and FCOS, with fused losses and no one-hot targets."""
 
-import importlib
-from types import ModuleType
-
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -13,19 +10,14 @@ from .._switch.rule import Converted
 from .._switch.tensors import from_kernels, to_kernels
 from ..ops import losses
 from . import _stock
-from ._stock import step
-
-
-def _home(name: str) -> ModuleType:
-    return importlib.import_module(f"torchvision.ops.{name}")
-
+from ._stock import ops_module, step
 
 _FOCAL_LOSS = (
-    _stock.functional_of(_home("focal_loss")),
+    _stock.functional_of(ops_module("focal_loss")),
     _stock.functions(functional, "binary_cross_entropy_with_logits"),
-    conditions.defaults(_home("focal_loss"), "sigmoid_focal_loss", 0.25, 2, "none"),
+    conditions.defaults(ops_module("focal_loss"), "sigmoid_focal_loss", 0.25, 2, "none"),
 )
-_GIOU_LOSS = _stock.functions(_home("giou_loss"), "_upcast_non_float", "_loss_inter_union")
+_GIOU_LOSS = _stock.functions(ops_module("giou_loss"), "_upcast_non_float", "_loss_inter_union")
 _BOX_LOSSES = (
     _stock.functions(
         _utils, "generalized_box_iou_loss", "distance_box_iou_loss", "complete_box_iou_loss"
@@ -33,10 +25,10 @@ _BOX_LOSSES = (
     conditions.defaults(_utils, "_box_loss", None),
     _GIOU_LOSS,
     _stock.functions(
-        _home("diou_loss"), "_upcast_non_float", "_loss_inter_union", "_diou_iou_loss"
+        ops_module("diou_loss"), "_upcast_non_float", "_loss_inter_union", "_diou_iou_loss"
     ),
-    _stock.functions(_home("ciou_loss"), "_upcast_non_float", "_diou_iou_loss"),
-    conditions.defaults(_home("ciou_loss"), "_diou_iou_loss", 1e-7),
+    _stock.functions(ops_module("ciou_loss"), "_upcast_non_float", "_diou_iou_loss"),
+    conditions.defaults(ops_module("ciou_loss"), "_diou_iou_loss", 1e-7),
 )
 
 
