@@ -10,7 +10,7 @@ from samples import Calls, inputs_of, leaves, names_where
 onnx, onnxruntime = pytest.importorskip("onnx"), pytest.importorskip("onnxruntime")
 
 MAPPED = names_where(lambda sample: sample.has_onnx)
-UNMAPPED = names_where(lambda sample: not sample.has_onnx)
+UNMAPPED = names_where(lambda sample: not sample.has_onnx and sample.function.__name__[0] != "_")
 
 
 def proto_of(model, inputs, dynamo=True, **options):

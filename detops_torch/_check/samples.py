@@ -1,4 +1,4 @@
-"""One call of every public function: at a model's sizes for the check, and small for the tests."""
+"""One call of every operator: at a model's sizes for the check, and small for the tests."""
 
 import dataclasses
 from collections.abc import Callable
@@ -8,6 +8,9 @@ import torch
 from torch import Tensor
 
 import detops_torch as ops
+from detops_torch.ops.box_iou import _assign_boxes
+from detops_torch.ops.paste_masks import _paste_aligned_masks
+from detops_torch.ops.roi_pool import _roi_pool_continuous
 
 
 class Sample(NamedTuple):
@@ -321,8 +324,24 @@ def all_samples(
         selecting(ops.mask_nms, [masks[0], random(instances)], 0.4, has_onnx=False),
         Sample(ops.assemble_masks, [*mixed, on_image], [list(sizes.image)]),
     ]
+
+    pasted = [random(instances, 1, sizes.mask, sizes.mask), on_image]
+    pyramid = [maps, random(2, channels, side // 2, side // 2 + 1)]
+    for_adapters: dict[str, Any] = {"has_onnx": False, "exact": True}
+    samples += [
+        Sample(
+            ops.multi_scale_roi_align,
+            [pyramid, rois, torch.arange(count) % 3],
+            [size, [1.0, 0.5], 2, True, 224.0, 4],
+            1,
+            order=(0, 1, 3, 4, 5, 6, 7, 8, 2),
+            variant="levels",
+        ),
+        Sample(_assign_boxes, [boxes[0], found[1]], [1e-6, 0.2], **for_adapters),
+        Sample(_paste_aligned_masks, pasted, [list(sizes.image), 0.4, False], **for_adapters),
+        Sample(_roi_pool_continuous, [maps, rois], [size, 0.9], **for_adapters),
+    ]
     if with_rle:
-        pasted = [random(instances, 1, sizes.mask, sizes.mask), on_image]
         samples += [
             selecting(encode_and_decode_rle, [masks[0]]),
             selecting(paste_masks_rle, pasted, list(sizes.image)),

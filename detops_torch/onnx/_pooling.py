@@ -113,6 +113,17 @@ def roi_align_normalized(
     return g.like_sampled(g.mask_invalid_rows(pooled, rows.present, rows.finite), input)
 
 
+def _levels_by_area(
+    rows: _Rois, scales: list[float], canonical_scale: float, canonical_level: int
+) -> Value:
+    x1, y1, x2, y2 = g.columns(rows.boxes)
+    area, levels = (x2 - x1) * (y2 - y1), rows.images * 0
+    first, last = (int(-math.log2(scale)) for scale in (scales[0], scales[-1]))
+    for level in range(first + 1, min(last + 1, first + len(scales))):
+        levels += g.to_int64(area >= (canonical_scale * 2 ** (level - canonical_level - 1e-6)) ** 2)
+    return levels
+
+
 def multi_scale_roi_align(
     features: list[Value],
     rois: Value,
@@ -123,13 +134,15 @@ def multi_scale_roi_align(
     aligned: bool,
     canonical_scale: float,
     canonical_level: int,
+    levels: Value | None = None,
 ) -> Value:
     rows = _split(rois, features[0])
-    x1, y1, x2, y2 = g.columns(rows.boxes)
-    area, levels = (x2 - x1) * (y2 - y1), rows.images * 0
-    first, last = (int(-math.log2(scale)) for scale in (scales[0], scales[-1]))
-    for level in range(first + 1, min(last + 1, first + len(scales))):
-        levels += g.to_int64(area >= (canonical_scale * 2 ** (level - canonical_level - 1e-6)) ** 2)
+    if levels is None:
+        levels = _levels_by_area(rows, scales, canonical_scale, canonical_level)
+    else:
+        given = g.to_int64(levels)
+        levels = given * g.to_int64(op.And(given >= 0, given < len(scales)))
+        rows = rows._replace(present=op.And(rows.present, op.Equal(levels, given)))
 
     members, pooled = [], []
     for level, (maps, scale) in enumerate(zip(features, scales)):

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from ._fake import Checks, fake_of
+from ._fake import Checks, acc_dtype, fake_of
 from ._overlap import differentiate, fake_overlaps
 from ._overlap_formula import Options
 from ._transforms import support_vmap
@@ -78,6 +78,16 @@ def match_boxes(
     )
 
 
+def _assign_boxes(
+    targets: Tensor, anchors: Tensor, min_union: float, min_claim: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    """For each anchor: its best target, their IoU, and the last target that claims it, or -1.
+
+    A target claims the anchors that it overlaps most, if that is by `min_claim` or more.
+    """
+    return torch.ops.detops._assign_boxes(targets, anchors, min_union, min_claim)
+
+
 @fake_of("box_overlap")
 def _box_overlap_fake(
     check: Checks,
@@ -109,10 +119,20 @@ def _match_boxes_fake(check: Checks, targets: Tensor, anchors: Tensor, *_: objec
     return anchors.new_empty(anchors.shape[0], dtype=torch.int64)
 
 
+@fake_of("_assign_boxes")
+def _assign_boxes_fake(
+    check: Checks, targets: Tensor, anchors: Tensor, *_: object
+) -> tuple[Tensor, ...]:
+    matches = _match_boxes_fake(check, targets, anchors)
+    overlaps = torch.empty_like(matches, dtype=acc_dtype(targets, anchors))
+    return matches, overlaps, torch.empty_like(matches)
+
+
 differentiate("box_overlap", lambda call: Options(call.metric, call.paired, call.fmt))
 differentiate("box_iou", lambda call: Options(None, fmt=call.fmt))
 differentiate("generalized_box_iou", lambda call: Options("giou"))
 differentiate("distance_box_iou", lambda call: Options("diou", eps=call.eps))
 differentiate("complete_box_iou", lambda call: Options("ciou", eps=call.eps))
 support_vmap("match_boxes")
+support_vmap("_assign_boxes")
 support_vmap("box_iou_rotated")

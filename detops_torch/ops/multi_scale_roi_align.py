@@ -27,12 +27,15 @@ def multi_scale_roi_align(
     aligned: bool = False,
     canonical_scale: float = 224.0,
     canonical_level: int = 4,
+    levels: Tensor | None = None,
 ) -> Tensor:
     """`roi_align` of each box on the pyramid level that suits its size.
 
     `features` and `spatial_scales` run from the finest level to the coarsest. A box whose area is
     `canonical_scale` squared goes to the level of scale 2 ** -`canonical_level`, and each doubling
     of its sides moves it one level on.
+
+    For another rule, pass [K] `levels`, each an index into `features`. Any other gives zeros.
     """
     height, width = size_pair(output_size)
     return torch.ops.detops.multi_scale_roi_align(
@@ -45,6 +48,7 @@ def multi_scale_roi_align(
         aligned,
         canonical_scale,
         canonical_level,
+        levels,
     )
 
 
@@ -56,7 +60,7 @@ def _multi_scale_roi_align_fake(
     scales: list[float],
     height: int,
     width: int,
-    *_: object,
+    *options: object,
 ) -> Tensor:
     check.expect(
         0 < len(levels) == len(scales),
@@ -66,6 +70,8 @@ def _multi_scale_roi_align_fake(
     for level in levels[1:]:
         check.shape("features", level, *levels[0].shape[:2], "H", "W")
     check.shape("boxes", rois, "K", 5)
+    if isinstance(options[-1], Tensor):
+        check.shape("levels", options[-1], rois.size(0))
     return empty_sampled(levels[0], rois, height, width)
 
 
@@ -83,7 +89,7 @@ def _multi_scale_roi_align_backward(call: Call, grad: Tensor) -> dict[str, list[
     formats = [int(level.channels_last) for level in call.features]
     options = call.sampling_ratio, call.aligned, call.canonical_scale, call.canonical_level
     gradients = torch.ops.detops._multi_scale_roi_align_backward(
-        grad, call.rois, sizes, formats, call.spatial_scales, *options
+        grad, call.rois, sizes, formats, call.spatial_scales, *options, call.levels
     )
     return {"features": gradients}
 
@@ -92,6 +98,6 @@ def _multi_scale_roi_align_backward(call: Call, grad: Tensor) -> dict[str, list[
 def _multi_scale_roi_align_double_backward(call: Call, grads: list[Tensor]) -> dict[str, Tensor]:
     options = call.sampling_ratio, call.aligned, call.canonical_scale, call.canonical_level
     pooled = torch.ops.detops.multi_scale_roi_align(
-        grads, call.rois, call.spatial_scales, *call.grad.shape[2:], *options
+        grads, call.rois, call.spatial_scales, *call.grad.shape[2:], *options, call.levels
     )
     return {"grad": pooled}

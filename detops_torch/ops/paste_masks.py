@@ -50,6 +50,26 @@ def assemble_masks(
     return torch.ops.detops.assemble_masks(prototypes, coefficients, boxes, height, width)
 
 
+def _paste_aligned_masks(
+    masks: Tensor, boxes: Tensor, image_size: list[int], threshold: float, cropped: bool
+) -> Tensor:
+    """detectron2's and mmdetection's pasting, in float32: whether a sample is `threshold` or more.
+
+    With `cropped`, a mask ends a pixel past its box, as it does there on the CPU.
+    """
+    height, width = size_pair(image_size)
+    return torch.ops.detops._paste_aligned_masks(masks, boxes, height, width, threshold, cropped)
+
+
+@fake_of("_paste_aligned_masks")
+def _paste_aligned_masks_fake(
+    check: Checks, masks: Tensor, boxes: Tensor, height: int, width: int, *_: object
+) -> Tensor:
+    check.shape("masks", masks, "K", 1, "height", "width")
+    check.shape("boxes", boxes, masks.size(0), 4)
+    return masks.new_empty(masks.size(0), height, width, dtype=torch.bool)
+
+
 @fake_of("assemble_masks")
 def _assemble_masks_fake(
     check: Checks, prototypes: Tensor, coefficients: Tensor, boxes: Tensor, height: int, width: int
@@ -61,6 +81,7 @@ def _assemble_masks_fake(
 
 
 support_vmap("assemble_masks")
+support_vmap("_paste_aligned_masks")
 
 
 @fake_of("paste_masks", "_paste_masks_backward")

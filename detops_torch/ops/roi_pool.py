@@ -69,6 +69,14 @@ def roi_pool_normalized(
     return torch.ops.detops.roi_pool_normalized(input, rois, spatial_scale, height, width)
 
 
+def _roi_pool_continuous(
+    input: Tensor, rois: Tensor, output_size: list[int], spatial_scale: float
+) -> Tensor:
+    """`roi_pool` of boxes that are not rounded, as in mmcv. One without area gives zeros."""
+    height, width = size_pair(output_size)
+    return torch.ops.detops._roi_pool_continuous(input, rois, spatial_scale, height, width)
+
+
 class RoIPool(PoolingModule):
     """See `roi_pool`."""
 
@@ -99,7 +107,7 @@ class RoIPoolNHWC(PoolingModule):
         return roi_pool_nhwc(input, rois, self.output_size, self.spatial_scale, self.zero_point)
 
 
-@fake_of("roi_pool", "roi_pool_normalized")
+@fake_of("roi_pool", "roi_pool_normalized", "_roi_pool_continuous")
 def _roi_pool_fake(
     check: Checks, input: Tensor, rois: Tensor, scale: float, height: int, width: int
 ) -> Tensor:
@@ -150,4 +158,5 @@ def _roi_pool_nhwc_backward(call: Call, grad: Tensor) -> dict[str, Tensor]:
     return {"input": to_nhwc(gradient)}
 
 
+support_vmap("_roi_pool_continuous")
 support_vmap("_roi_pool_winners")

@@ -16,16 +16,20 @@ constexpr int kPanel = 256;
 template <class Coord>
 struct AnchorPanel : Panel<Box<Coord>, kPanel> {
   AnchorPanel(const MatchBoxes& task, int64_t index)
-      : Panel<Box<Coord>, kPanel>(task.anchor_count - index * kPanel, [&](int i) {
-          return box_at<Coord>(task.anchors, index * kPanel + i);
-        }) {}
+      : Panel<Box<Coord>, kPanel>(
+            task.anchor_count - index * kPanel,
+            [&](int i) { return box_at<Coord>(task.anchors, index * kPanel + i); }),
+        min_union(static_cast<Coord>(task.min_union)) {}
+
+  Coord min_union;
 
   // Calls visit(i, the IoU of `box` with the vector of anchors from i on).
   template <class Visit>
   DETOPS_INLINE void for_each_overlap(const Box<Coord>& box, Visit visit) const {
     const auto repeated = Chunk<Box<Coord>>::repeating(box).boxes;
+    const Vec<Coord> least(min_union);
     for (int i = 0, end = this->count; i < end; i += kLanes<Vec<Coord>>) {
-      visit(i, iou(repeated, this->at(i)));
+      visit(i, MatchBoxes::overlap(repeated, this->at(i), least));
     }
   }
 };
@@ -63,14 +67,17 @@ template <class Coord>
 void match(const MatchBoxes& task) {
   using V = Vec<Coord>;
   const double cycles = (task.target_count + 10.0) * task.anchor_count;
-  // No overlap equals NaN, so no anchor is exempt.
-  const std::vector<Coord> best = task.keep_best_anchors
-                                      ? best_overlaps<Coord>(task, cycles)
-                                      : std::vector<Coord>(task.target_count, kNaN<Coord>);
+  // No overlap equals NaN, so such a target claims nothing.
+  std::vector<Coord> best = task.has_claims() ? best_overlaps<Coord>(task, cycles)
+                                              : std::vector<Coord>(task.target_count, kNaN<Coord>);
+  std::ranges::replace_if(
+      best, [&](Coord overlap) { return overlap < static_cast<Coord>(task.min_claim); },
+      kNaN<Coord>);
   const int64_t panels = ceil_div(task.anchor_count, kPanel);
   parallel_for(panels, cycles / panels, [&](int64_t index, Stateless) {
     const AnchorPanel<Coord> panel(task, index);
-    alignas(kCacheLine) Coord overlaps[kPanel], argmax[kPanel] = {}, exempt[kPanel] = {};
+    alignas(kCacheLine) Coord overlaps[kPanel], argmax[kPanel] = {}, claims[kPanel];
+    std::fill_n(claims, kPanel, MatchBoxes::kUnclaimed);
     std::fill_n(overlaps, kPanel, kLowest<Coord>);
     for (int target = 0; target < task.target_count; ++target) {
       const V number(static_cast<Coord>(target)), target_best(best[target]);
@@ -78,12 +85,12 @@ void match(const MatchBoxes& task) {
         const auto wins = Order<V>::beats(overlap, load<V>(overlaps + i));
         store(overlaps + i, Order<V>::choose(wins, overlap, load<V>(overlaps + i)));
         store(argmax + i, Order<V>::choose(wins, number, load<V>(argmax + i)));
-        store(exempt + i, select(overlap == target_best, V(1), load<V>(exempt + i)));
+        store(claims + i, select(overlap == target_best, number, load<V>(claims + i)));
       });
     }
     for (int i = 0; i < panel.count; ++i) {
-      task.matches[index * kPanel + i] =
-          task.match_of(overlaps[i], static_cast<int>(argmax[i]), exempt[i] != 0);
+      task.write(index * kPanel + i, overlaps[i], static_cast<int>(argmax[i]),
+                 static_cast<int>(claims[i]));
     }
   });
 }

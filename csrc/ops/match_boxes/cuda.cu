@@ -9,9 +9,10 @@ using namespace cuda;
 
 // Most pairs are apart, and skip the division.
 template <class Coord>
-__device__ __forceinline__ Coord overlap_of(const Box<Coord>& target, const Box<Coord>& anchor) {
+__device__ __forceinline__ Coord overlap_of(const MatchBoxes& task, const Box<Coord>& target,
+                                            const Box<Coord>& anchor) {
   if (intersection(target, anchor) == 0 && target.area() + anchor.area() > 0) return 0;
-  return iou(target, anchor);
+  return MatchBoxes::overlap(target, anchor, static_cast<Coord>(task.min_union));
 }
 
 // Integer atomics give the same maximum in any order. These keys descend as overlaps ascend, from
@@ -47,7 +48,7 @@ __global__ void __launch_bounds__(kThreads, kMinBlocks<Coord>)
       const Box<Coord> anchor = box_at<Coord>(task.anchors, i);
       DETOPS_UNROLL
       for (int k = 0; k < kTargetsAtOnce; ++k) {
-        best[k] = Order<Coord>::max(best[k], overlap_of(targets[k], anchor));
+        best[k] = Order<Coord>::max(best[k], overlap_of(task, targets[k], anchor));
       }
     }
     DETOPS_UNROLL
@@ -66,17 +67,17 @@ struct MatchAnchor {
   __device__ void operator()(int64_t anchor) const {
     const Box<Coord> box = box_at<Coord>(task.anchors, anchor);
     Coord best = kLowest<Coord>;
-    int argmax = 0;
-    bool exempt = false;
+    const auto min_claim = static_cast<Coord>(task.min_claim);
+    int argmax = 0, claim = MatchBoxes::kUnclaimed;
     for (int target = 0; target < task.target_count; ++target) {
-      const Coord overlap = overlap_of(box_at<Coord>(task.targets, target), box);
+      const Coord overlap = overlap_of(task, box_at<Coord>(task.targets, target), box);
       if (Order<Coord>::beats(overlap, best)) {
         best = overlap;
         argmax = target;
       }
-      exempt |= best_keys && overlap == overlap && key_of(overlap) == best_keys[target];
+      if (best_keys && overlap >= min_claim && key_of(overlap) == best_keys[target]) claim = target;
     }
-    task.matches[anchor] = task.match_of(best, argmax, exempt);
+    task.write(anchor, best, argmax, claim);
   }
 };
 
@@ -86,7 +87,7 @@ template <>
 void MatchBoxes::run<Target::kCuda>(Context& context) const {
   with_type(ComputeTypes{}, anchors.dtype, [&]<class Coord>(Coord) {
     OverlapKey<Coord>* keys = nullptr;
-    if (keep_best_anchors) {
+    if (has_claims()) {
       keys = context.scratch<OverlapKey<Coord>>(target_count);
       fill_bytes(keys, target_count, 0xff, context);
       const int64_t jobs =

@@ -4,6 +4,7 @@
 #include "cpu/interleave.h"
 #include "cpu/run_encoder.h"
 #include "cpu/separable.h"
+#include "ops/paste_masks/aligned_paste.h"
 #include "ops/paste_masks/paste_masks.h"
 #include "ops/paste_masks/row_resizer.h"
 
@@ -66,6 +67,20 @@ void PasteMasks::run<kTarget>(Context&) const {
           paster.paste(*this, job / bands, nth_span(job % bands, kRowsPerJob, image.height));
         });
   });
+}
+
+template <>
+void PasteAlignedMasks::run<kTarget>(Context&) const {
+  const int bands = ceil_div(images.height, kRowsPerJob);
+  parallel_for<RowResizer<float, float>>(
+      images.count * bands, 0.3 * images.area() / bands, [&](int64_t job, auto& resizer) {
+        const int64_t index = job / bands;
+        const Span rows = nth_span(job % bands, kRowsPerJob, images.height);
+        std::memset(images.row(index, rows.begin), 0, int64_t{rows.size()} * images.width);
+        resizer.resize(mask(index), rows, [&](int y, Span columns, const float* line) {
+          flag_above(threshold, line, columns.size(), images.row(index, y) + columns.begin);
+        });
+      });
 }
 
 template <>

@@ -1,5 +1,6 @@
 #include "cuda/run_encoder.cuh"
 #include "cuda/separable.cuh"
+#include "ops/paste_masks/aligned_paste.h"
 #include "ops/paste_masks/assemble_masks.h"
 #include "ops/paste_masks/paste_masks.h"
 
@@ -78,6 +79,17 @@ struct PasteColumn {
   }
 };
 
+struct AlignedColumn {
+  PasteAlignedMasks task;
+
+  __device__ void operator()(int64_t index) const {
+    const ColumnPiece piece(index, task.images.height, task.images.width);
+    piece.resize(task.mask(piece.image), 0, [&](int y, float value) {
+      task.images.row(piece.image, y)[piece.x] = value > task.threshold;
+    });
+  }
+};
+
 template <class Acc>
 struct AssembleColumn {
   AssembleMasks task;
@@ -97,7 +109,7 @@ struct PastedColumns {
   __device__ __forceinline__ void operator()(int64_t index, int x, Scan scan) const {
     const auto mask = task.mask<Acc, Coord>(index);
     const auto threshold = static_cast<Acc>(task.threshold);
-    ColumnResizer<PastedMask<Acc, Coord>> column(mask, x);
+    ColumnResizer<PastedMask<Acc, PasteAxis<Coord>>> column(mask, x);
     scan(mask.window().columns.contains(x) ? mask.window().rows : Span{},
          mask.region.fill_value() > threshold, [&](int y) { return column.at(y) > threshold; });
   }
@@ -116,6 +128,12 @@ void PasteMasks::run<Target::kCuda>(Context& context) const {
       }
     });
   });
+}
+
+template <>
+void PasteAlignedMasks::run<Target::kCuda>(Context& context) const {
+  for_each<kMinBlocks<float>>(ColumnPiece::count(images.count, images.height, images.width),
+                              context, AlignedColumn{*this});
 }
 
 template <>

@@ -1,5 +1,6 @@
 #include "binding/binding.h"
 #include "binding/masks.h"
+#include "ops/paste_masks/aligned_paste.h"
 #include "ops/paste_masks/assemble_masks.h"
 #include "ops/paste_masks/paste_masks.h"
 
@@ -66,6 +67,26 @@ std::vector<std::string> paste_masks_rle(const at::Tensor& masks, const at::Tens
   });
 }
 
+at::Tensor paste_aligned_masks(const at::Tensor& masks, const at::Tensor& boxes, int64_t height,
+                               int64_t width, double threshold, bool cropped) {
+  const Checks check("_paste_aligned_masks", masks);
+  check.shape("masks", masks, {"K", 1, "height", "width"});
+  check.floating("masks", masks);
+  check.output_size(height, width, "image_size");
+  check.expect(static_cast<float>(threshold) > 0, "a threshold above 0, got ", threshold);
+  const at::Tensor corners = checked_boxes(check, boxes, masks.sizes(), 0).to(at::kFloat);
+  const at::Tensor sources = masks.to(at::kFloat).contiguous();
+  const at::Tensor images =
+      allocate({masks.size(0), height, width}, masks.options().dtype(at::kBool));
+  run(check.device(),
+      PasteAlignedMasks{.masks = maps_of(sources),
+                        .boxes = corners.const_data_ptr<float>(),
+                        .threshold = std::nextafter(static_cast<float>(threshold), 0.0f),
+                        .cropped = cropped,
+                        .images = byte_masks_of(images)});
+  return images;
+}
+
 at::Tensor assemble_masks(const at::Tensor& prototypes, const at::Tensor& coefficients,
                           const at::Tensor& boxes, int64_t height, int64_t width) {
   const Checks check("assemble_masks", prototypes);
@@ -120,6 +141,10 @@ TORCH_LIBRARY_FRAGMENT(detops, m) {
       "_paste_masks_rle(Tensor masks, Tensor boxes, int image_height, int image_width, "
       "int padding, float threshold) -> str[]",
       TORCH_FN(paste_masks_rle));
+  define_without_gradient(m,
+                          "_paste_aligned_masks(Tensor masks, Tensor boxes, SymInt image_height, "
+                          "SymInt image_width, float threshold, bool cropped) -> Tensor",
+                          TORCH_FN(paste_aligned_masks));
   define_without_gradient(m,
                           "assemble_masks(Tensor prototypes, Tensor coefficients, Tensor boxes, "
                           "SymInt image_height, SymInt image_width) -> Tensor",

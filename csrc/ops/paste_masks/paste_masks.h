@@ -14,8 +14,10 @@ namespace detops {
 
 // The gradient pools the image with the same weights, so this is also a separable axis whose bins
 // are the mask's pixels. See Note [Separable taps].
-template <class Coord>
+template <class T>
 struct PasteAxis {
+  using Coord = T;
+
   Coord start, step;  // step: padded mask pixels per image pixel
   Span pixels;        // of the image, that the box covers
   int size, padding;
@@ -73,30 +75,6 @@ struct MaskBoxes {
   }
 };
 
-// One mask on its way into its image.
-template <class A, class C>
-struct PastedMask {
-  using Acc = A;
-  using Coord = C;
-
-  const Maps& masks;
-  int64_t index;
-  Region<PasteAxis<Coord>> region;
-
-  DETOPS_INLINE Rectangle window() const { return {region.y.pixels, region.x.pixels}; }
-  DETOPS_INLINE Sample<Coord> source_row(int y) const { return region.y.source(y); }
-  DETOPS_INLINE Sample<Coord> source_column(int x) const { return region.x.source(x); }
-
-  // Row y of the mask, interpolated at x.
-  DETOPS_INLINE Acc along_row(int y, Sample<Coord> x) const {
-    if (y < 0 || y >= masks.height) return 0;
-    const Acc* row = masks.at<Acc>(index, 0, y);
-    const Span columns{0, masks.width};
-    return blend<Acc>(columns.contains(x.low) ? row[x.low] : 0,
-                      columns.contains(x.low + 1) ? row[x.low + 1] : 0, x);
-  }
-};
-
 struct Pasting {
   Maps masks;  // contiguous, in float32 or float64
   MaskBoxes boxes;
@@ -104,7 +82,7 @@ struct Pasting {
   Pyramid images;  // contiguous
 
   template <class Acc, class Coord>
-  DETOPS_INLINE PastedMask<Acc, Coord> mask(int64_t index) const {
+  DETOPS_INLINE PastedMask<Acc, PasteAxis<Coord>> mask(int64_t index) const {
     return {masks, index, boxes.region_of<Coord>(index, images, masks)};
   }
 

@@ -4,6 +4,8 @@
 #include <concepts>
 
 #include "core/bin_axis.h"
+#include "core/maps.h"
+#include "core/region.h"
 
 namespace detops {
 
@@ -23,5 +25,29 @@ DETOPS_INLINE Acc blend(Acc a, Acc b, Sample<Coord> at) {
   const auto fraction = static_cast<Acc>(at.fraction);
   return (1 - fraction) * a + fraction * b;
 }
+
+// One mask on its way into its image, with zeros around it.
+template <class A, class Axis>
+struct PastedMask {
+  using Acc = A;
+  using Coord = typename Axis::Coord;
+
+  const Maps& masks;
+  int64_t index;
+  Region<Axis> region;
+
+  DETOPS_INLINE Rectangle window() const { return {region.y.pixels, region.x.pixels}; }
+  DETOPS_INLINE Sample<Coord> source_row(int y) const { return region.y.source(y); }
+  DETOPS_INLINE Sample<Coord> source_column(int x) const { return region.x.source(x); }
+
+  // Row y of the mask, interpolated at x.
+  DETOPS_INLINE Acc along_row(int y, Sample<Coord> x) const {
+    if (y < 0 || y >= masks.height) return 0;
+    const Acc* row = masks.at<Acc>(index, 0, y);
+    const Span columns{0, masks.width};
+    return blend<Acc>(columns.contains(x.low) ? row[x.low] : 0,
+                      columns.contains(x.low + 1) ? row[x.low + 1] : 0, x);
+  }
+};
 
 }  // namespace detops

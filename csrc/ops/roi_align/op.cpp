@@ -15,6 +15,7 @@ namespace {
 struct LevelRule {
   double canonical_scale = 224;
   int64_t canonical_level = 4;
+  std::optional<at::Tensor> given;  // a level for each box, which overrides the rule
 
   // Found by bisection, so that the kernels compare areas and need no logarithm of their own.
   template <class Coord>
@@ -48,11 +49,20 @@ class Pooler {
               .convention = convention,
               .sampling_ratio = check.sampling_ratio(sampling_ratio),
               .scale = {},
-              .min_area = {}};
+              .min_area = {},
+              .levels = nullptr};
     rois_ = check.rois(rois, 5, batch, boxes_.out_of_range());
     boxes_.rois = array_of(rois_);
 
     std::ranges::copy(scales, boxes_.scale);
+    if (rule.given) {
+      check.shape("levels", *rule.given, {rois_.size(0)});
+      check.expect(!rule.given->is_floating_point(), "levels of integers, got ",
+                   rule.given->scalar_type());
+      levels_ = rule.given->to(at::kLong).contiguous();
+      boxes_.levels = levels_.const_data_ptr<int64_t>();
+      return;
+    }
     const auto level_of = [](double scale) { return static_cast<int>(-std::log2(scale)); };
     for (size_t i = 1; i < scales.size(); ++i) {
       const int level = level_of(scales.front()) + static_cast<int>(i);
@@ -123,7 +133,7 @@ class Pooler {
   }
 
   const Checks& check_;
-  at::Tensor rois_;
+  at::Tensor rois_, levels_;
   RoiAlignBoxes boxes_;
 };
 
@@ -221,7 +231,7 @@ at::Tensor roi_align_backward(const at::Tensor& grad, const at::Tensor& rois,
 at::Tensor multi_scale_roi_align(at::TensorList features, const at::Tensor& rois,
                                  at::ArrayRef<double> spatial_scales, int64_t height, int64_t width,
                                  int64_t sampling_ratio, bool aligned, double canonical_scale,
-                                 int64_t canonical_level) {
+                                 int64_t canonical_level, const std::optional<at::Tensor>& levels) {
   const Checks check("multi_scale_roi_align", features.empty() ? rois : features.front());
   std::vector<int64_t> sizes;
   for (const at::Tensor& level : features) {
@@ -232,18 +242,19 @@ at::Tensor multi_scale_roi_align(at::TensorList features, const at::Tensor& rois
   }
   check_levels(check, sizes, features.size(), spatial_scales.size());
   return Pooler(check, rois, sizes[0], spatial_scales, sampling_ratio, convention_of(aligned),
-                {canonical_scale, canonical_level})
+                {canonical_scale, canonical_level, levels})
       .average(features, height, width);
 }
 
 std::vector<at::Tensor> multi_scale_roi_align_backward(
     const at::Tensor& grad, const at::Tensor& rois, at::IntArrayRef sizes,
     at::IntArrayRef channels_last, at::ArrayRef<double> spatial_scales, int64_t sampling_ratio,
-    bool aligned, double canonical_scale, int64_t canonical_level) {
+    bool aligned, double canonical_scale, int64_t canonical_level,
+    const std::optional<at::Tensor>& levels) {
   const Checks check("_multi_scale_roi_align_backward", grad);
   check_levels(check, sizes, channels_last.size(), spatial_scales.size());
   return Pooler(check, rois, sizes[0], spatial_scales, sampling_ratio, convention_of(aligned),
-                {canonical_scale, canonical_level})
+                {canonical_scale, canonical_level, levels})
       .backward(grad, sizes, channels_last);
 }
 
@@ -262,7 +273,7 @@ TORCH_LIBRARY_FRAGMENT(detops, m) {
   define(m,
          "multi_scale_roi_align(Tensor[] features, Tensor rois, float[] spatial_scales, "
          "SymInt pooled_height, SymInt pooled_width, int sampling_ratio, bool aligned, "
-         "float canonical_scale, int canonical_level) -> Tensor",
+         "float canonical_scale, int canonical_level, Tensor? levels=None) -> Tensor",
          TORCH_FN(multi_scale_roi_align));
   define_without_gradient(
       m,
@@ -276,7 +287,7 @@ TORCH_LIBRARY_FRAGMENT(detops, m) {
   define(m,
          "_multi_scale_roi_align_backward(Tensor grad, Tensor rois, SymInt[] sizes, "
          "int[] channels_last, float[] spatial_scales, int sampling_ratio, bool aligned, "
-         "float canonical_scale, int canonical_level) -> Tensor[]",
+         "float canonical_scale, int canonical_level, Tensor? levels=None) -> Tensor[]",
          TORCH_FN(multi_scale_roi_align_backward));
 }
 

@@ -22,6 +22,7 @@ struct RoiAlignBoxes {
   int sampling_ratio;
   double scale[kMaxLevels];
   double min_area[kMaxLevels];  // of a box that is pooled from this level or a later one
+  const int64_t* levels;        // [K], or null to go by area; a box off the pyramid is padding
 
   DETOPS_INLINE OutOfRangeIndex out_of_range() const {
     return convention == Convention::kNormalized ? OutOfRangeIndex::kPadding
@@ -35,10 +36,8 @@ struct RoiAlignBoxes {
     const RoiStatus status = status_of_index(roi[0], pyramid.level[0].batch, out_of_range());
     if (status != RoiStatus::kPooled) return {status};
     const auto box = Box<Coord>::from(roi + 1);
-    int level = 0;
-    while (level + 1 < pyramid.levels && box.area() >= static_cast<Coord>(min_area[level + 1])) {
-      ++level;
-    }
+    if (levels && (levels[row] < 0 || levels[row] >= pyramid.levels)) return {RoiStatus::kPadding};
+    const int level = levels ? static_cast<int>(levels[row]) : level_of(box.area(), pyramid.levels);
     const Maps& maps = pyramid.level[level];
     const auto y = axis(box.y1, box.y2, level, pooled.height, maps.height);
     const auto x = axis(box.x1, box.x2, level, pooled.width, maps.width);
@@ -49,6 +48,13 @@ struct RoiAlignBoxes {
   }
 
  private:
+  template <class Coord>
+  DETOPS_INLINE int level_of(Coord area, int count) const {
+    int level = 0;
+    while (level + 1 < count && area >= static_cast<Coord>(min_area[level + 1])) ++level;
+    return level;
+  }
+
   template <class Coord>
   DETOPS_INLINE BinAxis<Coord> axis(Coord low, Coord high, int level, int bins, int size) const {
     const Coord factor = static_cast<Coord>(scale[level]);

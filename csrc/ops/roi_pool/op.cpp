@@ -72,6 +72,12 @@ at::Tensor roi_pool_nhwc(const at::Tensor& input, const at::Tensor& rois, double
       pool(check, to_nchw(input), rows, spatial_scale, height, width, BinRule::kNnapi, zero_point));
 }
 
+at::Tensor roi_pool_continuous(const at::Tensor& input, const at::Tensor& rois,
+                               double spatial_scale, int64_t height, int64_t width) {
+  return pool({"_roi_pool_continuous", input}, input, rois, spatial_scale, height, width,
+              BinRule::kContinuous);
+}
+
 at::Tensor roi_pool_argmax(const at::Tensor& input, const at::Tensor& rois, double spatial_scale,
                            int64_t height, int64_t width, std::string_view rule) {
   const Checks check("_roi_pool_winners", input);
@@ -80,7 +86,8 @@ at::Tensor roi_pool_argmax(const at::Tensor& input, const at::Tensor& rois, doub
               check.option<BinRule>("rule", rule,
                                     {{"torchvision", BinRule::kTorchvision},
                                      {"nnapi", BinRule::kNnapi},
-                                     {"normalized", BinRule::kNormalized}}),
+                                     {"normalized", BinRule::kNormalized},
+                                     {"continuous", BinRule::kContinuous}}),
               0, true);
 }
 
@@ -99,6 +106,10 @@ TORCH_LIBRARY_FRAGMENT(detops, m) {
          "roi_pool_nhwc(Tensor input, Tensor rois, float spatial_scale, SymInt pooled_height, "
          "SymInt pooled_width, int zero_point=0) -> Tensor",
          TORCH_FN(roi_pool_nhwc));
+  define_without_gradient(m,
+                          "_roi_pool_continuous(Tensor input, Tensor rois, float spatial_scale, "
+                          "SymInt pooled_height, SymInt pooled_width) -> Tensor",
+                          TORCH_FN(roi_pool_continuous));
   define_without_gradient(m,
                           "_roi_pool_winners(Tensor input, Tensor rois, float spatial_scale, "
                           "SymInt pooled_height, SymInt pooled_width, str rule) -> Tensor",

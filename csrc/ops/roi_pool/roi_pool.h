@@ -1,5 +1,5 @@
 // RoI max pooling: a box is snapped to whole pixels and cut into bins, and each bin is the largest
-// of its pixels. Three frameworks round differently on the way; that is all that tells them apart.
+// of its pixels. Frameworks round differently on the way; that is all that tells them apart.
 #pragma once
 
 #include "core/box.h"
@@ -10,7 +10,8 @@
 
 namespace detops {
 
-enum class BinRule : uint8_t { kTorchvision, kNnapi, kNormalized };
+// kContinuous is mmcv's, which rounds only the edges of the bins.
+enum class BinRule : uint8_t { kTorchvision, kNnapi, kNormalized, kContinuous };
 
 DETOPS_INLINE OutOfRangeIndex out_of_range_of(BinRule rule) {
   return rule == BinRule::kNormalized ? OutOfRangeIndex::kPadding : OutOfRangeIndex::kRefused;
@@ -24,6 +25,10 @@ struct PixelAxis {
   BinRule rule;
 
   static DETOPS_INLINE PixelAxis over(Coord low, Coord high, int bins, int size, BinRule rule) {
+    if (rule == BinRule::kContinuous) {  // whose bins round as NNAPI's do
+      return {high > low ? low : Coord(0), max_of(high - low, Coord(0)) / bins, size,
+              BinRule::kNnapi};
+    }
     const bool normalized = rule == BinRule::kNormalized;
     const Coord first = normalized ? std::trunc(low * size) : std::round(low);
     const Coord length =
