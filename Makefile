@@ -13,8 +13,11 @@ export DETOPS_DEVELOP = 1
 TORCH_VERSIONS = 2.11 2.12 2.13 2.14 2.15 2.16
 OLDEST_AND_NEWEST = $(firstword $(TORCH_VERSIONS)) $(lastword $(TORCH_VERSIONS))
 
+# Without their dependencies, since their OpenCV needs a display's libraries.
+MMCV = mmcv-lite==2.1.0 mmengine==0.10.7
+
 .PHONY: build demo wheel test test-all sanitize test-clang test-arm test-torch test-install
-.PHONY: test-wheel bench lint format
+.PHONY: test-hosts test-wheel bench lint format
 .NOTPARALLEL:
 
 build: $(VENV)/.installed
@@ -33,7 +36,7 @@ test: build
 
 test-all:
 	$(MAKE) test ARGS='-m ""'
-	$(MAKE) sanitize test-clang test-arm test-torch test-install
+	$(MAKE) sanitize test-clang test-arm test-torch test-install test-hosts
 
 sanitize: build
 	scripts/sanitize.sh $(ARGS)
@@ -49,6 +52,9 @@ test-torch: build
 
 test-install: $(VENV)/.installed
 	scripts/test_install.sh $(firstword $(TORCH_VERSIONS))
+
+test-hosts: build
+	scripts/test_hosts.sh $(ARGS)
 
 test-wheel: wheel
 	scripts/test_wheel.sh $(OLDEST_AND_NEWEST) 2.14
@@ -70,4 +76,5 @@ format: $(VENV)/.installed
 $(VENV)/.installed: requirements-dev.txt
 	$(PYTHON) -m venv $(VENV)
 	$(VENV)/bin/pip install --requirement $<
+	$(VENV)/bin/pip install --no-deps $(MMCV)
 	touch $@

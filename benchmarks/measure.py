@@ -71,6 +71,7 @@ def median_milliseconds(
     rounds: int,
     patience_seconds: float = 3,
     turn_seconds: float = 0.08,
+    prepare: Callable[[str], None] = lambda name: None,
 ) -> dict[str, float]:
     """The calls take turns, so a machine that drifts slows them alike."""
     samples: dict[str, list[float]] = {name: [] for name in calls}
@@ -78,6 +79,7 @@ def median_milliseconds(
         for name, call in calls.items():
             if sum(samples[name]) > patience_seconds:
                 continue
+            prepare(name)
             time.sleep(0.02)  # lets the last library's threads stop spinning
             turn = [_seconds(call, device)]
             while sum(turn) < turn_seconds:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import torch
 
 from . import _library, _onnx_hook, jit, ops
+from . import adapters as adapters
 from ._switch.convert import convert, explain, revert
 from .ops import _resize  # noqa: F401 (defines an operator for ONNX)
 from .ops.box_iou import (

@@ -5,15 +5,14 @@ when they meet a detops operator, so no fault of ours can reach another model's 
 """
 
 import contextlib
-import importlib.abc
-import importlib.machinery
-import importlib.util
+import importlib
 import sys
 from collections.abc import Callable, Sequence
-from types import ModuleType
 from typing import Any
 
 import torch
+
+from ._after_import import after_import
 
 _TORCHLIB = "torch.onnx._internal.exporter._torchlib"
 
@@ -48,35 +47,6 @@ def _register_with_legacy_exporter(operator: Any) -> None:
     )
 
 
-class _AfterImport(importlib.abc.MetaPathFinder, importlib.abc.Loader):
-    """Runs `action` once the module `name` has loaded, and then leaves no trace."""
-
-    def __init__(self, name: str, action: Callable[[], None]) -> None:
-        self.name, self.action, self.searching = name, action, False
-
-    def find_spec(
-        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
-    ) -> importlib.machinery.ModuleSpec | None:
-        if name != self.name or self.searching:
-            return None
-        self.searching = True
-        try:
-            spec = importlib.util.find_spec(name)
-        finally:
-            self.searching = False
-        if spec is not None:
-            self.loader: Any = spec.loader
-            spec.loader = self
-        return spec
-
-    def exec_module(self, module: Any) -> None:
-        module.__loader__ = module.__spec__.loader = self.loader
-        self.loader.exec_module(module)
-        # A new list, since another thread may be walking the old one.
-        sys.meta_path = [finder for finder in sys.meta_path if finder is not self]
-        self.action()
-
-
 def install(names: Sequence[str]) -> None:
     """`names` must include those of all public operators."""
     operators = [
@@ -95,7 +65,4 @@ def install(names: Sequence[str]) -> None:
                 for operator in operators:
                     register(operator)
 
-        if module in sys.modules:
-            register_all()
-        else:
-            sys.meta_path.insert(0, _AfterImport(module, register_all))
+        after_import(module, register_all)

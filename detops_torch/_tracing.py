@@ -24,6 +24,11 @@ def exporting_to_onnx() -> bool:
     return "torch.onnx" in sys.modules and torch.onnx.is_in_onnx_export()
 
 
+def exporting() -> bool:
+    """Whether calls are being recorded for a file: by a trace, torch.export or an ONNX exporter."""
+    return torch.jit.is_tracing() or torch.compiler.is_exporting() or exporting_to_onnx()
+
+
 @functools.cache
 def _scripted(parameters: str, expression: str) -> Any:
     name = f"call_{zlib.crc32(expression.encode()):x}"

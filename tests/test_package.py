@@ -22,8 +22,9 @@ CAPABILITY = torch.backends.cpu.get_cpu_capability()
 
 
 def test_import_leaves_other_libraries_alone():
-    script = "import sys, detops_torch; print(*{'torchvision', 'transformers'} & {*sys.modules})"
-    assert output_of(run_python("-c", script)) == "\n"
+    script = "import sys, detops_torch; print(*{*sys.argv} & {*sys.modules})"
+    hosts = "torchvision", "transformers", "mmcv", "mmdet", "detectron2", "ultralytics"
+    assert output_of(run_python("-c", script, *hosts)) == "\n"
 
 
 def test_the_library_alone_takes_inputs_that_need_a_gradient():

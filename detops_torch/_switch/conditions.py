@@ -18,14 +18,20 @@ class Obstacle(NamedTuple):
     reason: str = "is your own"
 
 
-Condition = Callable[[nn.Module], list[Obstacle]]
+Condition = Callable[[Any], list[Obstacle]]
 
 # Libraries decorate some of their functions for TorchScript, and FX wraps some while it traces.
-_TRANSPARENT_WRAPPERS = ("torch.jit._trace", "torch.fx._symbolic_trace")
+_TRANSPARENT_WRAPPERS = (
+    "torch.jit._trace",
+    "torch.fx._symbolic_trace",
+    "detops_torch.adapters._patches",
+)
+# A decorator that one library uses itself would be a user's patch in another.
+_OWN_DECORATORS = {"mmcv": "mmengine.utils.misc", "detectron2": "torch.utils._contextlib"}
 _BOOLEAN_DISPATCH = "torch._jit_internal"
 
 
-def _package_of(cls: type) -> str:
+def package_of(cls: type) -> str:
     return cls.__module__.partition(".")[0]
 
 
@@ -40,7 +46,7 @@ def _is_stock(function: Any, package: str, name: str) -> bool:
     if not isinstance(claimed, str) or not claimed.startswith(f"{package}."):
         return False
     written_in = function.__globals__["__name__"]
-    if written_in in _TRANSPARENT_WRAPPERS:
+    if written_in in _TRANSPARENT_WRAPPERS or written_in == _OWN_DECORATORS.get(package):
         return _is_stock(getattr(function, "__wrapped__", None), package, name)
     # Source that was edited and run again with exec() has the right globals, but not the file.
     from_file = function.__code__.co_filename.endswith(f"{written_in.rpartition('.')[2]}.py")
@@ -48,8 +54,8 @@ def _is_stock(function: Any, package: str, name: str) -> bool:
 
 
 @constant_when_compiled
-def _is_stock_in(home: ModuleType, name: str) -> bool:
-    return _is_stock(getattr(home, name), home.__name__.partition(".")[0], name)
+def _is_stock_in(home: ModuleType, name: str, package: str) -> bool:
+    return _is_stock(getattr(home, name), package, name)
 
 
 def _has_stock_method(owner: object, package: str, name: str) -> bool:
@@ -76,14 +82,14 @@ def overridden(owner: type, package: str, name: str) -> Condition:
     return check
 
 
-def functions(home: ModuleType, *names: str) -> Condition:
-    """The functions that stock code looks up in the Python module `home`."""
-    prefix = home.__name__
+def functions(home: ModuleType, *names: str, package: str = "") -> Condition:
+    """The functions that stock code looks up in `home`: its library's, or those of `package`."""
+    prefix, package = home.__name__, package or home.__name__.partition(".")[0]
     # torch.compile cannot look inside every function, but it guards those that it compares.
     return lambda _: [
         Obstacle(f"{prefix}.{name}")
         for name in names
-        if getattr(home, name, None) is None or not _is_stock_in(home, name)
+        if getattr(home, name, None) is None or not _is_stock_in(home, name, package)
     ]
 
 
@@ -135,13 +141,44 @@ def helper(attribute: str, package: str, class_name: str, *names: str) -> Condit
 
     def check(module: nn.Module) -> list[Obstacle]:
         held = getattr(module, attribute)
-        if type(held).__name__ != class_name or _package_of(type(held)) != package:
+        if type(held).__name__ != class_name or package_of(type(held)) != package:
             return [Obstacle(f".{attribute}")]
         return [
             Obstacle(f".{attribute}.{name}")
             for name in names
             if not _has_stock_method(held, package, name)
         ]
+
+    return check
+
+
+def applied(home: ModuleType, name: str, class_name: str) -> Condition:
+    """The `apply` of an autograd.Function, which stock code looks up in `home` as a function."""
+
+    def check(_: object) -> list[Obstacle]:
+        held = getattr(home, name, None)
+        owner = getattr(getattr(held, "_replaced_by_detops", held), "__self__", None)
+        is_stock = owner is not None and owner is getattr(home, class_name, None)
+        return [] if is_stock else [Obstacle(f"{home.__name__}.{name}")]
+
+    return check
+
+
+def _is_watched(child: nn.Module) -> bool:
+    hooks = child._forward_pre_hooks, child._forward_hooks
+    return any((*hooks, child._backward_pre_hooks, child._backward_hooks, "forward" in vars(child)))
+
+
+def children(attribute: str, *classes: type) -> Condition:
+    """A child or a list of them that a step does not call: of exactly these classes, unhooked."""
+
+    def check(module: nn.Module) -> list[Obstacle]:
+        held = getattr(module, attribute)
+        listed = list(held) if isinstance(held, nn.ModuleList) else [held]
+        if any(type(child) not in classes for child in listed):
+            return [Obstacle(f".{attribute}", f"is no plain {classes[0].__name__}")]
+        watched = any(map(_is_watched, listed))
+        return [Obstacle(f".{attribute}", "has a hook or a forward of yours")] if watched else []
 
     return check
 

@@ -17,14 +17,14 @@ import torch
 from torch import nn
 
 from .._fx import call_as_leaf, is_traced_by_fx
-from .._tracing import exporting_to_onnx
+from .._tracing import exporting, exporting_to_onnx
 from . import scripting
 from .conditions import Condition, Obstacle, overridden
 from .tensors import has_kernels, supports
 
 
-class Converted(nn.Module):
-    """The second base of every class that has steps. The first is the stock class."""
+class HasSteps:
+    """The second base of a helper's class that has steps. The first is the stock class."""
 
     _caveat = ""  # for explain(), if it runs on detops only for some inputs
 
@@ -39,6 +39,10 @@ class Converted(nn.Module):
     def _added_state(self) -> dict[str, Any]:
         """The attributes that a converted module needs, since our __init__ never ran on it."""
         return {}
+
+
+class Converted(HasSteps, nn.Module):
+    """The same for a module."""
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         # As a leaf of an FX graph, the module still runs its hooks and decides on each call.
@@ -57,16 +61,19 @@ class Converted(nn.Module):
 
 
 class Step:
-    def __init__(self, function: Any, package: str, conditions: tuple[Condition, ...]) -> None:
+    def __init__(
+        self, function: Any, package: str, conditions: tuple[Condition, ...], exports: bool
+    ) -> None:
         self.function, self.name = function, function.__name__
-        self.package, self.conditions = package, conditions
+        self.package, self.conditions, self.exports = package, conditions, exports
 
     def __set_name__(self, owner: type[nn.Module], name: str) -> None:
         self.owner = owner
         self.conditions += (overridden(owner, self.package, name),)
         setattr(owner, name, self._dispatcher())
         setattr(owner, f"_detops_{name}", self.function)
-        scripting.install(owner, name, self.function, self.is_scripted_on_detops)
+        decide = self.is_scripted_on_detops if self.exports else None
+        scripting.install(owner, name, self.function, decide)
 
     def stock(self, module: nn.Module) -> Any:
         return getattr(super(self.owner, module), self.name)
@@ -89,6 +96,8 @@ class Step:
         # Scripts for the older exporter rely on the very graph that the stock code gives.
         if torch.jit.is_tracing() and exporting_to_onnx():
             return self.stock(module)
+        if not self.exports and exporting():
+            return self.stock(module)
         if self.obstacles(module) or not supports(args) or not supports(kwargs):
             return self.stock(module)
         return ours
@@ -108,15 +117,18 @@ class Step:
         return dispatcher
 
 
-def step(package: str, *conditions: Condition) -> Callable[[Callable[..., Any]], Any]:
+def step(
+    package: str, *conditions: Condition, exports: bool = True
+) -> Callable[[Callable[..., Any]], Any]:
     """Marks a method as a step. `conditions` name all of `package` that it does not itself call.
 
     Within any method of the class, `self._stock_<name>` is the stock method, even in TorchScript.
+    Without `exports`, scripts, traces and exported programs get the stock method.
     """
-    return lambda function: Step(function, package, conditions)
+    return lambda function: Step(function, package, conditions, exports)
 
 
-def steps_of(module: nn.Module) -> Iterator[Step]:
+def steps_of(module: object) -> Iterator[Step]:
     for cls in type(module).__mro__:
         for member in vars(cls).values():
             found = vars(member).get("step") if isinstance(member, FunctionType) else None

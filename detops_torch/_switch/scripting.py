@@ -24,7 +24,10 @@ def {name}{signature}:
     else:
         return self._stock_{name}({arguments})
 """
-
+_STOCK_TEMPLATE = """\
+def {name}{signature}:
+    return self._stock_{name}({arguments})
+"""
 
 _COUNTER = itertools.count(1)
 
@@ -58,9 +61,9 @@ class _StockMethod:
         return renamed
 
 
-def _generated_method(owner: type, name: str, function: Any) -> Any:
+def _generated_method(owner: type, name: str, function: Any, template: str) -> Any:
     signature = inspect.signature(function)
-    source = _TEMPLATE.format(
+    source = template.format(
         name=name,
         signature=re.sub(r"\b([A-Za-z_]\w*\.)+", "", str(signature)),  # torch.Tensor to Tensor
         arguments=", ".join(list(signature.parameters)[1:]),
@@ -70,10 +73,16 @@ def _generated_method(owner: type, name: str, function: Any) -> Any:
     )
 
 
-def install(owner: Any, name: str, function: Any, decide: Callable[[nn.Module], bool]) -> None:
-    getattr(owner, name).__wrapped__ = _generated_method(owner, name, function)
+def install(
+    owner: Any, name: str, function: Any, decide: Callable[[nn.Module], bool] | None
+) -> None:
+    """Without `decide`, scripts hold the stock method, and the class gains no constants."""
+    template = _TEMPLATE if decide else _STOCK_TEMPLATE
+    getattr(owner, name).__wrapped__ = _generated_method(owner, name, function, template)
     function.__name__ = f"_detops_{name}"
     setattr(owner, f"_stock_{name}", _StockMethod(owner, name))
+    if decide is None:  # detectron2 cannot script a class that has `__constants__`
+        return
     constants = {
         f"_on_detops_{name}": _Constant(decide),
         # TorchScript reuses the code of a module with equal constants, but patches come and go.

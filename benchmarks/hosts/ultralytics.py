@@ -1,0 +1,38 @@
+"""Models of Ultralytics, through its predictor. detops has no part in their training."""
+
+import importlib
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .scene import Size, calibrate, scene
+
+ADAPTER, SIZE = "ultralytics", (480, 640)
+MODELS = {
+    "YOLO11n": ("yolo11n.yaml", {}),
+    "YOLO11n, at validation's threshold": ("yolo11n.yaml", {"conf": 0.001}),
+    "YOLO11n-seg": ("yolo11n-seg.yaml", {}),
+    "YOLO11n-seg, retina_masks": ("yolo11n-seg.yaml", {"retina_masks": True}),
+}
+train = None
+
+
+def build(name: str, size: Size) -> Any:
+    path, options = MODELS.get(name, (name, {}))
+    torch.manual_seed(0)
+    model = importlib.import_module("ultralytics").YOLO(path)
+    model.overrides.update(options, verbose=False, device="cpu")
+    network = model.model.eval()
+    fixed = {key: value.clone() for key, value in network.state_dict().items() if "dfl" in key}
+    with torch.no_grad():
+        image = scene(size).image[None] / 255
+        calibrate(network, lambda: network(image), {r"cv3\.\d\.2$": (-20.0, 5.0)})
+    network.load_state_dict(fixed, strict=False)
+    return model
+
+
+def predict(model: Any, size: Size) -> dict[str, Tensor]:
+    (result,) = model.predict(scene(size).image.permute(1, 2, 0).contiguous().numpy())
+    parts = {key: getattr(result, key) for key in ("boxes", "masks", "keypoints", "obb")}
+    return {key: part.data for key, part in parts.items() if part is not None}

@@ -1,0 +1,46 @@
+"""Python imports this as it starts. It installs each adapter once its library is imported."""
+
+import functools
+import importlib
+import importlib.util
+import os
+import sys
+import warnings
+
+_HERE = os.path.dirname(os.path.abspath(__file__))
+
+
+def _install(host: str) -> None:
+    try:
+        adapter = importlib.import_module(f"detops_torch.adapters.{host}")
+    except ImportError as error:  # as when the program starts the Python of another environment
+        warnings.warn(f"{sys.executable} runs {host} without detops: {error}", stacklevel=2)
+    else:
+        adapter.install()
+
+
+def _watch_imports() -> None:
+    # By its path, since our package would import torch before the program has set its variables.
+    path = os.path.join(os.path.dirname(_HERE), "_after_import.py")
+    spec = importlib.util.spec_from_file_location("_detops_after_import", path)
+    assert spec and spec.loader
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    for host in ("mmcv", "detectron2", "ultralytics"):
+        module.after_import(host, functools.partial(_install, host))
+
+
+def _step_aside() -> None:
+    """For the sitecustomize that this one hides, if there is any."""
+    sys.path[:] = [folder for folder in sys.path if os.path.abspath(folder) != _HERE]
+    ours = sys.modules.pop(__name__)
+    try:
+        if importlib.util.find_spec(__name__):
+            importlib.import_module(__name__)
+    finally:
+        sys.modules.setdefault(__name__, ours)
+
+
+if __name__ == "sitecustomize":
+    _watch_imports()
+    _step_aside()

@@ -1,0 +1,73 @@
+"""Conventions that the compiled kernels of mmcv and detectron2 share."""
+
+import struct
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from ..ops.nms import nms_rotated
+
+
+def to_float32(value: float) -> float:
+    """Their thresholds are C floats."""
+    return struct.unpack("f", struct.pack("f", value))[0]
+
+
+def next_float32(value: float, direction: float) -> float:
+    """The float32 beside `value`, on the side of the sign of `direction`."""
+    start, end = torch.tensor([value, direction * torch.inf], dtype=torch.float32, device="cpu")
+    return torch.nextafter(start, end).item()
+
+
+def at_least(threshold: float) -> float:
+    """The t for which `x > t` says whether x, rounded to float32, is `threshold` or more."""
+    return (to_float32(threshold) + next_float32(threshold, -1)) / 2
+
+
+def above(threshold: float) -> float:
+    """The same for being more than `threshold`."""
+    return (to_float32(threshold) + next_float32(threshold, 1)) / 2
+
+
+def suppress_rotated(
+    boxes: Tensor, scores: Tensor, threshold: float, idxs: Tensor | None = None
+) -> Tensor:
+    """An IoU on the threshold suppresses on the CPU, and not on CUDA."""
+    rule = above if boxes.is_cuda else at_least
+    return nms_rotated(boxes, scores, rule(threshold), idxs)
+
+
+def on_outer_edge(
+    offset: Tensor,
+    kernel: Sequence[int],
+    stride: Sequence[int],
+    padding: Sequence[int],
+    dilation: Sequence[int],
+) -> Tensor:
+    """Which offsets of a deformable convolution put their sample on row or column -1.
+
+    There these libraries give no gradient, and torchvision the slope towards the map. The zero
+    offsets that training starts from put a whole ring of samples there.
+    """
+    samples = offset.detach().unflatten(1, (-1, *kernel, 2))
+    rows, columns = (
+        torch.arange(taps, device=offset.device)[:, None] * spacing
+        + (torch.arange(side, device=offset.device) * step - pad)
+        for taps, side, step, pad, spacing in zip(
+            kernel, offset.shape[2:], stride, padding, dilation
+        )
+    )
+    down, across = samples.to(torch.promote_types(offset.dtype, torch.float32)).unbind(4)
+    edge = (down + rows[:, None, :, None] == -1) | (across + columns[:, None] == -1)
+    return edge.unsqueeze(4).expand_as(samples).flatten(1, 4)
+
+
+def check_offset_groups(offset: Tensor, weight: Tensor, groups: int) -> None:
+    """They are told the number of groups, which detops reads from the offsets."""
+    channels = 2 * groups * weight.shape[2:].numel()
+    if offset.dim() != 4 or offset.size(1) != channels:
+        raise RuntimeError(
+            f"detops::deform_conv2d: expected offset of {channels} channels for {groups} "
+            f"deformable groups, got {list(offset.shape)}"
+        )

@@ -1,0 +1,93 @@
+"""Runs detectron2's operators on detops, with or without its compiled extension."""
+
+import importlib
+import sys
+from types import ModuleType
+
+from ..._after_import import after_import
+from ..._switch.conditions import applied, functions
+from .._patches import Patches
+from . import _extension, _layers
+from ._host import RELEASES
+
+__all__ = ["install", "uninstall"]
+
+_PATCHES = Patches(RELEASES)
+
+
+def install() -> bool:
+    """Replaces the operators of `detectron2.layers`, for the whole process.
+
+    Without a compiled `detectron2._C`, call it before importing any of detectron2's modules.
+
+    Returns:
+        False, after a warning, for a version that detops does not recognise.
+
+    Raises:
+        ModuleNotFoundError: if detectron2 is not installed.
+    """
+    return _PATCHES.install(_patch)
+
+
+def uninstall() -> None:
+    """Undoes `install`."""
+    _PATCHES.uninstall()
+
+
+def _patch(patches: Patches) -> None:
+    extension, is_compiled = patches.extension("detectron2._C")
+    if not is_compiled:
+        _extension.provide(patches, extension)
+        after_import(_FAST_EVALUATION, _evaluate_with_pycocotools)
+
+    nms, upright, rotated, overlaps, deformable, masks = (
+        importlib.import_module(f"detectron2.layers.{name}")
+        for name in (
+            "nms",
+            "roi_align",
+            "roi_align_rotated",
+            "rotated_boxes",
+            "deform_conv",
+            "mask_ops",
+        )
+    )
+    patches.replace(nms, _layers.nms, functions(nms, "nms", package="torchvision"))
+    _replace_batched_nms(patches, nms)
+    patches.replace(nms, _extension.nms_rotated, functions(nms, "nms_rotated"))
+    patches.replace(
+        upright, _layers.roi_align, functions(upright, "roi_align", package="torchvision")
+    )
+    patches.replace(
+        overlaps, _layers.pairwise_iou_rotated, functions(overlaps, "pairwise_iou_rotated")
+    )
+    patches.replace(masks, _layers.paste_masks_in_image, *_layers.stock_pasting(masks))
+    for home, ours, class_name in (
+        (rotated, _layers.roi_align_rotated, "_ROIAlignRotated"),
+        (deformable, _layers.deform_conv, "_DeformConv"),
+        (deformable, _layers.modulated_deform_conv, "_ModulatedDeformConv"),
+    ):
+        patches.replace(home, ours, applied(home, ours.__name__, class_name))
+
+
+def _replace_batched_nms(patches: Patches, home: ModuleType) -> None:
+    """detectron2 calls torchvision's through its module, which other code must keep as it is."""
+    stock = home.box_ops
+    function = stock.batched_nms
+    ours = patches.guarded(function, _layers.batched_nms, functions(stock, "batched_nms", "nms"))
+
+    def look_up(name: str) -> object:
+        found = getattr(stock, name)
+        return ours if found is function else found
+
+    view = ModuleType(stock.__name__)
+    vars(view)["__getattr__"] = look_up
+    patches.put(vars(home), "box_ops", view)
+
+
+_FAST_EVALUATION = "detectron2.evaluation.fast_eval_api"
+
+
+def _evaluate_with_pycocotools() -> None:
+    """COCOEvaluator's default needs the compiled extension. Its base class gives the same AP."""
+    home = sys.modules[_FAST_EVALUATION]
+    vars(home)["COCOeval_opt"] = home.COCOeval

@@ -1,0 +1,68 @@
+"""detectron2's compiled operators. Its release calls `_C`, and later commits `torch.ops`."""
+
+import functools
+from types import ModuleType
+
+import torch
+from torch import Tensor
+
+import detops_torch as ops
+
+from .._conventions import suppress_rotated
+from .._patches import Patches
+
+
+def nms_rotated(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
+    return suppress_rotated(boxes, scores, iou_threshold)
+
+
+def box_iou_rotated(boxes1: Tensor, boxes2: Tensor) -> Tensor:
+    return ops.box_iou_rotated(boxes1, boxes2).float()
+
+
+def roi_align_rotated_forward(
+    input: Tensor, rois: Tensor, spatial_scale: float, height: int, width: int, sampling_ratio: int
+) -> Tensor:
+    pooled = ops.roi_align_rotated(input, rois, (height, width), spatial_scale, sampling_ratio)
+    return pooled.contiguous()
+
+
+def roi_align_rotated_backward(
+    grad: Tensor,
+    rois: Tensor,
+    spatial_scale: float,
+    pooled_height: int,
+    pooled_width: int,
+    batch: int,
+    channels: int,
+    height: int,
+    width: int,
+    sampling_ratio: int,
+) -> Tensor:
+    options = (batch, channels, height, width), False, spatial_scale, sampling_ratio
+    return torch.ops.detops._roi_align_rotated_backward(grad, rois, *options)
+
+
+_KERNELS = nms_rotated, box_iou_rotated, roi_align_rotated_forward, roi_align_rotated_backward
+
+
+@functools.cache
+def _register() -> torch.library.Library:
+    """For good, since a scripted model that calls these may outlive uninstall()."""
+    library = torch.library.Library("detectron2", "FRAGMENT")
+    for kernel in _KERNELS:
+        if not hasattr(torch.ops.detectron2, kernel.__name__):
+            schema = torch.library.infer_schema(kernel, mutates_args=())
+            library.define(kernel.__name__ + schema.replace("SymInt", "int"))
+            library.impl(kernel.__name__, kernel, "CompositeImplicitAutograd")
+    return library
+
+
+def provide(patches: Patches, extension: ModuleType) -> None:
+    _register()
+    for kernel in _KERNELS:
+        patches.replace_kernel(extension, kernel)
+    # Training logs print these.
+    for name in ("get_compiler_version", "get_cuda_version"):
+        patches.put(vars(extension), name, lambda: "n/a (detops)")
+    patches.put(vars(extension), "has_cuda", lambda: False)

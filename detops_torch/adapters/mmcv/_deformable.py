@@ -1,0 +1,248 @@
+"""mmcv's deformable convolutions and attention. Scratch buffers that it passes stay unused."""
+
+import itertools
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+import detops_torch as ops
+
+from .._attention import MAX_LEVELS, attend_as_grid_sample
+from .._conventions import check_offset_groups, on_outer_edge
+
+
+class _Window(NamedTuple):
+    stride: tuple[int, int]
+    padding: tuple[int, int]
+    dilation: tuple[int, int]
+
+
+def _convolve(
+    input: Tensor,
+    offset: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    window: _Window,
+    mask: Tensor | None = None,
+) -> Tensor:
+    with torch.autocast(input.device.type, enabled=False):  # the wrapper has chosen the dtype
+        return ops.deform_conv2d(input, offset, weight, bias, *window, mask)
+
+
+def _gradients(
+    grad: Tensor,
+    input: Tensor,
+    offset: Tensor,
+    weight: Tensor,
+    window: _Window,
+    mask: Tensor | None,
+    *,
+    of_samples: bool,
+    of_weight: bool,
+) -> tuple[Tensor, ...]:
+    """Those of input, offset, weight and mask."""
+    gradients = torch.ops.detops._deform_conv2d_backward(
+        grad, input, offset, weight, *window, mask, of_samples, of_samples, of_weight
+    )
+    if of_samples:
+        gradients[1].masked_fill_(on_outer_edge(offset, weight.shape[2:], *window), 0)
+    return gradients
+
+
+def _window_of(
+    *, dW: int, dH: int, padW: int, padH: int, dilationW: int, dilationH: int, **_: int
+) -> _Window:
+    return _Window((dH, dW), (padH, padW), (dilationH, dilationW))
+
+
+def deform_conv_forward(
+    input: Tensor,
+    weight: Tensor,
+    offset: Tensor,
+    output: Tensor,
+    columns: Tensor,
+    ones: Tensor,
+    *,
+    deformable_group: int,
+    **options: int,
+) -> None:
+    check_offset_groups(offset, weight, deformable_group)
+    output.copy_(_convolve(input, offset, weight, None, _window_of(**options)))
+
+
+def deform_conv_backward_input(
+    input: Tensor,
+    offset: Tensor,
+    grad_output: Tensor,
+    grad_input: Tensor,
+    grad_offset: Tensor,
+    weight: Tensor,
+    columns: Tensor,
+    **options: int,
+) -> None:
+    given = grad_output, input, offset, weight, _window_of(**options), None
+    by_input, by_offset, *_ = _gradients(*given, of_samples=True, of_weight=False)
+    grad_input.add_(by_input)
+    grad_offset.copy_(by_offset)
+
+
+def deform_conv_backward_parameters(
+    input: Tensor,
+    offset: Tensor,
+    grad_output: Tensor,
+    grad_weight: Tensor,
+    columns: Tensor,
+    ones: Tensor,
+    *,
+    scale: float,
+    **options: int,
+) -> None:
+    # This gradient does not depend on the weight, so any tensor of its shape will do.
+    given = grad_output, input, offset, grad_weight, _window_of(**options), None
+    grad_weight.add_(_gradients(*given, of_samples=False, of_weight=True)[2], alpha=scale)
+
+
+class _Modulation:
+    """The offsets and masks that mmcv reads: the start of each image's memory, however large.
+
+    mmdet's DyHead passes those of a larger map, and its trained weights depend on this.
+    """
+
+    def __init__(self, offset: Tensor, mask: Tensor, output: Tensor, **options: int) -> None:
+        stride, padding, dilation = (
+            (options[f"{name}_h"], options[f"{name}_w"]) for name in ("stride", "pad", "dilation")
+        )
+        self.window = _Window(stride, padding, dilation)
+        samples = options["deformable_group"] * options["kernel_h"] * options["kernel_w"]
+        self.offset = self._start_of(offset, torch.Size([2 * samples, *output.shape[2:]]))
+        self.mask = self._start_of(mask, torch.Size([samples, *output.shape[2:]]))
+
+    @staticmethod
+    def _start_of(tensor: Tensor, shape: torch.Size) -> Tensor:
+        if tensor.dim() < 2 or tensor.shape[1:].numel() < shape.numel():
+            return tensor  # for the operator to refuse
+        return tensor.flatten(1)[:, : shape.numel()].unflatten(1, shape)
+
+    @staticmethod
+    def write_start(tensor: Tensor, start: Tensor) -> None:
+        if tensor.shape != start.shape:
+            rest = tensor.shape[1:].numel() - start.shape[1:].numel()
+            start = torch.nn.functional.pad(start.flatten(1), (0, rest)).view(tensor.shape)
+        tensor.copy_(start)
+
+
+def modulated_deform_conv_forward(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    ones: Tensor,
+    offset: Tensor,
+    mask: Tensor,
+    output: Tensor,
+    columns: Tensor,
+    *,
+    with_bias: bool,
+    **options: int,
+) -> None:
+    read = _Modulation(offset, mask, output, **options)
+    check_offset_groups(read.offset, weight, options["deformable_group"])
+    added = bias if with_bias else None
+    output.copy_(_convolve(input, read.offset, weight, added, read.window, read.mask))
+
+
+def modulated_deform_conv_backward(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    ones: Tensor,
+    offset: Tensor,
+    mask: Tensor,
+    columns: Tensor,
+    grad_input: Tensor,
+    grad_weight: Tensor,
+    grad_bias: Tensor,
+    grad_offset: Tensor,
+    grad_mask: Tensor,
+    grad_output: Tensor,
+    *,
+    with_bias: bool,
+    **options: int,
+) -> None:
+    read = _Modulation(offset, mask, grad_output, **options)
+    given = grad_output, input, read.offset, weight, read.window, read.mask
+    by_input, by_offset, by_weight, by_mask = _gradients(*given, of_samples=True, of_weight=True)
+    grad_input.add_(by_input)
+    grad_weight.add_(by_weight)
+    read.write_start(grad_offset, by_offset)
+    read.write_start(grad_mask, by_mask)
+    if with_bias:
+        grad_bias.add_(grad_output.sum((0, 2, 3)))
+
+
+def _levels(shapes: Tensor, starts: Tensor) -> list[Any] | None:
+    """The shapes on the host, if the levels follow each other, as detops needs them to."""
+    rows = torch.cat([shapes, starts[:, None]], 1).tolist()
+    ends = itertools.accumulate(height * width for height, width, _ in rows)
+    is_packed = [start for *_, start in rows] == [0, *ends][:-1]
+    return [row[:2] for row in rows] if is_packed and len(rows) <= MAX_LEVELS else None
+
+
+def ms_deform_attn_forward(
+    value: Tensor,
+    value_spatial_shapes: Tensor,
+    value_level_start_index: Tensor,
+    sampling_locations: Tensor,
+    attention_weights: Tensor,
+    im2col_step: int,
+) -> Any:
+    shapes = _levels(value_spatial_shapes, value_level_start_index)
+    if shapes is None:
+        return NotImplemented
+    return ops.multi_scale_deformable_attention(
+        value, shapes, sampling_locations, attention_weights
+    )
+
+
+def ms_deform_attn_backward(
+    value: Tensor,
+    value_spatial_shapes: Tensor,
+    value_level_start_index: Tensor,
+    sampling_locations: Tensor,
+    attention_weights: Tensor,
+    grad_output: Tensor,
+    grad_value: Tensor,
+    grad_sampling_loc: Tensor,
+    grad_attn_weight: Tensor,
+    im2col_step: int,
+) -> Any:
+    shapes = _levels(value_spatial_shapes, value_level_start_index)
+    if shapes is None:
+        return NotImplemented
+    sides = [side for shape in shapes for side in shape]
+    gradients = torch.ops.detops._multi_scale_deformable_attention_backward(
+        grad_output, value, None, sides, sampling_locations, attention_weights, None, "bilinear"
+    )
+    for total, gradient in zip((grad_value, grad_sampling_loc, grad_attn_weight), gradients):
+        total.add_(gradient)
+    return None
+
+
+KERNELS = (
+    deform_conv_forward,
+    deform_conv_backward_input,
+    deform_conv_backward_parameters,
+    modulated_deform_conv_forward,
+    modulated_deform_conv_backward,
+    ms_deform_attn_forward,
+    ms_deform_attn_backward,
+)
+
+
+def multi_scale_deformable_attn_pytorch(
+    value: Tensor, value_spatial_shapes: Any, sampling_locations: Tensor, attention_weights: Tensor
+) -> Any:
+    """For the plain torch that mmcv runs on the CPU."""
+    if len(value_spatial_shapes) > MAX_LEVELS:
+        return NotImplemented
+    return attend_as_grid_sample(value, value_spatial_shapes, sampling_locations, attention_weights)

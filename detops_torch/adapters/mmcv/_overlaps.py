@@ -1,0 +1,72 @@
+"""mmcv's overlaps of upright and rotated boxes."""
+
+import math
+
+import torch
+from torch import Tensor
+
+import detops_torch as ops
+
+_METRICS = "iou", "iof"
+
+
+def _widened(boxes: Tensor) -> Tensor:
+    return boxes.to(torch.promote_types(boxes.dtype, torch.float32))
+
+
+def with_offset(boxes: Tensor, offset: int) -> Tensor:
+    """With an offset of 1, a box includes the pixel of its far corner."""
+    return torch.cat([boxes[:, :2], _widened(boxes[:, 2:]) + offset], 1) if offset else boxes
+
+
+def in_degrees(boxes: Tensor, clockwise: bool) -> Tensor:
+    """From boxes that end in radians, to those of detops: degrees, counter-clockwise."""
+    angles = _widened(boxes[..., -1:]) * math.degrees(-1 if clockwise else 1)
+    return torch.cat([boxes[..., :-1], angles], -1)
+
+
+def bbox_overlaps(
+    bboxes1: Tensor, bboxes2: Tensor, ious: Tensor, mode: int, aligned: bool, offset: int
+) -> None:
+    first, second = with_offset(bboxes1, offset), with_offset(bboxes2, offset)
+    if _METRICS[mode] == "iou" and not aligned:
+        ious.copy_(ops.box_iou(first, second))
+        return
+    ious.copy_(ops.box_overlap(first, second, _METRICS[mode], aligned))
+    # mmcv divides by an empty area too.
+    area, other = ((boxes[:, 2:] - boxes[:, :2]).prod(1) for boxes in (first, second))
+    empty = area == 0 if _METRICS[mode] == "iof" else (area == 0) & (other == 0)
+    ious.masked_fill_(empty if aligned else empty[:, None], math.nan)
+
+
+def box_iou_rotated(
+    boxes1: Tensor, boxes2: Tensor, ious: Tensor, mode_flag: int, aligned: bool
+) -> None:
+    if ious.numel() > 0:
+        first, second = (in_degrees(boxes[:, :5], clockwise=True) for boxes in (boxes1, boxes2))
+        overlaps = ops.box_overlap(first, second, _METRICS[mode_flag], aligned, "cxcywhr")
+        ious.copy_(overlaps.view_as(ious))
+
+
+def diff_iou_rotated_sort_vertices_forward(
+    vertices: Tensor, mask: Tensor, num_valid: Tensor
+) -> Tensor:
+    """Nine indices that walk once around each polygon, and then stay on a vertex at the origin.
+
+    `vertices` are [B, N, 24, 2] around their mean: 8 corners, then 16 crossings of edges, of which
+    the caller has zeroed those that do not exist. Only the 3-D and the raw functions come here.
+    """
+    angles = torch.atan2(vertices[..., 1], vertices[..., 0]).remainder(math.tau)
+    order = angles.masked_fill(~mask, math.inf).argsort(dim=-1, stable=True)[..., :9]
+    count, places = num_valid[..., None].clamp(max=8), torch.arange(9, device=mask.device)
+    origin = 8 + mask[..., 8:].byte().argmin(-1, keepdim=True)
+    closed = order.where(places < count, order[..., :1])
+    return closed.where((places <= count) & (count >= 3), origin).int()
+
+
+KERNELS = bbox_overlaps, box_iou_rotated, diff_iou_rotated_sort_vertices_forward
+
+
+def diff_iou_rotated_2d(box1: Tensor, box2: Tensor) -> Tensor:
+    first, second = (in_degrees(boxes, clockwise=True) for boxes in (box1, box2))
+    return ops.box_overlap(first, second, paired=True, fmt="cxcywhr")

@@ -1,0 +1,54 @@
+"""The steps for Ultralytics."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from ultralytics.nn.modules import block
+
+from ..._switch.conditions import children, constructed, functions, setting
+from ..._switch.fingerprints import as_tested
+from ..._switch.rule import Converted, step
+from ...ops._regions import pair
+from ...ops.max_pool import MaxPool2d, spatial_pyramid_pool
+
+_MAX_POOLS = 7
+
+
+def _keeps_size(pool: Any) -> bool:
+    if not isinstance(pool, nn.MaxPool2d):
+        return True  # another condition reports that
+    height, width = pair(pool.kernel_size)
+    window = [
+        pair(option) for option in (pool.stride or pool.kernel_size, pool.dilation, pool.padding)
+    ]
+    is_centred = height == width and height % 2 == 1 and not pool.return_indices
+    return is_centred and window == [[1, 1], [1, 1], [height // 2] * 2]
+
+
+class SPPF(block.SPPF, Converted):
+    _caveat = "where no gradient is needed"
+
+    @step(
+        "ultralytics",
+        as_tested(block, "SPPF.forward", "e4b9bac27c63645c"),
+        children("m", nn.MaxPool2d, MaxPool2d),
+        setting("m", _keeps_size),
+        constructed(nn, "MaxPool2d", "forward"),
+        functions(nn.functional, "max_pool2d"),
+        exports=False,
+    )
+    def forward(self, x: Tensor) -> Tensor:
+        pools = getattr(self, "n", 3)  # older checkpoints lack it, and `add`
+        # Among equal maxima, a chain and one wide pool give the gradient to different ones.
+        learns = x.requires_grad or any(weight.requires_grad for weight in self.cv1.parameters())
+        if (learns and torch.is_grad_enabled()) or not 0 < pools <= _MAX_POOLS:
+            return self._stock_forward(x)
+        # Each pool of the chain widens the window by all but one of its pixels.
+        growth = pair(self.m.kernel_size)[0] - 1
+        windows = [1 + growth * count for count in range(1, pools + 1)]
+        mixed = self.cv2(spatial_pyramid_pool(self.cv1(x), windows))
+        return mixed + x if getattr(self, "add", False) else mixed
+
+
+SUBCLASSES = (SPPF,)

@@ -1,0 +1,82 @@
+"""What the tests of the adapters share."""
+
+import contextlib
+import importlib.util
+import warnings
+from pathlib import Path
+
+import pytest
+import torch
+from recorded.record import outcome
+from torch.utils._pytree import tree_map_only
+
+import detops_torch
+
+
+def needs(*packages):
+    """Without importing them, which may work only once an adapter is installed."""
+    absent = [name for name in packages if importlib.util.find_spec(name) is None]
+    return pytest.mark.skipif(bool(absent), reason=f"needs {absent}; see `make test-hosts`")
+
+
+@contextlib.contextmanager
+def installed(host):
+    adapter = getattr(detops_torch.adapters, host)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "detops")
+        assert adapter.install()
+    try:
+        yield
+    finally:
+        adapter.uninstall()
+
+
+def converted(model):
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "detops")
+        return detops_torch.convert(model)
+
+
+def assert_same_step(host, stock, ours, size, prepare=lambda is_ours: None):
+    """The detections, the loss and every gradient of two models of a `benchmarks.hosts` module."""
+    outcomes = []
+    for model in (stock, ours):
+        prepare(model is ours)
+        found, loss = host.predict(model, size), host.train(model, size)
+        gradients = [weight.grad for weight in model.parameters() if weight.grad is not None]
+        outcomes.append((found, loss, torch.cat([gradient.flatten() for gradient in gradients])))
+    (expected, *wanted), (found, *got) = outcomes
+    assert len(found["scores"]) > 5 and wanted[1].norm() > 0
+    assert_same_detections(found, expected)
+    for actual, reference in zip(got, wanted):
+        assert (actual - reference).norm() < 2e-3 * reference.norm()
+
+
+def assert_same_detections(found, expected):
+    """A pixel within rounding of the threshold may fall on either side."""
+    assert found.keys() == expected.keys()
+    for key, value in expected.items():
+        if key.endswith("masks"):
+            assert_same_masks(found[key], value)
+        else:
+            torch.testing.assert_close(found[key], value, rtol=1e-3, atol=1e-3)
+
+
+def assert_same_masks(actual, expected):
+    assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype) and expected.any()
+    assert (actual != expected).sum() <= 1 + expected.sum() / 20000
+
+
+def records_of(host):
+    records = torch.load(Path(__file__).parent / "recorded" / f"{host}.pt")
+    return [pytest.param(*record, id=f"{i}-{record[0]}") for i, record in enumerate(records)]
+
+
+def assert_as_recorded(host, name, args, kwargs, expected, device):
+    # These libraries' CUDA kernels keep a box on the threshold, and the records are the CPU's.
+    if device == "cuda" and name == "nms_rotated" and len(args[0]) == 3:
+        pytest.skip("the record is of the CPU's rule")
+    moved = tree_map_only(torch.Tensor, lambda tensor: tensor.to(device), args)
+    actual = outcome(host, name, moved, kwargs)
+    tolerances = {"rtol": 1e-4, "atol": 1e-4}
+    torch.testing.assert_close(actual, expected, **tolerances, equal_nan=True, check_device=False)

@@ -1,0 +1,220 @@
+"""detectron2 on detops, against records of its extension and against its own Python."""
+
+import copy
+import importlib
+import pickle
+import sys
+from types import ModuleType
+
+import pytest
+import torch
+import torchvision
+from hosts import (
+    assert_as_recorded,
+    assert_same_masks,
+    assert_same_step,
+    converted,
+    installed,
+    needs,
+    records_of,
+)
+from support import (
+    assert_same,
+    assert_values_and_gradients_near,
+    events_of,
+    for_each_seed,
+    libraries_run_by,
+    random_boxes,
+    turned,
+)
+
+import detops_torch
+from benchmarks.hosts import detectron2 as host
+from benchmarks.hosts.scene import scene
+
+pytestmark = needs("detectron2")
+SIZE = (128, 160)
+ADAPTER = detops_torch.adapters.detectron2
+
+
+@pytest.fixture(autouse=True)
+def d2():
+    with installed("detectron2"):
+        importlib.import_module("detectron2.modeling")
+        yield importlib.import_module("detectron2")
+
+
+@pytest.mark.parametrize(("name", "args", "kwargs", "expected"), records_of("detectron2"))
+def test_gives_what_the_extension_gave(device, name, args, kwargs, expected):
+    assert_as_recorded("detectron2", name, args, kwargs, expected, device)
+
+
+@pytest.mark.parametrize(
+    ("name", "args", "kwargs", "expected"),
+    [record for record in records_of("mmcv") if "conv" in record.id][:4],
+)
+def test_convolutions_give_what_mmcvs_gave(device, name, args, kwargs, expected):
+    """detectron2's own kernels need a GPU."""
+    name = f".deform_conv:{name.removesuffix('2d')}"
+    assert_as_recorded("detectron2", name, args, kwargs, expected, device)
+
+
+def test_exports_reach_the_extensions_operators(d2):
+    rois = torch.cat([torch.zeros(5, 1), turned(random_boxes(5, 9))], 1)
+    layer = d2.layers.ROIAlignRotated((2, 3), 0.5, 2)
+    home = importlib.import_module("detectron2.layers.roi_align_rotated")
+    assert_values_and_gradients_near(
+        lambda x: home._ROIAlignRotated.apply(x, rois, (2, 3), 0.5, 2),
+        lambda x: layer(x, rois),
+        torch.randn(1, 2, 6, 7),
+    )
+    given = turned(random_boxes(50)), torch.rand(50), torch.arange(50) % 2, torch.tensor(0.1)
+    scripted = detops_torch.jit.script(d2.layers.batched_nms_rotated)
+    assert_same(scripted(*given), d2.layers.batched_nms_rotated(*given))
+    assert_same(
+        torch.ops.detectron2.box_iou_rotated(rois[:, 1:], rois[:, 1:]).diag(), torch.ones(5)
+    )
+
+
+def test_only_detectron2_sees_our_nms_and_roi_align(d2):
+    boxes, scores, maps = random_boxes(9), torch.rand(9), torch.ones(1, 1, 9, 9)
+
+    def run(library, roi_align):
+        library.nms(boxes, scores, 0.5)
+        library.batched_nms(boxes, scores, torch.arange(9), 0.5)
+        roi_align(2, 1.0, 2)(maps, torch.zeros(1, 5))
+
+    assert libraries_run_by(lambda: run(d2.layers, d2.layers.ROIAlign)) == {"detops"}
+    ops = torchvision.ops
+    assert libraries_run_by(lambda: run(ops, ops.RoIAlign)) == {"torchvision"}
+    ADAPTER.uninstall()
+    assert libraries_run_by(lambda: run(d2.layers, d2.layers.ROIAlign)) == {"torchvision"}
+
+
+@pytest.mark.parametrize("threshold", [0.5, 0.1, 0, -1])
+def test_pasting(d2, device, threshold):
+    masks, boxes = torch.rand(40, 7, 7, device=device), random_boxes(40, 90, (0.5, 150)).to(device)
+    boxes = boxes.clamp(0, 90)
+    boxes[0, 2] = boxes[0, 0]
+    paste, given = d2.layers.paste_masks_in_image, (masks, d2.structures.Boxes(boxes), (90, 101))
+    assert_same_masks(paste(*given, threshold), paste.__wrapped__(*given, threshold))
+
+
+@pytest.mark.parametrize("kind", ["ROIAlign", "ROIAlignV2"])
+@pytest.mark.parametrize("levels", [1, 4])
+def test_pooler(d2, device, kind, levels):
+    scales = [2.0**-i for i in range(2, 2 + levels)]
+    stock = d2.modeling.poolers.ROIPooler(3, scales, 0, kind, canonical_box_size=64)
+    ours = converted(copy.deepcopy(stock))
+    boundaries = torch.tensor([32, 64, 128.0]).outer(1 - torch.arange(40) * 6e-8).view(-1, 1)
+    lists = (
+        random_boxes(99, 200, (1, 300)),
+        boundaries * torch.tensor([0, 0, 1, 1]),
+        torch.ones(0, 4),
+    )
+    ADAPTER.uninstall()
+
+    def pooling(module):
+        return lambda maps: module(
+            [maps[..., :: 2**i, :: 2**i] for i in range(levels)],
+            [d2.structures.Boxes(boxes.to(maps)) for boxes in lists],
+        )
+
+    maps = torch.randn(3, 2, 48, 50, device=device)
+    assert_values_and_gradients_near(pooling(ours), pooling(stock), maps)
+    assert libraries_run_by(lambda: pooling(ours)(maps)) == {"detops"}
+
+
+@pytest.mark.parametrize("low_quality", [True, False])
+@pytest.mark.parametrize(("edges", "labels"), [([0.5], [0, 1]), ([0.25, 0.5, 0.5], [-1, 0, -1, 1])])
+def test_matching(d2, device, edges, labels, low_quality):
+    ours = importlib.import_module("detops_torch.adapters.detectron2.models")
+    matcher = d2.modeling.matcher.Matcher(edges, labels, low_quality)
+
+    def check():
+        counts = int(torch.randint(9, ())), 300
+        targets, anchors = (random_boxes(n, 12, (0.3, 9)).round().to(device) for n in counts)
+        anchors[:9] = anchors[:9, [2, 1, 0, 3]]
+        targets[7:] = torch.nan
+        pairs = ours._Pairs(*map(d2.structures.Boxes, (targets, anchors)))
+        expected = matcher(d2.structures.pairwise_iou(*pairs))
+        torch.testing.assert_close(ours._match(matcher, pairs), expected)
+
+    for_each_seed(check)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", host.MODELS)
+@pytest.mark.parametrize("installs", [False, True])
+def test_predicts_and_trains_as_stock(name, installs):
+    stock = host.build(name, SIZE)
+    ours = pickle.loads(pickle.dumps(converted(copy.deepcopy(stock))))
+
+    def prepare(is_ours):
+        (ADAPTER.install if is_ours and installs else ADAPTER.uninstall)()
+
+    assert_same_step(host, stock, ours, SIZE, prepare)
+    events = events_of(lambda: (host.predict(ours, SIZE), host.train(ours, SIZE)))
+    fused = ["_assign_boxes", "multi_scale_roi_align", "_paste_aligned_masks"]
+    assert {f"detops::{op}" for op in fused[: 3 if "Mask" in name else 1]} <= events
+
+
+ROTATED = {
+    "PROPOSAL_GENERATOR.NAME": "RRPN",
+    "ANCHOR_GENERATOR.NAME": "RotatedAnchorGenerator",
+    "RPN.BBOX_REG_WEIGHTS": (1, 1, 1, 1, 1),
+    "ROI_HEADS.NAME": "RROIHeads",
+    "ROI_BOX_HEAD.POOLER_TYPE": "ROIAlignRotated",
+    "ROI_BOX_HEAD.BBOX_REG_WEIGHTS": (10, 10, 5, 5, 1),
+}
+DEFORMABLE = {"RESNETS.DEFORM_ON_PER_STAGE": [False, False, True, True]}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "changes", [ROTATED, DEFORMABLE, {**DEFORMABLE, "RESNETS.DEFORM_MODULATED": True}]
+)
+def test_models_that_need_the_extension(changes):
+    options = [part for key, value in changes.items() for part in (f"MODEL.{key}", value)]
+    model = host.build("COCO-Detection/faster_rcnn_R_50_FPN_1x.yaml", SIZE, *options)
+    assert len(host.predict(model, SIZE)["scores"]) > 5 and host.train(model, SIZE).isfinite()
+    gradients = [weight.grad for weight in model.parameters() if weight.requires_grad]
+    assert all(gradient.isfinite().all() and gradient.any() for gradient in gradients[:40])
+
+
+@pytest.mark.slow
+def test_scripts_and_traces_hold_the_stock_code(d2, monkeypatch):
+    monkeypatch.setitem(sys.modules, "detectron2.export.api", ModuleType("api"))  # needs Caffe2
+    from detectron2.export import TracingAdapter, scripting_with_instances
+
+    model, inputs = host.build("Mask R-CNN", SIZE), [{"image": scene(SIZE).image.float()}]
+    converted(model)
+    detops_torch.revert(model.backbone)
+    with torch.no_grad():
+        expected = model.inference(inputs, do_postprocess=False)[0].scores
+        names = "objectness_logits", "scores", "pred_classes", "pred_masks"
+        fields = dict.fromkeys(names, torch.Tensor)
+        fields |= dict.fromkeys(["proposal_boxes", "pred_boxes"], d2.structures.Boxes)
+        scripted = scripting_with_instances(model, fields)
+        adapter = TracingAdapter(model, inputs, lambda m, x: m.inference(x, do_postprocess=False))
+        traced = detops_torch.jit.trace(adapter, adapter.flattened_inputs)
+        for run in (
+            lambda: scripted.inference(inputs, do_postprocess=False),
+            lambda: adapter.outputs_schema(traced(*adapter.flattened_inputs)),
+        ):
+            torch.testing.assert_close(run()[0].scores, expected, rtol=1e-3, atol=1e-3)
+            assert libraries_run_by(run) == {"torchvision"}
+
+
+def test_evaluation_and_logs_need_no_extension(d2):
+    from detectron2.evaluation.coco_evaluation import _evaluate_predictions_on_coco
+    from detectron2.utils.collect_env import collect_env_info
+    from pycocotools.coco import COCO
+
+    found = {"image_id": 0, "category_id": 1, "bbox": [1, 1, 5, 5]}
+    truth = COCO()
+    truth.dataset = {"info": {}, "images": [{"id": 0}], "categories": [{"id": 1}]}
+    truth.dataset["annotations"] = [{**found, "id": 1, "area": 25, "iscrowd": 0}]
+    truth.createIndex()
+    scored = _evaluate_predictions_on_coco(truth, [{**found, "score": 1}], "bbox")
+    assert scored.stats[0] == pytest.approx(1) and "Compiler" in collect_env_info()
