@@ -332,7 +332,7 @@ def all_samples(
         Sample(
             ops.multi_scale_roi_align,
             [pyramid, rois, torch.arange(count) % 3],
-            [size, [1.0, 0.5], 2, True, 224.0, 4],
+            [size, [1.0, 0.5], 2, False, 224.0, 4],
             1,
             order=(0, 1, 3, 4, 5, 6, 7, 8, 2),
             variant="levels",

@@ -52,6 +52,11 @@ def multi_scale_roi_align(
     )
 
 
+def _check_levels(check: Checks, rois: Tensor, options: Sequence[object]) -> None:
+    if isinstance(options[-1], Tensor):
+        check.shape("levels", options[-1], rois.size(0))
+
+
 @fake_of("multi_scale_roi_align")
 def _multi_scale_roi_align_fake(
     check: Checks,
@@ -70,16 +75,21 @@ def _multi_scale_roi_align_fake(
     for level in levels[1:]:
         check.shape("features", level, *levels[0].shape[:2], "H", "W")
     check.shape("boxes", rois, "K", 5)
-    if isinstance(options[-1], Tensor):
-        check.shape("levels", options[-1], rois.size(0))
+    _check_levels(check, rois, options)
     return empty_sampled(levels[0], rois, height, width)
 
 
 @fake_of("_multi_scale_roi_align_backward")
 def _multi_scale_roi_align_backward_fake(
-    check: Checks, grad: Tensor, rois: Tensor, sizes: Sequence[int], last: list[int], *_: object
+    check: Checks,
+    grad: Tensor,
+    rois: Tensor,
+    sizes: Sequence[int],
+    last: list[int],
+    *options: object,
 ) -> list[Tensor]:
     check.pooled_gradient(grad, rois, 5)
+    _check_levels(check, rois, options)
     return [empty_maps(grad, sizes[4 * i : 4 * i + 4], bool(flag)) for i, flag in enumerate(last)]
 
 

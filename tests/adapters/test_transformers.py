@@ -176,7 +176,7 @@ def test_an_unknown_version_runs_as_stock(family, missing, monkeypatch, request)
     monkeypatch.setattr(
         inspect, "getsource", mock.Mock(side_effect=OSError if missing else changed)
     )
-    for cached in (adapter._family, adapter._definitions):
+    for cached in (adapter._family, adapter.definitions):
         cached.cache_clear()
         request.addfinalizer(cached.cache_clear)
     with pytest.warns(UserWarning, match="not a version that detops has been tested with"):

@@ -52,11 +52,11 @@ def test_sizes_that_come_from_a_shape_stay_variable():
     def calls(ruler):
         size, most = ruler.shape, ruler.size(0)
         pooled = [
-            sample.function(*sample.tensors, size, *sample.options[1:])
+            sample._replace(options=[size, *sample.options[1:]]).call()
             for name, sample in samples.items()
             if sample.options[:1] in ([[2, 3]], [[6, 7]]) and not name.startswith("ps_")
         ]
-        assert len(pooled) == 12
+        assert len(pooled) == 15
         return (
             *pooled,
             ops.roi_align(maps, rois, most, numpy.float32(0.5), numpy.int64(2)),
