@@ -38,15 +38,20 @@ class _Finder:
             spec.loader = _Loader(spec.loader, self.finish)
         return spec
 
-    def finish(self) -> None:
+    def leave(self) -> None:
         # A new list, since another thread may be walking the old one.
         sys.meta_path = [finder for finder in sys.meta_path if finder is not self]
+
+    def finish(self) -> None:
+        self.leave()
         self.action()
 
 
-def after_import(name: str, action: Callable[[], object]) -> None:
-    """At once if the module `name` has been imported. Afterwards no trace is left."""
+def after_import(name: str, action: Callable[[], object]) -> Callable[[], None]:
+    """At once if the module `name` has been imported. Returns a function that cancels it."""
+    finder = _Finder(name, action)
     if name in sys.modules:
         action()
     else:
-        sys.meta_path.insert(0, _Finder(name, action))
+        sys.meta_path.insert(0, finder)
+    return finder.leave

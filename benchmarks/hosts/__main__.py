@@ -40,7 +40,7 @@ def main() -> None:
             for side, call in calls.items():  # a first call pays for more
                 prepare(side)
                 call()
-            times = median_milliseconds(calls, "cpu", options.rounds, 30, 0.5, prepare)
+            times = median_milliseconds(calls, "cpu", options.rounds, 20, 0.5, prepare)
             before, *after = times.values()
             gains = [f"{before / time:.2f}x" for time in after]
             print("|", " | ".join([f"{name}, {title}", figure(before), *gains]), "|", flush=True)

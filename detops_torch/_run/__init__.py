@@ -6,19 +6,29 @@ reaches every Python that the program starts too, and nothing is imported before
 
 import os
 import shutil
+import signal
 import sys
 from pathlib import Path
 from typing import NoReturn
 
 
+def _command(word: str) -> str | None:
+    """The executable that `word` names, unless it is something for Python to run."""
+    if word.startswith("-") or word.endswith(".py") or Path(word, "__main__.py").exists():
+        return None
+    if Path(word).is_file():
+        return shutil.which(os.path.abspath(word))
+    # The Python of an environment that is not activated has its commands beside it.
+    places = [str(Path(sys.executable).parent), *os.get_exec_path()]
+    return shutil.which(word, path=os.pathsep.join(places))
+
+
 def run(program: list[str]) -> NoReturn:
-    """`program` is what would follow `python`, or a command on the PATH and its arguments."""
+    """`program` is what would follow `python`, or a command and its arguments."""
     folders = filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")])
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(folders)}
-    first = program[0]
-    # The Python of an environment that is not activated has its commands beside it.
-    places = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
-    is_python = first.startswith("-") or Path(first).is_file() or first.endswith(".py")
-    if not is_python and (command := shutil.which(first, path=places)):
+    if command := _command(program[0]):
+        for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
+            signal.signal(ignored_by_python, signal.SIG_DFL)
         os.execve(command, program, environment)
     os.execve(sys.executable, [sys.executable, *program], environment)

@@ -21,13 +21,10 @@ class Obstacle(NamedTuple):
 Condition = Callable[[Any], list[Obstacle]]
 
 # Libraries decorate some of their functions for TorchScript, and FX wraps some while it traces.
-_TRANSPARENT_WRAPPERS = (
-    "torch.jit._trace",
-    "torch.fx._symbolic_trace",
-    "detops_torch.adapters._patches",
-)
+_TRANSPARENT_WRAPPERS = ("torch.jit._trace", "torch.fx._symbolic_trace", "torch.autograd.function")
 # A decorator that one library uses itself would be a user's patch in another.
 _OWN_DECORATORS = {"mmcv": "mmengine.utils.misc", "detectron2": "torch.utils._contextlib"}
+_OUR_WRAPPERS = "detops_torch.adapters._patches"
 _BOOLEAN_DISPATCH = "torch._jit_internal"
 
 
@@ -35,11 +32,19 @@ def package_of(cls: type) -> str:
     return cls.__module__.partition(".")[0]
 
 
+def _behind_our_wrapper(function: Any) -> Any:
+    is_ours = (
+        isinstance(function, FunctionType) and function.__globals__["__name__"] == _OUR_WRAPPERS
+    )
+    return getattr(function, "__wrapped__", None) if is_ours else function
+
+
 def _is_stock(function: Any, package: str, name: str) -> bool:
     """Goes by where a function was written, since a patch may be older than our import.
 
     functools.wraps copies a function's names onto its wrapper, but not its globals.
     """
+    function = _behind_our_wrapper(function)
     if not isinstance(function, FunctionType) or function.__name__ != name:
         return False
     claimed = function.__module__
@@ -104,8 +109,8 @@ def defaults(home: ModuleType, name: str, *values: object) -> Condition:
     return lambda _: [] if _has_defaults(home, name, *values) else [Obstacle(place)]
 
 
-def imported(home: ModuleType, alias: str, original: ModuleType) -> Condition:
-    """A Python module that stock code in `home` calls through."""
+def imported(home: ModuleType, alias: str, original: object) -> Condition:
+    """A Python module, or any one object, that stock code in `home` calls through."""
     place = f"{home.__name__}.{alias}"
     return lambda _: [] if getattr(home, alias, None) is original else [Obstacle(place)]
 
@@ -156,8 +161,7 @@ def applied(home: ModuleType, name: str, class_name: str) -> Condition:
     """The `apply` of an autograd.Function, which stock code looks up in `home` as a function."""
 
     def check(_: object) -> list[Obstacle]:
-        held = getattr(home, name, None)
-        owner = getattr(getattr(held, "_replaced_by_detops", held), "__self__", None)
+        owner = getattr(_behind_our_wrapper(getattr(home, name, None)), "__self__", None)
         is_stock = owner is not None and owner is getattr(home, class_name, None)
         return [] if is_stock else [Obstacle(f"{home.__name__}.{name}")]
 

@@ -30,12 +30,26 @@ def above(threshold: float) -> float:
     return (to_float32(threshold) + next_float32(threshold, 1)) / 2
 
 
+def unfolded(boxes: Tensor) -> Tensor:
+    """For them, a rotated box with two negative sides is the same rectangle, half a turn on."""
+    if boxes.size(-1) != 5:
+        return boxes  # empty, or for the operator to refuse
+    sides = boxes[..., 2:4]
+    sides = sides.where((sides >= 0).any(-1, keepdim=True), -sides)
+    return torch.cat([boxes[..., :2], sides, boxes[..., 4:]], -1)
+
+
+def as_ids(idxs: Tensor, boxes: Tensor) -> Tensor:
+    """They only multiply class ids, so those may be bool, or on another device."""
+    return idxs.to(boxes.device, torch.uint8 if idxs.dtype == torch.bool else idxs.dtype)
+
+
 def suppress_rotated(
     boxes: Tensor, scores: Tensor, threshold: float, idxs: Tensor | None = None
 ) -> Tensor:
     """An IoU on the threshold suppresses on the CPU, and not on CUDA."""
     rule = above if boxes.is_cuda else at_least
-    return nms_rotated(boxes, scores, rule(threshold), idxs)
+    return nms_rotated(unfolded(boxes), scores, rule(threshold), idxs)
 
 
 def on_outer_edge(

@@ -14,6 +14,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any, NoReturn
 
+from .._after_import import after_import
 from .._switch.conditions import Condition
 from .._switch.tensors import supports
 from .._tracing import exporting
@@ -120,6 +121,10 @@ class Patches:
         namespace[name] = value
         self._undoing.append(undo)
 
+    def after_import(self, name: str, patch: Callable[[ModuleType], None]) -> None:
+        """For a module that is slow to import, or needs more than the library's core."""
+        self._undoing.append(after_import(name, lambda: patch(sys.modules[name])))
+
     def _wrapped(self, stock: _Function, ours: _Function, may_run: Callable[[], bool]) -> _Function:
         @functools.wraps(stock)
         def replacement(*args: Any, **kwargs: Any) -> Any:
@@ -129,7 +134,7 @@ class Patches:
                     return result
             return stock(*args, **kwargs)
 
-        vars(replacement).update(_replaced_by_detops=stock, __prepare_scriptable__=lambda: stock)
+        vars(replacement)["__prepare_scriptable__"] = lambda: stock
         return replacement
 
     def guarded(self, stock: _Function, ours: _Function, *conditions: Condition) -> _Function:
@@ -152,6 +157,8 @@ class Patches:
             return warnings.warn(f"detops leaves {name} as it is, because {reasons}", stacklevel=5)
         stock = getattr(home, name)
         replacement = self.guarded(stock, ours, *conditions)
+        replacement.__module__ = home.__name__  # where a pickle finds it
+        replacement.__name__ = replacement.__qualname__ = name
         # torchvision's functions are replaced only where the library has imported them.
         within = self._releases.package if str(stock.__module__).startswith("torchvision") else ""
 

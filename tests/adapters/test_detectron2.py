@@ -206,6 +206,22 @@ def test_scripts_and_traces_hold_the_stock_code(d2, monkeypatch):
             assert libraries_run_by(run) == {"torchvision"}
 
 
+def test_replaced_functions_pickle_and_give_way_to_patches(d2, monkeypatch):
+    functions = [d2.layers.nms, d2.layers.roi_align, d2.layers.roi_align_rotated]
+    assert pickle.loads(pickle.dumps(functions)) == functions
+    home = importlib.import_module("detectron2.layers.deform_conv")
+    monkeypatch.setattr(home._DeformConv, "forward", staticmethod(lambda _, x, *rest: x + 1))
+    assert d2.layers.DeformConv(1, 1, 1)(torch.ones(1, 1, 1, 1), torch.ones(1, 2, 1, 1)) == 2
+
+
+@pytest.mark.slow
+def test_a_hook_keeps_the_small_masks():
+    model, seen = converted(host.build("Mask R-CNN", SIZE)), []
+    model.roi_heads.register_forward_hook(lambda _, __, output: seen.extend(output[0]))
+    host.predict(model, SIZE)
+    assert seen[0].pred_masks.shape[1:] == (1, 28, 28)
+
+
 def test_evaluation_and_logs_need_no_extension(d2):
     from detectron2.evaluation.coco_evaluation import _evaluate_predictions_on_coco
     from detectron2.utils.collect_env import collect_env_info

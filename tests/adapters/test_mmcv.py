@@ -3,6 +3,7 @@
 import importlib
 import itertools
 import math
+import pkgutil
 
 import numpy as np
 import pytest
@@ -156,6 +157,29 @@ def test_batched_nms_runs_a_function_of_the_users(ops, monkeypatch):
     assert ops.batched_nms(*given, {"type": first_only})[1].tolist() == [0]
     monkeypatch.setattr(importlib.import_module("mmcv.ops.nms"), "nms", first_only)
     assert ops.batched_nms(*given, {"iou_threshold": 0.5})[1].tolist() == [0]
+
+
+@pytest.mark.parametrize("place", ["mmcv._ext:softnms", "mmcv.ops.nms:SoftNMSop.forward"])
+def test_batched_nms_reaches_what_the_user_has_patched_below_it(ops, monkeypatch, place):
+    def patch(*args, **kwargs):
+        raise LookupError
+
+    owner, name = place.replace(":", ":.").rsplit(".", 1)
+    monkeypatch.setattr(pkgutil.resolve_name(owner.replace(":.", ":")), name, patch)
+    with pytest.raises(LookupError):
+        ops.batched_nms(random_boxes(9), torch.ones(9), torch.arange(9), {"type": "soft_nms"})
+
+
+def test_rotated_iou_and_attention_give_no_gradient_where_mmcv_gives_none(ops):
+    boxes = torch.rand(3, 5, requires_grad=True)
+    assert not ops.box_iou_rotated(boxes, boxes).requires_grad
+    home = importlib.import_module("mmcv.ops.multi_scale_deform_attn")
+    places = torch.tensor([[-0.125, 0.375], [-0.12, 0.375]], requires_grad=True)
+    levels = torch.tensor([[4, 4]]), torch.tensor([0])
+    samples = places.view(1, 1, 1, 1, 2, 2), torch.ones(1, 1, 1, 1, 2)
+    attend = home.MultiScaleDeformableAttnFunction.apply
+    attend(torch.ones(1, 16, 1, 1), *levels, *samples, 64).backward()
+    assert places.grad.tolist() == [[0, 0], [4, 0]]
 
 
 def test_numpy_and_gradients_pass_through(ops):

@@ -59,6 +59,7 @@ def test_the_program_sees_what_python_would_show_it(tmp_path, program):
 @pytest.mark.slow
 def test_signals_commands_and_mistakes():
     assert run("sh", "-c", "kill -TERM $$").returncode == -signal.SIGTERM
+    assert run("/bin/sh", "-c", "kill -PIPE $$").returncode == -signal.SIGPIPE
     assert "can't open file" in run("absent.py").stderr
     assert "name a script" in run().stderr
 

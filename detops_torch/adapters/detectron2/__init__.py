@@ -1,11 +1,10 @@
 """Runs detectron2's operators on detops, with or without its compiled extension."""
 
 import importlib
-import sys
 from types import ModuleType
 
-from ..._after_import import after_import
 from ..._switch.conditions import applied, functions
+from ..._switch.fingerprints import as_tested
 from .._patches import Patches
 from . import _extension, _layers
 from ._host import RELEASES
@@ -38,7 +37,6 @@ def _patch(patches: Patches) -> None:
     extension, is_compiled = patches.extension("detectron2._C")
     if not is_compiled:
         _extension.provide(patches, extension)
-        after_import(_FAST_EVALUATION, _evaluate_with_pycocotools)
 
     nms, upright, rotated, overlaps, deformable, masks = (
         importlib.import_module(f"detectron2.layers.{name}")
@@ -53,20 +51,37 @@ def _patch(patches: Patches) -> None:
     )
     patches.replace(nms, _layers.nms, functions(nms, "nms", package="torchvision"))
     _replace_batched_nms(patches, nms)
-    patches.replace(nms, _extension.nms_rotated, functions(nms, "nms_rotated"))
+    patches.replace(nms, _extension.nms_rotated, as_tested(nms, "nms_rotated", "c90f1c66e9e311a8"))
     patches.replace(
         upright, _layers.roi_align, functions(upright, "roi_align", package="torchvision")
     )
     patches.replace(
-        overlaps, _layers.pairwise_iou_rotated, functions(overlaps, "pairwise_iou_rotated")
+        overlaps,
+        _layers.pairwise_iou_rotated,
+        as_tested(overlaps, "pairwise_iou_rotated", "7fd96523394986a7"),
     )
     patches.replace(masks, _layers.paste_masks_in_image, *_layers.stock_pasting(masks))
-    for home, ours, class_name in (
-        (rotated, _layers.roi_align_rotated, "_ROIAlignRotated"),
-        (deformable, _layers.deform_conv, "_DeformConv"),
-        (deformable, _layers.modulated_deform_conv, "_ModulatedDeformConv"),
-    ):
-        patches.replace(home, ours, applied(home, ours.__name__, class_name))
+    patches.replace(
+        rotated,
+        _layers.roi_align_rotated,
+        applied(rotated, "roi_align_rotated", "_ROIAlignRotated"),
+        as_tested(rotated, "_ROIAlignRotated.forward", "3768f71377eb0c02"),
+        as_tested(rotated, "_ROIAlignRotated.backward", "1d8c49a5bcfd0bea"),
+    )
+    patches.replace(
+        deformable,
+        _layers.deform_conv,
+        applied(deformable, "deform_conv", "_DeformConv"),
+        as_tested(deformable, "_DeformConv.forward", "a7e1f689bc6f6e76"),
+        as_tested(deformable, "_DeformConv.backward", "e02459493cea6e6e"),
+    )
+    patches.replace(
+        deformable,
+        _layers.modulated_deform_conv,
+        applied(deformable, "modulated_deform_conv", "_ModulatedDeformConv"),
+        as_tested(deformable, "_ModulatedDeformConv.forward", "b6f7aff3d8a6c815"),
+        as_tested(deformable, "_ModulatedDeformConv.backward", "67d0a347da39f2e8"),
+    )
 
 
 def _replace_batched_nms(patches: Patches, home: ModuleType) -> None:
@@ -82,12 +97,3 @@ def _replace_batched_nms(patches: Patches, home: ModuleType) -> None:
     view = ModuleType(stock.__name__)
     vars(view)["__getattr__"] = look_up
     patches.put(vars(home), "box_ops", view)
-
-
-_FAST_EVALUATION = "detectron2.evaluation.fast_eval_api"
-
-
-def _evaluate_with_pycocotools() -> None:
-    """COCOEvaluator's default needs the compiled extension. Its base class gives the same AP."""
-    home = sys.modules[_FAST_EVALUATION]
-    vars(home)["COCOeval_opt"] = home.COCOeval

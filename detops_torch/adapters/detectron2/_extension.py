@@ -8,7 +8,7 @@ from torch import Tensor
 
 import detops_torch as ops
 
-from .._conventions import suppress_rotated
+from .._conventions import suppress_rotated, unfolded
 from .._patches import Patches
 
 
@@ -17,7 +17,7 @@ def nms_rotated(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
 
 
 def box_iou_rotated(boxes1: Tensor, boxes2: Tensor) -> Tensor:
-    return ops.box_iou_rotated(boxes1, boxes2).float()
+    return ops.box_iou_rotated(unfolded(boxes1), unfolded(boxes2)).float()
 
 
 def roi_align_rotated_forward(
@@ -66,3 +66,10 @@ def provide(patches: Patches, extension: ModuleType) -> None:
     for name in ("get_compiler_version", "get_cuda_version"):
         patches.put(vars(extension), name, lambda: "n/a (detops)")
     patches.put(vars(extension), "has_cuda", lambda: False)
+
+    # COCOEvaluator's default needs the compiled extension. Its base class gives the same AP.
+    for name in ("fast_eval_api", "coco_evaluation"):
+        patches.after_import(
+            f"detectron2.evaluation.{name}",
+            lambda home: patches.put(vars(home), "COCOeval_opt", home.COCOeval),
+        )

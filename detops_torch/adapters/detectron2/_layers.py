@@ -12,7 +12,7 @@ from ..._switch.conditions import Condition
 from ..._switch.fingerprints import as_tested
 from ...ops._regions import pair, size_pair
 from ...ops.paste_masks import _paste_aligned_masks
-from .._conventions import check_offset_groups, on_outer_edge, to_float32
+from .._conventions import as_ids, check_offset_groups, on_outer_edge, to_float32
 from ._extension import box_iou_rotated, roi_align_rotated_forward
 
 
@@ -26,7 +26,7 @@ def nms(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
 
 def batched_nms(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float) -> Tensor:
     threshold = _as_torchvision(iou_threshold, boxes)
-    return ops.batched_nms(boxes, scores, idxs.to(boxes.device), threshold)
+    return ops.batched_nms(boxes, scores, as_ids(idxs, boxes), threshold)
 
 
 def roi_align(

@@ -13,6 +13,7 @@ from detectron2.modeling import matcher, poolers, postprocessing
 from detectron2.modeling.meta_arch import rcnn, retinanet
 from detectron2.modeling.proposal_generator import rpn
 from detectron2.structures import Boxes, Instances, boxes, masks
+from detectron2.utils.memory import retry_if_cuda_oom
 from torch import Tensor
 
 from ..._switch import rule
@@ -127,17 +128,24 @@ class _FastMasks(structures.ROIMasks):
         return _FastMasks(super().__getitem__(item).tensor)
 
     def to_bitmasks(self, boxes: Any, height: int, width: int, threshold: float = 0.5) -> Any:
-        pasted = paste_masks_in_image(self.tensor, boxes, (height, width), threshold)
+        pasted = retry_if_cuda_oom(paste_masks_in_image)(
+            self.tensor, boxes, (height, width), threshold
+        )
         if pasted is NotImplemented:
             return super().to_bitmasks(boxes, height, width, threshold)
         return structures.BitMasks(pasted)
 
 
+def _with_fast_masks(found: Instances) -> Instances:
+    """A copy, since a hook may have kept the original."""
+    fields = found.get_fields()
+    if not isinstance(small := fields.get("pred_masks"), Tensor) or not supports(small):
+        return found
+    return Instances(found.image_size, **{**fields, "pred_masks": _FastMasks(small[:, 0])})
+
+
 def _postprocess(instances: list[Instances], *arguments: Any) -> Any:
-    for found in instances:
-        if isinstance(small := found.get_fields().get("pred_masks"), Tensor) and supports(small):
-            found.pred_masks = _FastMasks(small[:, 0])
-    return rcnn.GeneralizedRCNN._postprocess(instances, *arguments)
+    return rcnn.GeneralizedRCNN._postprocess([*map(_with_fast_masks, instances)], *arguments)
 
 
 _INFERENCE = Rebound(

@@ -54,7 +54,12 @@ def _patch(patches: Patches) -> None:
         as_tested(nms, "NMSop.forward", "e8a02c1d84781619"),
         as_tested(nms, "soft_nms", "27e820c06ac81846"),
         as_tested(nms, "nms_rotated", "abc130c3c06e4b09"),
+        as_tested(nms, "SoftNMSop.forward", "c09999235c6f0b77"),
         imported(nms, "ext_module", extension),
+        *(
+            imported(extension, name, vars(extension)[name])
+            for name in ("nms", "softnms", "nms_rotated")
+        ),
     )
     attend = _deformable.multi_scale_deformable_attn_pytorch
     patches.replace(
@@ -66,5 +71,7 @@ def _patch(patches: Patches) -> None:
         rotated,
         _overlaps.diff_iou_rotated_2d,
         as_tested(rotated, "diff_iou_rotated_2d", "025478630d287bc9"),
-        functions(rotated, "box2corners", "oriented_box_intersection_2d"),
+        as_tested(rotated, "box2corners", "52808f63968e7d02"),
+        as_tested(rotated, "oriented_box_intersection_2d", "ab35dd17662b2b21"),
+        functions(rotated, "box_intersection", "box_in_box", "sort_indices", "calculate_area"),
     )

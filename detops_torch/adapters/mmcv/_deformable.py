@@ -223,6 +223,9 @@ def ms_deform_attn_backward(
     gradients = torch.ops.detops._multi_scale_deformable_attention_backward(
         grad_output, value, None, sides, sampling_locations, attention_weights, None, "bilinear"
     )
+    # As in the convolutions, a sample on row or column -1 has no slope.
+    positions = sampling_locations * value_spatial_shapes.flip(1)[:, None] - 0.5
+    gradients[1].masked_fill_((positions <= -1).any(-1, keepdim=True), 0)
     for total, gradient in zip((grad_value, grad_sampling_loc, grad_attn_weight), gradients):
         total.add_(gradient)
     return None

@@ -7,6 +7,8 @@ from torch import Tensor
 
 import detops_torch as ops
 
+from .._conventions import unfolded
+
 _METRICS = "iou", "iof"
 
 
@@ -25,25 +27,32 @@ def in_degrees(boxes: Tensor, clockwise: bool) -> Tensor:
     return torch.cat([boxes[..., :-1], angles], -1)
 
 
+def _rectangles(boxes: Tensor) -> Tensor:
+    return unfolded(in_degrees(boxes, clockwise=True))
+
+
 def bbox_overlaps(
     bboxes1: Tensor, bboxes2: Tensor, ious: Tensor, mode: int, aligned: bool, offset: int
 ) -> None:
     first, second = with_offset(bboxes1, offset), with_offset(bboxes2, offset)
-    if _METRICS[mode] == "iou" and not aligned:
+    if ious.is_cuda:  # where mmcv runs a kernel; on the CPU it runs torch, which has a gradient
+        first, second = first.detach(), second.detach()
+    divides_by_zero = not (ious.is_cuda and offset)
+    if _METRICS[mode] == "iou" and not aligned and divides_by_zero:
         ious.copy_(ops.box_iou(first, second))
         return
     ious.copy_(ops.box_overlap(first, second, _METRICS[mode], aligned))
-    # mmcv divides by an empty area too.
-    area, other = ((boxes[:, 2:] - boxes[:, :2]).prod(1) for boxes in (first, second))
-    empty = area == 0 if _METRICS[mode] == "iof" else (area == 0) & (other == 0)
-    ious.masked_fill_(empty if aligned else empty[:, None], math.nan)
+    if divides_by_zero:
+        area, other = ((boxes[:, 2:] - boxes[:, :2]).prod(1) for boxes in (first, second))
+        empty = area == 0 if _METRICS[mode] == "iof" else (area == 0) & (other == 0)
+        ious.masked_fill_(empty if aligned else empty[:, None], math.nan)
 
 
 def box_iou_rotated(
     boxes1: Tensor, boxes2: Tensor, ious: Tensor, mode_flag: int, aligned: bool
 ) -> None:
     if ious.numel() > 0:
-        first, second = (in_degrees(boxes[:, :5], clockwise=True) for boxes in (boxes1, boxes2))
+        first, second = (_rectangles(boxes[:, :5].detach()) for boxes in (boxes1, boxes2))
         overlaps = ops.box_overlap(first, second, _METRICS[mode_flag], aligned, "cxcywhr")
         ious.copy_(overlaps.view_as(ious))
 
@@ -68,5 +77,4 @@ KERNELS = bbox_overlaps, box_iou_rotated, diff_iou_rotated_sort_vertices_forward
 
 
 def diff_iou_rotated_2d(box1: Tensor, box2: Tensor) -> Tensor:
-    first, second = (in_degrees(boxes, clockwise=True) for boxes in (box1, box2))
-    return ops.box_overlap(first, second, paired=True, fmt="cxcywhr")
+    return ops.box_overlap(_rectangles(box1), _rectangles(box2), paired=True, fmt="cxcywhr")

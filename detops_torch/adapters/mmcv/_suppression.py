@@ -10,7 +10,7 @@ from torch import Tensor
 
 import detops_torch as ops
 
-from .._conventions import at_least, next_float32, suppress_rotated, to_float32
+from .._conventions import as_ids, at_least, next_float32, suppress_rotated, to_float32
 from ._overlaps import in_degrees, with_offset
 
 _SOFT_METHODS = "naive", "linear", "gaussian"
@@ -18,7 +18,7 @@ _Selection = tuple[Tensor, Tensor]  # indices, and their scores
 
 
 def nms(boxes: Tensor, scores: Tensor, iou_threshold: float, offset: int) -> Tensor:
-    return ops.nms(with_offset(boxes, offset), scores, to_float32(iou_threshold))
+    return ops.nms(with_offset(boxes, offset), scores.flatten(), to_float32(iou_threshold))
 
 
 def _soften(
@@ -162,7 +162,7 @@ def batched_nms(
     class_agnostic: bool = False,
 ) -> Any:
     """One call for all classes, where mmcv moves them apart and then loops over them."""
-    if nms_cfg is None or not isinstance(boxes, Tensor) or boxes.dim() != 2:
+    if nms_cfg is None or not isinstance(boxes, Tensor) or (boxes.dim(), scores.dim()) != (2, 1):
         return NotImplemented
     options = dict(nms_cfg)
     kind = _kind_of(options.pop("type", "nms"))
@@ -176,7 +176,7 @@ def batched_nms(
         idxs = torch.zeros_like(scores, dtype=torch.long)
     elif idxs.shape != scores.shape:
         return NotImplemented
-    selection = kind(boxes, scores, idxs.to(boxes.device), **options)
+    selection = kind(boxes, scores, as_ids(idxs, boxes), **options)
     if selection is None:
         return NotImplemented
     kept, kept_scores = (tensor[:limit] if limit > 0 else tensor for tensor in selection)

@@ -54,6 +54,8 @@ class SingleRoIExtractor(roi_heads.SingleRoIExtractor, Converted):
         setting("roi_layers", _are_averages),
         as_tested(_roi_align, "RoIAlign.forward", "ee9be7930ddcf8c3"),
         applied(_roi_align, "roi_align", "RoIAlignFunction"),
+        as_tested(_roi_align, "RoIAlignFunction.forward", "f594c9b911797adf"),
+        as_tested(_roi_align, "RoIAlignFunction.backward", "b2bdce1f1d377720"),
     )
     def forward(
         self, feats: Sequence[Tensor], rois: Tensor, roi_scale_factor: float | None = None

@@ -102,6 +102,8 @@ def mmcv_suppression():
     for (given, config), split, agnostic in itertools.product(configs, (40, 41), (False, True)):
         yield call("batched_nms", given, scores, labels, {**config, "split_thr": split}, agnostic)
     yield call("batched_nms", boxes, scores, labels, None)
+    for ids in (labels > 0, labels.float()):
+        yield call("batched_nms", boxes, scores, ids, {"iou_threshold": 0.2})
     cut = {"type": "soft_nms", "split_thr": 9, "max_num": 4}
     yield call("batched_nms", boxes, scores, labels, cut)
 
@@ -114,6 +116,9 @@ def mmcv_overlaps():
         yield call("bbox_overlaps", first, second[:count], mode, aligned, offset=flag)
         yield call("box_iou_rotated", turned, others[:count], mode, aligned, clockwise=bool(flag))
     yield call("box_iou_rotated", turned, others[:0])
+    signs = torch.tensor([[1, 1, -1, -1, 1], [1, 1, -1, 1, 1]])
+    yield call("box_iou_rotated", turned[1] * signs, turned)
+    yield call("nms_rotated", turned[1] * signs[[0, 0, 1, 1]], torch.rand(4), 0.5)
 
 
 def mmcv_pooling():
