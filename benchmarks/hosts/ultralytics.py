@@ -12,8 +12,9 @@ ADAPTER, SIZE = "ultralytics", (480, 640)
 MODELS = {
     "YOLO11n": ("yolo11n.yaml", {}),
     "YOLO11n, at validation's threshold": ("yolo11n.yaml", {"conf": 0.001}),
-    "YOLO11n-seg": ("yolo11n-seg.yaml", {}),
-    "YOLO11n-seg, retina_masks": ("yolo11n-seg.yaml", {"retina_masks": True}),
+    "YOLO11n-seg, 10 masks": ("yolo11n-seg.yaml", {"max_det": 10}),
+    "YOLO11n-seg, 100 masks": ("yolo11n-seg.yaml", {"max_det": 100}),
+    "YOLO11n-seg, 100 retina masks": ("yolo11n-seg.yaml", {"max_det": 100, "retina_masks": True}),
 }
 train = None
 

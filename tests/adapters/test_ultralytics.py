@@ -130,7 +130,7 @@ def test_predictions_equal_its_own(name):
 
 @pytest.mark.slow
 def test_validation_equals_its_own(tmp_path, monkeypatch):
-    model, size = host.build("YOLO11n-seg", (320, 320)), (320, 320)
+    model, size = host.build("yolo11n-seg.yaml", (320, 320)), (320, 320)
     for folder in ("images", "labels"):
         (tmp_path / folder).mkdir()
     torchvision.io.write_png(host.scene(size).image.flip(0), str(tmp_path / "images" / "0.png"))
