@@ -140,7 +140,11 @@ _onnx_hook.install(__all__)
 
 
 def empty_cache() -> None:
-    """Hands back to the system the freed CPU blocks that detops keeps for reuse."""
+    """Hands back to the system the freed CPU blocks that detops keeps for reuse.
+
+    Examples:
+        >>> empty_cache()
+    """
     torch.ops.detops._release_idle_blocks()
 
 

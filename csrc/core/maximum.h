@@ -7,7 +7,7 @@
 //   plane 0, 1   y and x on the map; y < 0 means nowhere
 //   plane 2      a factor, for a bilinear sample; without this plane, y and x are a pixel
 //
-// ops/argmax_backward then sends the gradients there.
+// ArgmaxBackward then sends the gradients there. On the CPU, RoI pooling does both in one pass.
 #pragma once
 
 #include "core/scalar.h"

@@ -8,10 +8,39 @@
 namespace detops {
 inline namespace DETOPS_ISA {
 
+template <class Acc, class T, int kPlanes, MaxRule Rule>
+void pool_maxima_unplanned(const Maps& input, const Rule& rule, const Maps& bins,
+                           const Maps& output) {
+  host.mark("detops route: unplanned");
+  parallel_for(bins.batch, 300, [&](int64_t box, Stateless) {
+    const auto region = rule.region_of(box);
+    for (int i = 0; i < bins.height; ++i) {
+      const BinSpan row = region.pooled() ? rule.bin_span(region.y, i) : BinSpan{};
+      for (int j = 0; j < bins.width; ++j) {
+        const BinSpan column = region.pooled() ? rule.bin_span(region.x, j) : BinSpan{};
+        for (int64_t channel = 0; channel < bins.channels; ++channel) {
+          const auto read = [&](int y, int x) {
+            return load<Acc>(input.at<T>(region.image, channel, y, x));
+          };
+          rule.template maximum<Acc, kPlanes>(region, row, column, read)
+              .report([&](int plane, Acc value) {
+                *output.at<T>(box, channel, plane * bins.height + i, j) = convert<T>(value);
+              });
+        }
+      }
+    }
+  });
+}
+
 // `bins` has the shape of the pooled result. `output` is that result, or with kPlanes > 0 its
 // argmax.
 template <class Acc, class Stored, int kPlanes, MaxRule Rule>
 void pool_maxima(const Maps& input, const Rule& rule, const Maps& bins, const Maps& output) {
+  if (are_tiny_boxes(bins)) {
+    return with_type(Stored{}, input.dtype, [&]<class T>(T) {
+      pool_maxima_unplanned<Acc, T, kPlanes>(input, rule, bins, output);
+    });
+  }
   const int64_t spans_per_box = bins.height + bins.width;
   std::vector<Footprint> footprints(bins.batch);
   std::vector<decltype(rule.region_of(0))> regions(bins.batch);

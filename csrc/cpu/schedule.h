@@ -12,6 +12,9 @@
 //              that slides down the map and stays in cache. Boxes are visited top to bottom.
 //   plane      one channel at a time, where channels or boxes are too few to repay a transpose,
 //              or a box is too large for a band.
+//
+// Many boxes of a few values each would not repay a schedule, so they are pooled *unplanned*: one
+// by one, as they come.
 #pragma once
 
 #include <span>
@@ -44,6 +47,10 @@ double total_cycles(std::span<const Footprint> footprints);
 
 // The boxes by level, image, row bucket and left edge.
 std::vector<int64_t> spatial_order(std::span<const Footprint> footprints);
+
+inline bool are_tiny_boxes(const Maps& pooled) {
+  return pooled.batch >= 1024 && pooled.channels * pooled.area() <= 16;
+}
 
 enum class Route { kInPlace, kNarrow, kBand, kPlane };
 

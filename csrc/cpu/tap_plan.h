@@ -74,6 +74,42 @@ class Arena {
   std::span<std::byte> room_;
 };
 
+// The taps of one axis of one box, bin after bin.
+template <class Acc>
+struct AxisTaps {
+  std::vector<int> starts;  // of each bin in `taps`, and one past the last
+  std::vector<Tap<Acc>> taps;
+
+  // Returns the span of the pixels that were tapped.
+  template <SeparableAxis Axis>
+  Span collect(const Axis& axis, int bins, int size) {
+    starts.assign(1, 0);
+    taps.clear();
+    Span tapped{size, 0};
+    for (int bin = 0; bin < bins; ++bin) {
+      axis.for_each_tap(bin, {0, size}, [&](int pixel, auto weight) {
+        taps.push_back({pixel, static_cast<Acc>(weight)});
+        tapped = {min_of(tapped.begin, pixel), max_of(tapped.end, pixel + 1)};
+      });
+      starts.push_back(static_cast<int>(taps.size()));
+    }
+    return tapped;
+  }
+
+  int bins() const { return static_cast<int>(starts.size()) - 1; }
+
+  std::span<const Tap<Acc>> of_bin(int bin) const {
+    return {taps.data() + starts[bin], taps.data() + starts[bin + 1]};
+  }
+
+  // The most taps in any bin.
+  int depth() const {
+    int most = 0;
+    for (int bin = 0; bin < bins(); ++bin) most = max_of(most, starts[bin + 1] - starts[bin]);
+    return most;
+  }
+};
+
 // Builds each plan in lists that it reuses, until their final sizes are known.
 template <class Acc>
 class TapPlanner {
@@ -85,13 +121,13 @@ class TapPlanner {
     plan.fill = region.pooled() ? outside : region.fill_value();
     if (!region.pooled()) return;
 
-    const Span rows = collect(region.y, pooled.height, maps.height);
+    const Span rows = axis_.collect(region.y, pooled.height, maps.height);
     if (rows.empty()) return;
-    plan.row_starts = arena.keep(starts_);
-    plan.row_taps = arena.keep(taps_);
-    const int row_depth = max_taps();
+    plan.row_starts = arena.keep(axis_.starts);
+    plan.row_taps = arena.keep(axis_.taps);
+    const int row_depth = axis_.depth();
 
-    const Span columns = collect(region.x, pooled.width, maps.width);
+    const Span columns = axis_.collect(region.x, pooled.width, maps.width);
     if (columns.empty()) return;
     assign_slots(plan);
     plan.long_sums = max_of(row_depth, plan.depth) > kLongSum;
@@ -103,39 +139,16 @@ class TapPlanner {
   }
 
  private:
-  // Returns the span of the pixels that were tapped.
-  template <SeparableAxis Axis>
-  Span collect(const Axis& axis, int bins, int size) {
-    starts_.assign(1, 0);
-    taps_.clear();
-    Span tapped{size, 0};
-    for (int bin = 0; bin < bins; ++bin) {
-      axis.for_each_tap(bin, {0, size}, [&](int pixel, auto weight) {
-        taps_.push_back({pixel, static_cast<Acc>(weight)});
-        tapped = {min_of(tapped.begin, pixel), max_of(tapped.end, pixel + 1)};
-      });
-      starts_.push_back(static_cast<int>(taps_.size()));
-    }
-    return tapped;
-  }
-
-  // The largest number of taps in any bin of the axis that `collect` saw last.
-  int max_taps() const {
-    int most = 0;
-    for (size_t i = 1; i < starts_.size(); ++i) most = max_of(most, starts_[i] - starts_[i - 1]);
-    return most;
-  }
-
   void assign_slots(TapPlan<Acc>& plan) {
-    const int bins = static_cast<int>(starts_.size()) - 1;
-    plan.depth = max_taps();
+    const int bins = axis_.bins();
+    plan.depth = axis_.depth();
     slot_taps_.assign(int64_t{bins} * plan.depth, {plan.kZeroSlot, 0});
     columns_.clear();
     for (int bin = 0; bin < bins; ++bin) {
       Tap<Acc>* slot_tap = &slot_taps_[int64_t{bin} * plan.depth];
       *slot_tap = {plan.kFillSlot, 1};
-      for (int i = starts_[bin]; i < starts_[bin + 1]; ++i) {
-        *slot_tap++ = {plan.kFirstColumnSlot + slot_of(taps_[i].index, plan), taps_[i].weight};
+      for (const Tap<Acc>& tap : axis_.of_bin(bin)) {
+        *slot_tap++ = {plan.kFirstColumnSlot + slot_of(tap.index, plan), tap.weight};
       }
     }
   }
@@ -151,8 +164,9 @@ class TapPlanner {
     return count;
   }
 
-  std::vector<int> starts_, columns_;
-  std::vector<Tap<Acc>> taps_, slot_taps_;
+  AxisTaps<Acc> axis_;
+  std::vector<int> columns_;
+  std::vector<Tap<Acc>> slot_taps_;
 };
 
 template <class Acc>

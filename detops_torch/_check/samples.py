@@ -10,7 +10,7 @@ from torch import Tensor
 import detops_torch as ops
 from detops_torch.ops.box_iou import _assign_boxes
 from detops_torch.ops.paste_masks import _paste_aligned_masks
-from detops_torch.ops.roi_pool import _roi_pool_continuous
+from detops_torch.ops.roi_pool import _roi_pool_argmax, _roi_pool_continuous
 
 
 class Sample(NamedTuple):
@@ -340,6 +340,7 @@ def all_samples(
         Sample(_assign_boxes, [boxes[0], found[1]], [1e-6, 0.2], **for_adapters),
         Sample(_paste_aligned_masks, pasted, [list(sizes.image), 0.4, False], **for_adapters),
         Sample(_roi_pool_continuous, [maps, rois], [size, 0.9], **for_adapters),
+        Sample(_roi_pool_argmax, [maps, rois], [size, 0.9, "continuous"], **for_adapters),
     ]
     if with_rle:
         samples += [

@@ -109,6 +109,11 @@ def convert(model: _Model, skip: Iterable[str | type] | str | type = ()) -> _Mod
     Args:
         model: any module that is not yet scripted.
         skip: dotted names and classes of modules to leave alone, with their children.
+
+    Examples:
+        >>> model = torch.nn.Sequential(torch.nn.MaxPool2d(2))
+        >>> convert(model) is model
+        True
     """
     _check_model(model)
     subclass_of = _subclass_table()
@@ -145,6 +150,11 @@ def revert(model: _Model) -> _Model:
     """Undoes `convert` in place, and returns the model, which then pickles without detops.
 
     A warning names each module that has no stock form, such as your subclass of one of ours.
+
+    Examples:
+        >>> model = torch.nn.Sequential(torch.nn.MaxPool2d(2))
+        >>> type(revert(convert(model))[0])
+        <class 'torch.nn.modules.pooling.MaxPool2d'>
     """
     _check_model(model)
     stock_of = {subclass: stock for stock, subclass in _subclass_table().items()}
@@ -174,7 +184,13 @@ def _exception(name: str, module: object, step: Step) -> str | None:
 
 
 def explain(model: nn.Module) -> str:
-    """A report to print: each module that runs on detops, and each that could but does not."""
+    """A report to print: each module that runs on detops, and each that could but does not.
+
+    Examples:
+        >>> model = torch.nn.Sequential(torch.nn.MaxPool2d(2))
+        >>> print(explain(convert(model)))
+        0 (MaxPool2d): runs on detops where its kernels beat torch's
+    """
     _check_model(model)
     subclass_of, lines = _subclass_table(), []
     for name, module in _named_parts(model, subclass_of):

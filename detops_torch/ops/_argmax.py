@@ -31,18 +31,23 @@ def _argmax_backward_fake(
     return empty_maps(grad, size, last)
 
 
-@backward_of("_spread_to_winners", layout_only=["grad"])
-def _argmax_double_backward(call: Call, grad: Tensor) -> dict[str, Tensor]:
-    if grad.numel() == 0:
-        return {"grad": grad.new_zeros(call.grad.shape)}
-    batch, channels, height, width = grad.shape
-    y, x, *factor = call.winners.split(call.grad.shape[2], 2)
-    image = call.images.clamp(0, batch - 1).view(-1, 1, 1, 1)
-    channel = torch.arange(channels, device=grad.device).view(-1, 1, 1)
+def gather_at_argmax(maps: Tensor, argmax: Tensor, images: Tensor, pooled: torch.Size) -> Tensor:
+    """The transpose of `argmax_backward`, for second derivatives."""
+    if maps.numel() == 0:
+        return maps.new_zeros(pooled)
+    batch, channels, height, width = maps.shape
+    y, x, *factor = argmax.split(pooled[2], 2)
+    image = images.long().clamp(0, batch - 1).view(-1, 1, 1, 1)
+    channel = torch.arange(channels, device=maps.device).view(-1, 1, 1)
     picked = torch.zeros_like(y)
     for row, column in itertools.product((y.floor(), y.floor() + 1), (x.floor(), x.floor() + 1)):
         weight = (1 - (y - row).abs()) * (1 - (x - column).abs())
         pixel = row.long().clamp(0, height - 1), column.long().clamp(0, width - 1)
-        term = weight * grad[image, channel, pixel[0], pixel[1]]
+        term = weight * maps[image, channel, pixel[0], pixel[1]]
         picked = picked + term.where((y >= 0) & (weight > 0), 0)
-    return {"grad": (picked * factor[0] if factor else picked).to(grad.dtype)}
+    return (picked * factor[0] if factor else picked).to(maps.dtype)
+
+
+@backward_of("_spread_to_winners", layout_only=["grad"])
+def _argmax_double_backward(call: Call, grad: Tensor) -> dict[str, Tensor]:
+    return {"grad": gather_at_argmax(grad, call.winners, call.images, call.grad.shape)}

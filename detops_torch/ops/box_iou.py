@@ -25,6 +25,11 @@ def box_overlap(
 
     Returns:
         float32, or float64 if an input is. A box that is not finite gives no finite overlap.
+
+    Examples:
+        >>> first, second = torch.tensor([[0.0, 0, 2, 2]]), torch.tensor([[1.0, 0, 3, 2]])
+        >>> box_overlap(first, second, "iof")
+        tensor([[0.5000]])
     """
     return torch.ops.detops.box_overlap(boxes1, boxes2, metric, paired, fmt)
 
@@ -33,22 +38,45 @@ def box_iou(boxes1: Tensor, boxes2: Tensor, fmt: str = "xyxy") -> Tensor:
     """The intersection over union of [..., N, 4] with [..., M, 4] boxes, as [..., N, M].
 
     It is `box_overlap`, except that two upright boxes without area give NaN, as in torchvision.
+
+    Examples:
+        >>> first, second = torch.tensor([[0.0, 0, 2, 2]]), torch.tensor([[1.0, 0, 3, 2]])
+        >>> box_iou(first, second)
+        tensor([[0.3333]])
     """
     return torch.ops.detops.box_iou(boxes1, boxes2, fmt)
 
 
 def generalized_box_iou(boxes1: Tensor, boxes2: Tensor) -> Tensor:
-    """torchvision's: `box_iou`, less the share of the box around both that neither covers."""
+    """torchvision's: `box_iou`, less the share of the box around both that neither covers.
+
+    Examples:
+        >>> first, second = torch.tensor([[0.0, 0, 2, 2]]), torch.tensor([[1.0, 0, 3, 2]])
+        >>> generalized_box_iou(first, second)
+        tensor([[0.3333]])
+    """
     return torch.ops.detops.generalized_box_iou(boxes1, boxes2)
 
 
 def distance_box_iou(boxes1: Tensor, boxes2: Tensor, eps: float = 1e-7) -> Tensor:
-    """torchvision's: `box_iou`, less the squared ratio of the centres' distance to the diagonal."""
+    """torchvision's: `box_iou`, less the squared ratio of the centres' distance to the diagonal.
+
+    Examples:
+        >>> first, second = torch.tensor([[0.0, 0, 2, 2]]), torch.tensor([[1.0, 0, 3, 2]])
+        >>> distance_box_iou(first, second)
+        tensor([[0.2564]])
+    """
     return torch.ops.detops.distance_box_iou(boxes1, boxes2, eps)
 
 
 def complete_box_iou(boxes1: Tensor, boxes2: Tensor, eps: float = 1e-7) -> Tensor:
-    """torchvision's: `distance_box_iou`, less a term for unlike aspect ratios."""
+    """torchvision's: `distance_box_iou`, less a term for unlike aspect ratios.
+
+    Examples:
+        >>> first, second = torch.tensor([[0.0, 0, 2, 2]]), torch.tensor([[1.0, 0, 3, 2]])
+        >>> complete_box_iou(first, second)
+        tensor([[0.2564]])
+    """
     return torch.ops.detops.complete_box_iou(boxes1, boxes2, eps)
 
 
@@ -56,6 +84,11 @@ def box_iou_rotated(boxes1: Tensor, boxes2: Tensor) -> Tensor:
     """`box_iou` of [..., N, 5] with [..., M, 5] boxes (cx, cy, w, h, degrees counter-clockwise).
 
     A box without area overlaps nothing, and a non-finite one gives NaN. There is no gradient.
+
+    Examples:
+        >>> flat, upright = torch.tensor([[[0.0, 0, 4, 2, 0]], [[0, 0, 4, 2, 90]]])
+        >>> box_iou_rotated(flat, upright)
+        tensor([[0.3333]])
     """
     return torch.ops.detops.box_iou_rotated(boxes1, boxes2)
 
@@ -72,6 +105,11 @@ def match_boxes(
     An IoU under `low_threshold` gives -1 instead, and one under `high_threshold` gives -2. With
     `allow_low_quality_matches`, the anchors that overlap a target most are exempt from that.
     This is torchvision's `Matcher` on `box_iou(targets, anchors)`, without the matrix.
+
+    Examples:
+        >>> anchors = torch.tensor([[0.0, 0, 4, 4], [0, 0, 4, 2], [6, 6, 8, 8]])
+        >>> match_boxes(anchors[:1], anchors, high_threshold=0.7, low_threshold=0.3)
+        tensor([ 0, -2, -1])
     """
     return torch.ops.detops.match_boxes(
         targets, anchors, high_threshold, low_threshold, allow_low_quality_matches

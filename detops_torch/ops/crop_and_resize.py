@@ -42,6 +42,11 @@ def crop_and_resize(
 
     Returns:
         [K, height, width, C], differentiable in `image` and in `boxes`.
+
+    Examples:
+        >>> image, whole = torch.arange(9.0).view(1, 3, 3, 1), torch.tensor([[0.0, 0, 1, 1]])
+        >>> crop_and_resize(image, whole, torch.tensor([0]), 2).flatten()
+        tensor([0., 2., 6., 8.])
     """
     height, width = size_pair(crop_size)
     return torch.ops.detops.crop_and_resize(

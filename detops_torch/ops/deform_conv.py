@@ -35,6 +35,12 @@ def deform_conv2d(
             factor is (y, x), and each offset group serves an equal run of the input's channels.
         weight: [out channels, C / groups, kernel height, kernel width].
         mask: [N, offset groups * taps, height, width], a factor for each sample.
+
+    Examples:
+        >>> maps = torch.arange(16.0).view(1, 1, 4, 4)
+        >>> right = torch.tensor([0, 0.5]).view(1, 2, 1, 1).expand(1, 2, 4, 4)
+        >>> deform_conv2d(maps, right, torch.ones(1, 1, 1, 1))[0, 0, 0]
+        tensor([0.5000, 1.5000, 2.5000, 1.5000])
     """
     return torch.ops.detops.deform_conv2d(
         input, offset, weight, bias, pair(stride), pair(padding), pair(dilation), mask

@@ -34,6 +34,12 @@ def multi_scale_deformable_attention(
         points_per_level: if given, those two have one axis for the points of all levels.
         method: "discrete" reads the one pixel at (x * width + 1/2, y * height + 1/2), truncated
             and clamped to the level, and gives the locations no gradient.
+
+    Examples:
+        >>> value = torch.arange(4.0).view(1, 4, 1, 1)
+        >>> centre, weight = torch.full((1, 1, 1, 1, 1, 2), 0.5), torch.ones(1, 1, 1, 1, 1)
+        >>> multi_scale_deformable_attention(value, [(2, 2)], centre, weight)
+        tensor([[[1.5000]]])
     """
     return _attend(
         value, spatial_shapes, sampling_locations, attention_weights, points_per_level, method

@@ -17,6 +17,12 @@ def heatmaps_to_keypoints(
     Returns float32 keypoints [K, P, 3] as (x, y, 1), and their scores [K, P]. With
     `differentiable` they have torchvision's gradients: the scores in `maps`, and the keypoints in
     `boxes`.
+
+    Examples:
+        >>> maps = torch.zeros(1, 1, 4, 4)
+        >>> maps[0, 0, 1, 2] = 9
+        >>> heatmaps_to_keypoints(maps, torch.tensor([[0.0, 0, 4, 4]]))[0]
+        tensor([[[2.5000, 1.5000, 1.0000]]])
     """
     keypoints, scores = torch.ops.detops.heatmaps_to_keypoints(maps, boxes)
     if differentiable:

@@ -16,6 +16,11 @@ def generalized_box_iou_loss(
     """1 - GIoU of [..., 4] boxes (x1, y1, x2, y2), row against row, as in torchvision.
 
     `reduction` is "none", "sum" or "mean". The mean of no boxes is 0.
+
+    Examples:
+        >>> first, second = torch.tensor([[0.0, 0, 2, 2]]), torch.tensor([[1.0, 0, 3, 2]])
+        >>> generalized_box_iou_loss(first, second)
+        tensor([0.6667])
     """
     return torch.ops.detops.generalized_box_iou_loss(boxes1, boxes2, reduction, eps)
 
@@ -23,14 +28,26 @@ def generalized_box_iou_loss(
 def distance_box_iou_loss(
     boxes1: Tensor, boxes2: Tensor, reduction: str = "none", eps: float = 1e-7
 ) -> Tensor:
-    """1 - DIoU, with the arguments of `generalized_box_iou_loss`."""
+    """1 - DIoU, with the arguments of `generalized_box_iou_loss`.
+
+    Examples:
+        >>> first, second = torch.tensor([[0.0, 0, 2, 2]]), torch.tensor([[1.0, 0, 3, 2]])
+        >>> distance_box_iou_loss(first, second)
+        tensor([0.7436])
+    """
     return torch.ops.detops.distance_box_iou_loss(boxes1, boxes2, reduction, eps)
 
 
 def complete_box_iou_loss(
     boxes1: Tensor, boxes2: Tensor, reduction: str = "none", eps: float = 1e-7
 ) -> Tensor:
-    """1 - CIoU, with the arguments of `generalized_box_iou_loss`."""
+    """1 - CIoU, with the arguments of `generalized_box_iou_loss`.
+
+    Examples:
+        >>> first, second = torch.tensor([[0.0, 0, 2, 2]]), torch.tensor([[1.0, 0, 3, 2]])
+        >>> complete_box_iou_loss(first, second)
+        tensor([0.7436])
+    """
     return torch.ops.detops.complete_box_iou_loss(boxes1, boxes2, reduction, eps)
 
 
@@ -61,6 +78,10 @@ def sigmoid_focal_loss(
 
     Returns:
         float32, or float64 if an argument is.
+
+    Examples:
+        >>> sigmoid_focal_loss(torch.zeros(2, 2), torch.tensor([0, 2]), reduction="sum")
+        tensor(0.4332)
     """
     if not torch.jit.is_scripting():
         _refuse_learning(alpha, gamma)

@@ -12,6 +12,11 @@ def masks_to_boxes(masks: Tensor) -> Tensor:
     """The first and last pixel of each mask, as float32 [N, 4] (x1, y1, x2, y2).
 
     As in torchvision, masks may have any dtype, and an empty one gives zeros.
+
+    Examples:
+        >>> masks = torch.tensor([[[1, 1], [0, 0]], [[1, 1], [1, 1]]], dtype=torch.uint8)
+        >>> masks_to_boxes(masks).tolist()
+        [[0.0, 0.0, 1.0, 0.0], [0.0, 0.0, 1.0, 1.0]]
     """
     return torch.ops.detops.masks_to_boxes(masks)
 
@@ -21,6 +26,11 @@ def mask_overlap(masks1: Tensor, masks2: Tensor, metric: str = "iou") -> Tensor:
 
     The shared pixels are divided by those of the union for "iou", of the first mask for "iof", and
     of the smaller one for "ios". Where that has none, the overlap is 0.
+
+    Examples:
+        >>> masks = torch.tensor([[[1, 1], [0, 0]], [[1, 1], [1, 1]]], dtype=torch.uint8)
+        >>> mask_overlap(masks, masks).tolist()
+        [[1.0, 0.5], [0.5, 1.0]]
     """
     return torch.ops.detops.mask_overlap(masks1, masks2, metric)
 
@@ -37,6 +47,11 @@ def mask_nms(
 
     Returns:
         The int64 indices of the kept masks, best first.
+
+    Examples:
+        >>> masks = torch.tensor([[[1, 1], [0, 0]], [[1, 1], [1, 1]]], dtype=torch.uint8)
+        >>> mask_nms(masks, torch.tensor([0.2, 0.9]), 0.4)
+        tensor([1])
     """
     return torch.ops.detops.mask_nms(
         masks, scores, threshold, metric, idxs, variable_or_none(max_output)

@@ -39,6 +39,11 @@ def max_pool(
         dilations: 1 by default.
         auto_pad: "NOTSET", "VALID", "SAME_UPPER" or "SAME_LOWER".
         ceil_mode: adds a last, partial window, unless it would start in the end padding.
+
+    Examples:
+        >>> maps = torch.arange(16.0).view(1, 1, 4, 4)
+        >>> max_pool(maps, [2, 2], strides=[2, 2]).tolist()
+        [[[[5.0, 7.0], [13.0, 15.0]]]]
     """
     return torch.ops.detops.max_pool(
         input, variables(kernel_shape), strides, pads, dilations, auto_pad, ceil_mode
@@ -58,6 +63,10 @@ def max_pool_with_indices(
     """`max_pool`, and the index of each window's first maximum in the flattened input.
 
     With `storage_order=1` the spatial part of an index is column-major. No pixel gives -1.
+
+    Examples:
+        >>> max_pool_with_indices(torch.tensor([[[3.0, 1, 2]]]), [2])
+        (tensor([[[3., 2.]]]), tensor([[[0, 2]]]))
     """
     return torch.ops.detops.max_pool_with_indices(
         input, variables(kernel_shape), strides, pads, dilations, auto_pad, ceil_mode, storage_order
@@ -68,6 +77,10 @@ def spatial_pyramid_pool(input: Tensor, kernel_sizes: list[int] = (5, 9, 13)) ->
     """[N, C, H, W] `input` and its same-size max pools, joined along the channels.
 
     This is YOLO's SPP, and with the default sizes also its SPPF. Sizes must be odd.
+
+    Examples:
+        >>> spatial_pyramid_pool(torch.rand(1, 256, 20, 20)).shape
+        torch.Size([1, 1024, 20, 20])
     """
     return torch.ops.detops.spatial_pyramid_pool(input, kernel_sizes)
 

@@ -26,6 +26,12 @@ def group_boxes(
     Returns:
         The indices of the kept boxes, best first, and [N] owners: for each box the best kept one
         that overlaps it by more than `threshold`, or itself if it is kept.
+
+    Examples:
+        >>> boxes = torch.tensor([[0.0, 0, 4, 4], [0, 0, 4, 3], [6, 6, 8, 8]])
+        >>> scores = torch.tensor([0.5, 0.75, 0.25])
+        >>> group_boxes(boxes, scores, 0.5)
+        (tensor([1, 2]), tensor([1, 1, 2]))
     """
     return torch.ops.detops.group_boxes(boxes, scores, threshold, metric, idxs, fmt)
 
@@ -48,6 +54,12 @@ def merge_boxes(
 
     Returns:
         [K, 4] boxes, best first and without gradients, and the [K] indices of the kept ones.
+
+    Examples:
+        >>> boxes = torch.tensor([[0.0, 0, 4, 4], [0, 0, 4, 3], [6, 6, 8, 8]])
+        >>> scores = torch.tensor([0.5, 0.75, 0.25])
+        >>> merge_boxes(boxes, scores, 0.5)[0].tolist()
+        [[0.0, 0.0, 4.0, 4.0], [6.0, 6.0, 8.0, 8.0]]
     """
     return torch.ops.detops.merge_boxes(boxes, scores, threshold, metric, idxs, method)
 

@@ -36,6 +36,12 @@ def multi_scale_roi_align(
     of its sides moves it one level on.
 
     For another rule, pass [K] `levels`, each an index into `features`. Any other gives zeros.
+
+    Examples:
+        >>> levels = [torch.zeros(1, 1, 64, 64), torch.ones(1, 1, 32, 32)]
+        >>> boxes = torch.tensor([[0.0, 0, 100, 100], [0, 0, 400, 400]])
+        >>> multi_scale_roi_align(levels, [boxes], 1, [1 / 8, 1 / 16]).flatten().round()
+        tensor([0., 1.])
     """
     height, width = size_pair(output_size)
     return torch.ops.detops.multi_scale_roi_align(

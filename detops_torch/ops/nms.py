@@ -22,6 +22,12 @@ def nms(
 
     Returns:
         The int64 indices of the kept boxes, best first.
+
+    Examples:
+        >>> boxes = torch.tensor([[0.0, 0, 4, 4], [0, 0, 4, 3], [6, 6, 8, 8]])
+        >>> scores = torch.tensor([0.5, 0.75, 0.25])
+        >>> nms(boxes, scores, 0.5)
+        tensor([1, 2])
     """
     return torch.ops.detops.nms(boxes, scores, iou_threshold, variable_or_none(max_output))
 
@@ -29,7 +35,14 @@ def nms(
 def batched_nms(
     boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float, max_output: int | None = None
 ) -> Tensor:
-    """`nms` within each group of boxes that share a value of `idxs` [N], merged by score."""
+    """`nms` within each group of boxes that share a value of `idxs` [N], merged by score.
+
+    Examples:
+        >>> boxes = torch.tensor([[0.0, 0, 4, 4], [0, 0, 4, 3], [6, 6, 8, 8]])
+        >>> scores = torch.tensor([0.5, 0.75, 0.25])
+        >>> batched_nms(boxes, scores, torch.tensor([0, 1, 1]), 0.5)
+        tensor([1, 0, 2])
+    """
     return torch.ops.detops.batched_nms(
         boxes, scores, idxs, iou_threshold, variable_or_none(max_output)
     )
@@ -42,7 +55,13 @@ def nms_rotated(
     idxs: Tensor | None = None,
     max_output: int | None = None,
 ) -> Tensor:
-    """`nms`, or with `idxs` `batched_nms`, of [N, 5] boxes as `box_iou_rotated` takes them."""
+    """`nms`, or with `idxs` `batched_nms`, of [N, 5] boxes as `box_iou_rotated` takes them.
+
+    Examples:
+        >>> boxes = torch.tensor([[0.0, 0, 9, 2, 0], [0, 0, 9, 2, 5], [0, 0, 9, 2, 90]])
+        >>> nms_rotated(boxes, torch.tensor([0.9, 0.8, 0.7]), 0.5)
+        tensor([0, 2])
+    """
     return torch.ops.detops.nms_rotated(
         boxes, scores, iou_threshold, idxs, variable_or_none(max_output)
     )
@@ -55,7 +74,13 @@ def nms_3d(
     idxs: Tensor | None = None,
     max_output: int | None = None,
 ) -> Tensor:
-    """`nms`, or with `idxs` `batched_nms`, of [N, 6] boxes as (x1, y1, z1, x2, y2, z2)."""
+    """`nms`, or with `idxs` `batched_nms`, of [N, 6] boxes as (x1, y1, z1, x2, y2, z2).
+
+    Examples:
+        >>> boxes = torch.tensor([[0.0, 0, 0, 4, 4, 4], [0, 0, 1, 4, 4, 4], [0, 0, 3, 4, 4, 7]])
+        >>> nms_3d(boxes, torch.tensor([0.9, 0.8, 0.7]), 0.5)
+        tensor([0, 2])
+    """
     return torch.ops.detops.nms_3d(boxes, scores, iou_threshold, idxs, variable_or_none(max_output))
 
 
@@ -82,6 +107,12 @@ def soft_nms(
 
     Returns:
         The int64 indices in the order of selection, and their lowered scores, without gradients.
+
+    Examples:
+        >>> boxes = torch.tensor([[0.0, 0, 4, 4], [0, 0, 4, 3], [6, 6, 8, 8]])
+        >>> scores = torch.tensor([0.5, 0.75, 0.25])
+        >>> soft_nms(boxes, scores, method="linear")
+        (tensor([1, 2, 0]), tensor([0.7500, 0.2500, 0.1250]))
     """
     return torch.ops.detops.soft_nms(
         boxes,
@@ -113,6 +144,12 @@ def nms_padded(
 
     Returns:
         indices [B, max_output], padded with -1, and counts [B].
+
+    Examples:
+        >>> boxes = torch.tensor([[0.0, 0, 4, 4], [0, 0, 4, 3], [6, 6, 8, 8]])
+        >>> scores = torch.tensor([0.5, 0.75, 0.25])
+        >>> nms_padded(boxes[None], scores[None], 0.5, max_output=4)
+        (tensor([[ 1,  2, -1, -1]]), tensor([2]))
     """
     return torch.ops.detops.nms_padded(
         boxes, scores, iou_threshold, variable(max_output), score_threshold, labels
@@ -137,6 +174,12 @@ def multiclass_nms(
     Returns:
         indices [B, max_output] into N and labels [B, max_output] into C, both padded with -1, and
         counts [B].
+
+    Examples:
+        >>> boxes = torch.tensor([[0.0, 0, 4, 4], [0, 0, 4, 3], [6, 6, 8, 8]])
+        >>> scores = torch.tensor([[0.9, 0.0], [0.8, 0.7], [0.0, 0.1]])
+        >>> multiclass_nms(boxes[None], scores[None], 0.5, 3, score_threshold=0.25)
+        (tensor([[ 0,  1, -1]]), tensor([[ 0,  1, -1]]), tensor([2]))
     """
     return torch.ops.detops.multiclass_nms(
         boxes, scores, iou_threshold, variable(max_output), score_threshold, best_class
@@ -163,6 +206,12 @@ def non_max_suppression(
 
     Returns:
         int64 [M, 3] rows of (batch, class, box), by batch, then class, then score.
+
+    Examples:
+        >>> boxes = torch.tensor([[0.0, 0, 4, 4], [0, 0, 4, 3], [6, 6, 8, 8]])
+        >>> scores = torch.tensor([0.5, 0.75, 0.25])
+        >>> non_max_suppression(boxes[None], scores[None, None], 10, 0.5).tolist()
+        [[0, 0, 1], [0, 0, 2]]
     """
     limit = variable(max_output_boxes_per_class)
     return torch.ops.detops.non_max_suppression(

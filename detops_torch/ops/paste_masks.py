@@ -27,6 +27,11 @@ def paste_masks(
 
     Returns:
         [K, 1, height, width], differentiable in `masks`.
+
+    Examples:
+        >>> masks, boxes = torch.ones(1, 1, 28, 28), torch.tensor([[10.0, 10, 30, 20]])
+        >>> masks_to_boxes(paste_masks(masks, boxes, (48, 64), threshold=0.5)[:, 0])
+        tensor([[10.,  9., 29., 20.]])
     """
     height, width = size_pair(image_size)
     return torch.ops.detops.paste_masks(masks, boxes, height, width, padding, threshold)
@@ -45,6 +50,11 @@ def assemble_masks(
 
     Returns:
         Bool [N, height, width]: where the resized mix is above 0.
+
+    Examples:
+        >>> prototypes, box = torch.ones(32, 8, 8), torch.tensor([[4.0, 4, 9, 7]])
+        >>> assemble_masks(prototypes, torch.ones(1, 32), box, (32, 32)).sum()
+        tensor(15)
     """
     height, width = size_pair(image_size)
     return torch.ops.detops.assemble_masks(prototypes, coefficients, boxes, height, width)

@@ -25,6 +25,11 @@ def ps_roi_align(
 
     From [N, C * height * width, H, W] to [K, C, height, width]: bin (i, j) of channel c pools the
     input's channel (c * height + i) * width + j.
+
+    Examples:
+        >>> maps = torch.arange(4.0).view(1, 4, 1, 1).expand(1, 4, 4, 4)  # a channel per bin
+        >>> ps_roi_align(maps, [torch.tensor([[0.0, 0, 4, 4]])], 2).tolist()
+        [[[[0.0, 1.0], [2.0, 3.0]]]]
     """
     height, width = size_pair(output_size)
     rois = as_rois("ps_roi_align", boxes, input)
@@ -40,6 +45,11 @@ def ps_roi_pool(
     """As `ps_roi_align`, but boxes snap to whole pixels, and a bin is the mean of its pixels.
 
     As in torchvision, bins are clipped before the last row and column of the map.
+
+    Examples:
+        >>> maps = torch.arange(4.0).view(1, 4, 1, 1).expand(1, 4, 4, 4)  # a channel per bin
+        >>> ps_roi_pool(maps, [torch.tensor([[0.0, 0, 2, 2]])], 2).tolist()
+        [[[[0.0, 1.0], [2.0, 3.0]]]]
     """
     height, width = size_pair(output_size)
     rois = as_rois("ps_roi_pool", boxes, input)

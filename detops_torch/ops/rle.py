@@ -33,7 +33,13 @@ def _with_size(texts: list[str], height: int, width: int) -> list[_Rle]:
 
 @_never_compiled
 def encode_rle(masks: Tensor) -> list[_Rle]:
-    """COCO's `{"size": [H, W], "counts": str}` for each of the [N, H, W] bool or uint8 masks."""
+    """COCO's `{"size": [H, W], "counts": str}` for each of the [N, H, W] bool or uint8 masks.
+
+    Examples:
+        >>> masks = torch.tensor([[[1, 1], [0, 0]], [[1, 1], [1, 1]]], dtype=torch.uint8)
+        >>> encode_rle(masks)
+        [{'size': [2, 2], 'counts': '01100'}, {'size': [2, 2], 'counts': '04'}]
+    """
     return _with_size(torch.ops.detops._encode_rle(masks), *masks.shape[1:])
 
 
@@ -45,7 +51,13 @@ def paste_masks_rle(
     padding: int = 1,
     threshold: float = 0.5,
 ) -> list[_Rle]:
-    """`encode_rle` of what `paste_masks` gives for these arguments, without holding any image."""
+    """`encode_rle` of what `paste_masks` gives for these arguments, without holding any image.
+
+    Examples:
+        >>> masks, boxes = torch.ones(1, 1, 28, 28), torch.tensor([[1.0, 1, 3, 3]])
+        >>> paste_masks_rle(masks, boxes, (4, 4))
+        [{'size': [4, 4], 'counts': '0`0'}]
+    """
     height, width = map(operator.index, pair(image_size))
     texts = torch.ops.detops._paste_masks_rle(masks, boxes, height, width, padding, threshold)
     return _with_size(texts, height, width)
@@ -83,6 +95,10 @@ def decode_rle(
 
     Counts are a compressed str or bytes, or a list of runs. A malformed item raises a ValueError
     that names it, before the masks are allocated. No items give a tensor of [0, 0, 0].
+
+    Examples:
+        >>> decode_rle([{"size": [2, 2], "counts": [1, 3]}]).tolist()
+        [[[False, True], [True, True]]]
     """
     if isinstance(rles, Mapping):
         raise TypeError("detops::decode_rle: expected a list of RLEs, got one. Pass [rle].")

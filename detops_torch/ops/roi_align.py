@@ -42,6 +42,11 @@ def roi_align(
 
     Returns:
         [K, C, height, width], in the dtype and memory format of `input`.
+
+    Examples:
+        >>> maps = torch.arange(16.0).view(1, 1, 4, 4)
+        >>> roi_align(maps, [torch.tensor([[0.0, 0, 4, 4]])], 2, aligned=True).tolist()
+        [[[[2.5, 4.5], [10.5, 12.5]]]]
     """
     height, width = size_pair(output_size)
     rois = as_rois("roi_align", boxes, input)
@@ -61,6 +66,11 @@ def roi_align_normalized(
 
     There is no half-pixel shift and no least size. Pixels past the last row and column read as 0,
     and a batch index outside the batch gives zeros.
+
+    Examples:
+        >>> maps = torch.arange(16.0).view(1, 1, 4, 4)
+        >>> roi_align_normalized(maps, [torch.tensor([[0, 0, 0.5, 0.5]])], 1).item()
+        5.0
     """
     height, width = size_pair(output_size)
     rois = as_rois("roi_align_normalized", boxes, input)

@@ -24,6 +24,11 @@ def roi_align_rotated(
 
     `boxes` are [K, 6] rows of (batch index, cx, cy, w, h, degrees counter-clockwise), or a [k, 5]
     tensor per image.
+
+    Examples:
+        >>> maps = torch.arange(16.0).view(1, 1, 4, 4)
+        >>> roi_align_rotated(maps, [torch.tensor([[2.0, 2, 4, 4, 90]])], 2).tolist()
+        [[[[10.5, 2.5], [12.5, 4.5]]]]
     """
     height, width = size_pair(output_size)
     rois = as_rois("roi_align_rotated", boxes, input, 5)

@@ -4,14 +4,16 @@ import torch
 from torch import Tensor, nn
 
 from .._fx import as_leaf, is_feature_leaf
-from ._argmax import argmax_backward, empty_argmax
+from ._argmax import empty_argmax, gather_at_argmax
 from ._autograd import Call, backward_of
 from ._fake import Checks, fake_of
 from ._module import PoolingModule
 from ._regions import (
     BroadcastingList2,
     as_rois,
+    empty_maps,
     empty_pooled,
+    is_channels_last,
     size_pair,
     to_nchw,
     to_nhwc,
@@ -32,6 +34,11 @@ def roi_pool(
 
     The arguments and the result are those of `roi_align`. `input` may hold integers. A box includes
     the pixels of both its corners, and a bin with no pixel on the map gives 0.
+
+    Examples:
+        >>> maps = torch.arange(16.0).view(1, 1, 4, 4)
+        >>> roi_pool(maps, [torch.tensor([[0.0, 0, 3, 3]])], 2).tolist()
+        [[[[5.0, 7.0], [13.0, 15.0]]]]
     """
     height, width = size_pair(output_size)
     rois = as_rois("roi_pool", boxes, input)
@@ -49,6 +56,11 @@ def roi_pool_nhwc(
 
     `boxes` are [K, 5], or [K, 4] for image 0. Quantized data goes in as its uint8 or int8 codes,
     and a bin with no pixel on the map gives `zero_point`.
+
+    Examples:
+        >>> codes = torch.arange(16, dtype=torch.uint8).view(1, 4, 4, 1)
+        >>> roi_pool_nhwc(codes, torch.tensor([[0.0, 0, 3, 3]]), 2).flatten().tolist()
+        [5, 7, 13, 15]
     """
     height, width = size_pair(output_size)
     return torch.ops.detops.roi_pool_nhwc(input, boxes, spatial_scale, height, width, zero_point)
@@ -63,6 +75,11 @@ def roi_pool_normalized(
     """TenfloweRS' RoI pooling: corners are fractions of the map, and bins do not overlap.
 
     A batch index outside the batch gives zeros.
+
+    Examples:
+        >>> maps = torch.arange(16.0).view(1, 1, 4, 4)
+        >>> roi_pool_normalized(maps, [torch.tensor([[0, 0, 0.5, 0.5]])], 1).item()
+        5.0
     """
     height, width = size_pair(output_size)
     rois = as_rois("roi_pool_normalized", boxes, input)
@@ -75,6 +92,14 @@ def _roi_pool_continuous(
     """`roi_pool` of boxes that are not rounded, as in mmcv. One without area gives zeros."""
     height, width = size_pair(output_size)
     return torch.ops.detops._roi_pool_continuous(input, rois, spatial_scale, height, width)
+
+
+def _roi_pool_argmax(
+    input: Tensor, rois: Tensor, output_size: list[int], spatial_scale: float, rule: str
+) -> Tensor:
+    """Where each maximum comes from. See Note [Argmax] in the C++ source."""
+    height, width = size_pair(output_size)
+    return torch.ops.detops._roi_pool_winners(input, rois, spatial_scale, height, width, rule)
 
 
 class RoIPool(PoolingModule):
@@ -135,9 +160,23 @@ def _roi_pool_argmax_fake(
 
 
 def _input_gradient(call: Call, input: Tensor, rois: Tensor, grad: Tensor, rule: str) -> Tensor:
-    options = call.spatial_scale, call.pooled_height, call.pooled_width, rule
-    argmax = torch.ops.detops._roi_pool_winners(input.detach(), rois.detach(), *options)
-    return argmax_backward(grad, argmax, input, rois[:, 0])
+    return torch.ops.detops._roi_pool_backward(grad, input, rois, call.spatial_scale, rule)
+
+
+@fake_of("_roi_pool_backward")
+def _roi_pool_backward_fake(
+    check: Checks, grad: Tensor, input: Tensor, rois: Tensor, *_: object
+) -> Tensor:
+    check.maps("input", input)
+    check.pooled_gradient(grad, rois, 5)
+    return empty_maps(grad, input.shape, is_channels_last(input))
+
+
+@backward_of("_roi_pool_backward", layout_only=["grad"])
+def _roi_pool_double_backward(call: Call, grad: Tensor) -> dict[str, Tensor]:
+    input, rois, size = call.input.detach(), call.rois.detach(), call.grad.shape
+    argmax = _roi_pool_argmax(input, rois, [*size[2:]], call.spatial_scale, call.rule)
+    return {"grad": gather_at_argmax(grad, argmax, rois[:, 0], size)}
 
 
 @backward_of("roi_pool")

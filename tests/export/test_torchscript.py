@@ -56,7 +56,7 @@ def test_sizes_that_come_from_a_shape_stay_variable():
             for name, sample in samples.items()
             if sample.options[:1] in ([[2, 3]], [[6, 7]]) and not name.startswith("ps_")
         ]
-        assert len(pooled) == 15
+        assert len(pooled) == 16
         return (
             *pooled,
             ops.roi_align(maps, rois, most, numpy.float32(0.5), numpy.int64(2)),

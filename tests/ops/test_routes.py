@@ -46,3 +46,34 @@ def test_backward(name):
         assert routes_of(POOLERS[name](maps, rois).sum().backward) == {route}
         gradients.append(maps.grad[0, -1])
     assert_same(*gradients)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16, torch.uint8])
+@pytest.mark.parametrize("name", ["align", "max", "pool", "crop"])
+def test_many_tiny_boxes(name, dtype):
+    if (name, dtype) == ("max", torch.uint8):
+        pytest.skip("takes no integers")
+    maps, rois = (torch.rand(3, 2, 9, 11) * 99).to(dtype), random_rois(1100, 3, 12)
+    rois[5, 0], rois[6, 2] = -1, torch.nan
+    pool = {
+        "align": lambda boxes: ops.roi_align(maps, boxes, (2, 3)),
+        "max": lambda boxes: ops.roi_align(maps, boxes, (2, 3), mode="max"),
+        "pool": lambda boxes: ops.roi_pool(maps, boxes, (2, 3)),
+        "crop": lambda boxes: ops.crop_and_resize(
+            maps.movedim(1, 3), boxes[:, 1:] / 9, boxes[:, 0].long(), (2, 3), "bilinear", 7
+        ),
+    }[name]
+    assert routes_of(lambda: pool(rois)) == {"unplanned"}
+    assert_same(pool(rois), torch.cat([*map(pool, rois.chunk(2))]))
+
+
+@pytest.mark.parametrize("layout", ["contiguous", "channels_last", "strided"])
+@pytest.mark.parametrize(("channels", "count"), [(2, 1500), (40, 2), (70, 200)])
+def test_roi_pool_backward_in_one_pass_and_in_two(layout, channels, count):
+    maps = torch.randint(6, (2, channels, 12, 13)).float()  # with ties
+    maps[maps == 0], maps[0, :, 3, 4], maps[0, :, 4, 4] = -torch.inf, torch.nan, torch.nan
+    maps, rois = laid_out(maps, layout), random_rois(count, 2, 14)
+    rois[1, 0], grad, raw = -1, torch.randn(count, channels, 2, 3), torch.ops.detops
+    argmax = raw._roi_pool_winners(maps, rois, 1.0, 2, 3, "torchvision")
+    expected = raw._spread_to_winners(grad, argmax, rois[:, 0], maps.shape, False)
+    assert_same(raw._roi_pool_backward(grad, maps, rois, 1.0, "torchvision"), expected)

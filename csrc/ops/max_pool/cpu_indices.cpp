@@ -3,6 +3,8 @@
 // Where a pixel's floating-point channels fill a Block, windows are read in place. Otherwise the
 // input rows are copied into padded lines, split by their pixels' remainder of the stride. A tap is
 // then one offset for the whole row, and a vector of windows meets all its taps in registers.
+// Windows that are far apart or few would leave such vectors empty, so each is searched along its
+// own rows.
 #include <algorithm>
 #include <vector>
 
@@ -162,6 +164,63 @@ class RowArgmax {
   int64_t first_pixel_ = 0;
 };
 
+// One window of a plane, whose rows are at least a vector long.
+template <class T>
+void search_along_rows(const MaxPoolWithIndices& task, const Voxel& out, Taps xs) {
+  using Acc = AccType<T>;
+  using V = Vec<Acc>;
+  const Volume& input = task.input;
+  const Taps zs = task.window.axis[0].taps(out.z, input.size[0]),
+             ys = task.window.axis[1].taps(out.y, input.size[1]);
+  const int64_t corner = input.pixel(zs.begin, ys.begin, xs.begin);
+  const T* data = input.array.as<T>() + input.offset(out.image, out.channel, corner);
+  Maximum<V, 1> best(V(kLowest<Acc>), {0});
+  for (int64_t z = zs.begin; z < zs.end; z += zs.step) {
+    for (int64_t y = ys.begin; y < ys.end; y += ys.step) {
+      for (int64_t x = xs.begin; x < xs.end; x += kLanes<V>) {
+        const int64_t at =
+            input.pixel(z, y, min_of(x, xs.end - kLanes<V>)) - corner;  // the last overlaps
+        best.update(load<V>(data + at), {static_cast<Acc>(at)});
+      }
+    }
+  }
+
+  Acc values[kLanes<V>], places[kLanes<V>];
+  store(values, best.value);
+  store(places, best.argmax[0]);
+  int winner = 0;
+  for (int i = 1; i < kLanes<V>; ++i) {
+    const bool is_earlier = places[i] + i < places[winner] + winner;
+    if (is_earlier ? !Order<Acc>::beats(values[winner], values[i])
+                   : Order<Acc>::beats(values[i], values[winner]))
+      winner = i;
+  }
+  const int64_t pixel = static_cast<int64_t>(places[winner]) + winner,
+                offset = task.output.offset(out);
+  task.output.array.as<T>()[offset] = data[pixel];
+  task.indices[offset] = task.indexing.index(input, out.image, out.channel, corner + pixel);
+}
+
+// The windows of one row of a plane, each on its own.
+template <class T>
+void pool_sparse_row(const MaxPoolWithIndices& task, Voxel out) {
+  const auto has_taps = [&](int axis, int64_t window) {
+    const Taps taps = task.window.axis[axis].taps(window, task.input.size[axis]);
+    return taps.begin < taps.end;
+  };
+  for (; out.x < task.output.size[2]; ++out.x) {
+    if constexpr (!std::is_integral_v<T>) {
+      const Taps xs = task.window.axis[2].taps(out.x, task.input.size[2]);
+      if (xs.step == 1 && xs.end - xs.begin >= kLanes<Vec<AccType<T>>> && has_taps(0, out.z) &&
+          has_taps(1, out.y)) {
+        search_along_rows<T>(task, out, xs);
+        continue;
+      }
+    }
+    task.pool_one<T>(out);
+  }
+}
+
 // Both values and argmax offsets are kept in floating-point lanes, which must hold them exactly.
 bool suits_vectors(const MaxPoolWithIndices& task) {
   const auto& [deep, down, across] = task.window.axis;
@@ -178,14 +237,20 @@ template <class Acc>
 void pool_rows(const MaxPoolWithIndices& task) {
   const int64_t length = task.output.size[2] * task.input.pixel_stride;
   const bool vectors = suits_vectors(task);
+  const WindowAxis& across = task.window.axis[2];
+  // A line has a part for each remainder of the stride, and each part must repay a copy.
+  const bool sparse =
+      task.input.pixel_stride == 1 && length < 2 * min_of(across.stride, across.extent());
   const auto pool_row = [&](int64_t row, RowArgmax<Acc>& search) {
     const int64_t first = row * length;
-    if (vectors && search.pool(task, task.output.voxel(first))) return;
+    if (vectors && !sparse && search.pool(task, task.output.voxel(first))) return;
     with_type(Numbers{}, task.input.array.dtype, [&]<class T>(T) {
+      if (vectors && sparse) return pool_sparse_row<T>(task, task.output.voxel(first));
       for (int64_t i = first; i < first + length; ++i) task.pool_one<T>(task.output.voxel(i));
     });
   };
-  parallel_for<RowArgmax<Acc>>(task.output.numel() / length, 10.0 * length, pool_row);
+  const int64_t rows = task.output.numel() / length;
+  parallel_for<RowArgmax<Acc>>(rows, 10.0 * length + 0.5 * task.input.numel() / rows, pool_row);
 }
 
 }  // namespace

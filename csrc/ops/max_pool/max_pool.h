@@ -70,6 +70,15 @@ struct WindowAxis {
     return {first, end, dilation};
   }
 
+  // Drops the taps that meet padding in every window, so that cost follows the map.
+  void trim(int64_t size, int64_t windows) {
+    const int64_t first = max_of<int64_t>(-start(windows - 1), 0) / dilation;
+    const int64_t end = min_of(kernel, ceil_div(size + pad, dilation));
+    if (windows == 0 || first >= end) return;
+    kernel = end - first;
+    pad -= first * dilation;
+  }
+
   // Among the windows [0, windows), those whose extents overlap the pixels [begin, end).
   DETOPS_INLINE Taps windows_over(int64_t begin, int64_t end, int64_t windows) const {
     return {quotient(max_of<int64_t>(begin + pad - extent() + stride, 0), stride),
@@ -86,11 +95,12 @@ struct Window {
   }
 };
 
-// The fast CPU kernels do work for the padding too, so it must not dwarf the input.
+// The fast CPU kernels do work for the padding too, so it must not dwarf both maps.
 inline bool has_modest_padding(const Volume& input, const Window& window, const Volume& output) {
   for (int i = 1; i < 3; ++i) {
     const WindowAxis& axis = window.axis[i];
-    if (max_of(axis.span(output.size[i]), axis.pad) > 4 * input.size[i] + 64) return false;
+    const int64_t side = max_of(input.size[i], output.size[i]);
+    if (max_of(axis.span(output.size[i]), axis.pad) > 4 * side + 64) return false;
   }
   return input.pixels() > 0;
 }

@@ -58,6 +58,7 @@ struct Geometry {
       check.expect(windows > 0 || size == 0, "a window that fits axis ", 2 + i, " of size ", size,
                    " and its padding, got one of extent ", axis.extent());
       output_size[2 + i] = windows;
+      axis.trim(size, windows);
     }
   }
 

@@ -112,7 +112,7 @@ class BoxGrid {
     const auto box = extent_of(shape);
     const int level = level_of(size_of(box));
     const Cells cells = cells_of(box, Coord(0.5), level);
-    return bucket_of(level, cells.x.begin, cells.y.begin, cells.z.begin);
+    return bucket_of(level, cells.x.first, cells.y.first, cells.z.first);
   }
 
   DETOPS_INLINE void prefetch_bucket(int bucket) const { __builtin_prefetch(&buckets_[bucket]); }
@@ -136,12 +136,18 @@ class BoxGrid {
     int boxes = 0;
   };
 
+  // Cells are numbered modulo 2^32, as the hash takes them, so they may lie anywhere.
+  struct CellRun {
+    uint32_t first;
+    int count;
+  };
+
   struct Cells {
-    Span x, y, z;
+    CellRun x, y, z;
 
     DETOPS_INLINE int64_t count() const {
-      const int64_t area = int64_t{x.size()} * y.size();
-      return kAxes == 2 ? area : min_of<int64_t>(area, INT32_MAX) * z.size();
+      const int64_t area = int64_t{x.count} * y.count;
+      return kAxes == 2 ? area : min_of<int64_t>(area, INT32_MAX) * z.count;
     }
   };
 
@@ -201,29 +207,31 @@ class BoxGrid {
   }
 
   // Every step rounds monotonically, so intervals that meet still share a cell.
-  static DETOPS_INLINE Span cell_span(Coord low, Coord high, Coord inset, Coord cells_per_unit) {
+  static DETOPS_INLINE CellRun cell_run(Coord low, Coord high, Coord inset, Coord cells_per_unit) {
     const auto cell = [&](Coord at) {
-      return static_cast<int>(std::floor(clamp<Coord>(at * cells_per_unit, -1e9, 1e9)));
+      return static_cast<int64_t>(std::floor(clamp<Coord>(at * cells_per_unit, -1e18, 1e18)));
     };
     const Coord margin = (high - low) * inset;
-    const int first = cell(low + margin), last = cell(high - margin);
-    return {min_of(first, last), max_of(first, last) + 1};
+    const int64_t first = cell(low + margin), last = cell(high - margin);
+    return {static_cast<uint32_t>(min_of(first, last)),
+            static_cast<int>(min_of<int64_t>(std::abs(last - first) + 1, INT32_MAX))};
   }
 
   DETOPS_INLINE Cells cells_of(const AxisAligned auto& box, Coord inset, int level) const {
     const auto along = [&](int axis) {
-      return cell_span(box.low(axis), box.high(axis), inset, levels_[level].cells_per_unit[axis]);
+      return cell_run(box.low(axis), box.high(axis), inset, levels_[level].cells_per_unit[axis]);
     };
-    return {along(0), along(1), kAxes == 2 ? Span{0, 1} : along(kAxes - 1)};
+    return {along(0), along(1), kAxes == 2 ? CellRun{0, 1} : along(kAxes - 1)};
   }
 
   // Calls test(bucket) for each cell, until it passes.
   template <class Test>
   DETOPS_INLINE bool any_cell(const Cells& cells, int level, Test test) const {
-    for (int z = cells.z.begin; z < cells.z.end; ++z) {
-      for (int y = cells.y.begin; y < cells.y.end; ++y) {
-        for (int x = cells.x.begin; x < cells.x.end; ++x) {
-          if (test(bucket_of(level, x, y, z))) return true;
+    for (int z = 0; z < cells.z.count; ++z) {
+      for (int y = 0; y < cells.y.count; ++y) {
+        for (int x = 0; x < cells.x.count; ++x) {
+          if (test(bucket_of(level, cells.x.first + x, cells.y.first + y, cells.z.first + z)))
+            return true;
         }
       }
     }

@@ -1,60 +1,13 @@
 #include "cpu/radix_sort.h"
 #include "ops/nms/greedy.h"
 #include "ops/nms/owners.h"
+#include "ops/nms/ranker.h"
 #include "ops/nms/tiles.h"
 
 namespace detops {
 namespace {
 
 constexpr double kCyclesPerCandidate = 100;
-
-// Puts the admitted candidates of a row in the order of their visit.
-class Ranker {
- public:
-  DETOPS_OUTLINE std::span<const int> rank(const Candidates& candidates, int64_t row) {
-    int count = 0;
-    with_type(ComputeTypes{}, candidates.scores.dtype, [&]<class Score>(Score) {
-      using Item = Keyed<ScoreKey<Score>>;
-      auto* items = reinterpret_cast<Item*>(items_.reserve(candidates.count * sizeof(Item)));
-      count = collect(candidates, candidates.scores.as<Score>() + row * candidates.count, items);
-      auto* spare = reinterpret_cast<Item*>(spare_.reserve(count * sizeof(Item)));
-      const Item* sorted = radix_sort(items, spare, count);
-      int* order = order_.reserve(count);
-      for (int i = 0; i < count; ++i) order[i] = sorted[i].index;
-    });
-    return {order_.data(), static_cast<size_t>(count)};
-  }
-
- private:
-  template <class Score>
-  static int collect(const Candidates& candidates, const Score* scores,
-                     Keyed<ScoreKey<Score>>* items) {
-    const int total = candidates.count;
-    if (!candidates.filtered) {
-      for (int i = 0; i < total; ++i) items[i] = {score_key(scores[i]), i};
-      return total;
-    }
-    // Few scores pass a threshold, so they are looked for 64 at a time.
-    const Vec<Score> threshold(static_cast<Score>(candidates.score_threshold));
-    int count = 0, start = 0;
-    const auto admit = [&](int i) { items[count++] = {score_key(scores[i]), i}; };
-    for (; start + 64 <= total; start += 64) {
-      uint64_t passed = 0;
-      DETOPS_UNROLL
-      for (int i = 0; i < 64; i += kLanes<Vec<Score>>) {
-        passed |= uint64_t{true_lanes(load<Vec<Score>>(scores + start + i) > threshold)} << i;
-      }
-      for (; passed != 0; passed &= passed - 1) admit(start + std::countr_zero(passed));
-    }
-    for (; start < total; ++start) {
-      if (candidates.admits(scores[start])) admit(start);
-    }
-    return count;
-  }
-
-  Buffer<std::byte> items_, spare_;
-  Buffer<int> order_;
-};
 
 // Splits a row's candidates by label, and keeps each group in order.
 class LabelGroups {
@@ -179,8 +132,20 @@ class AnySuppressor {
 
 class RowSuppressor {
  public:
+  // A low limit is mostly reached among the best few candidates, so only those are sorted at first.
   void suppress(const Suppress& task, int64_t row) {
-    const std::span<const int> order = ranker_.rank(task.candidates, row);
+    constexpr int kFewest = 1024, kGrowth = 8;
+    for (int64_t wanted = max_of<int64_t>(int64_t{kGrowth} * task.limit, kFewest);;
+         wanted *= kGrowth) {
+      const Ranking ranking = ranker_.rank(task.candidates, row, wanted);
+      task.counts[row] = select(task, row, ranking.order);
+      if (ranking.complete || task.counts[row] == task.limit) return;
+    }
+  }
+
+ private:
+  // Returns how many it kept.
+  int select(const Suppress& task, int64_t row, std::span<const int> order) {
     int64_t* kept = task.kept + row * task.kept_stride;
     int count = 0;
     if (task.candidates.labelled()) {
@@ -191,10 +156,9 @@ class RowSuppressor {
     } else {
       for (const int rank : whole_.select(task, row, order)) kept[count++] = order[rank];
     }
-    task.counts[row] = count;
+    return count;
   }
 
- private:
   // Returns a flag per rank.
   const bool* survivors_by_label(const Suppress& task, int64_t row, std::span<const int> order) {
     groups_.split(task.candidates, row, order);

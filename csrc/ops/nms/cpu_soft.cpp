@@ -1,8 +1,9 @@
 // Soft-NMS on one tree that is both the spatial index and the priority queue.
 //
-// Candidates are ordered by label and then along a Z curve, and cut into leaves. Each node knows
-// the bounds of its boxes and its best candidate. A selection descends only where it overlaps,
-// decays whole leaves in vectors, and updates the best candidates on the way back.
+// Candidates are ordered by label, by size and then along a Z curve, and cut into leaves. Each node
+// knows the bounds and areas of its boxes, and its best candidate. A selection descends only where
+// it may overlap enough to change a score, decays whole leaves in vectors, and updates the best
+// candidates on the way back.
 #include <span>
 #include <vector>
 
@@ -48,16 +49,22 @@ std::vector<Keyed<int64_t>> arrange(const Candidates& candidates) {
 
   // The curve runs over ranks, which a far outlier cannot squeeze together.
   std::vector<uint32_t> curve(candidates.count);
+  const auto box_of = [&](int i) { return candidates.box<Box<Coord>>(0, i); };
   for (int axis = 0; axis < 2; ++axis) {
-    sort_by([&](int i) {
-      const Box<Coord> box = candidates.box<Box<Coord>>(0, i);
-      return score_key(static_cast<float>(axis == 0 ? box.x1 + box.x2 : box.y1 + box.y2));
-    });
+    sort_by([&](int i) { return score_key(box_of(i).low(axis) + box_of(i).high(axis)); });
     for (int rank = 0; rank < count; ++rank) {
       curve[items[rank].index] |= spaced_out((int64_t{rank} << 16) / count) << axis;
     }
   }
-  sort_by([&](int i) { return curve[i]; });
+
+  // One far larger box would stretch the bounds of its leaf. A size spans 8 octaves of area.
+  const auto octave = [&](int i) {
+    return std::bit_cast<uint32_t>(static_cast<float>(box_of(i).area())) >> 23 & 255;
+  };
+  int64_t octaves = 0;
+  for (const auto& item : items) octaves += octave(item.index);
+  const int64_t typical = octaves / max_of(count, 1);
+  sort_by([&](int i) { return (octave(i) - typical + 4) >> 3 << 32 | curve[i]; });
   sort_by([&](int i) { return candidates.label(0, i); });
   return items;
 }
@@ -72,7 +79,9 @@ class DecayTree {
   };
 
   DecayTree(const Candidates& candidates, Decay decay)
-      : decay_(decay), items_(arrange<Coord>(candidates)) {
+      : decay_(decay),
+        harmless_iou_(decay.harmless_iou() * Coord(0.999)),
+        items_(arrange<Coord>(candidates)) {
     leaves_.resize(max_of<size_t>(ceil_div(items_.size(), kLeafSize), 1));
     levels_.emplace_back(leaves_.size());
     for (int slot = 0; slot < std::ssize(leaves_) * kLeafSize; ++slot) fill(candidates, slot);
@@ -102,8 +111,15 @@ class DecayTree {
 
   struct Node {
     Box<Coord> bounds = kNoBounds<Coord>;
+    Coord min_area = kInfinity<Coord>, max_area = 0;
     Span slots;
     Best best;
+
+    void include(const Box<Coord>& box, Coord least, Coord most) {
+      bounds = hull(bounds, box);
+      min_area = min_of(min_area, least);
+      max_area = max_of(max_area, most);
+    }
   };
 
   struct Selection {
@@ -122,7 +138,7 @@ class DecayTree {
       box = candidates.box<Box<Coord>>(0, items_[slot].index);
       leaf.score[i] = candidates.scores.as<Coord>()[items_[slot].index];
       node.slots = node.slots.hull({slot, slot + 1});
-      if (box.finite()) node.bounds = hull(node.bounds, box);
+      if (box.finite() && !box.inverted()) node.include(box, box.area(), box.area());
     }
     leaf.x1[i] = box.x1;
     leaf.y1[i] = box.y1;
@@ -136,7 +152,7 @@ class DecayTree {
     for (int index = 0; index < std::ssize(levels_[level]); ++index) {
       Node& node = levels_[level][index];
       for (const Node& child : children(level, index)) {
-        node.bounds = hull(node.bounds, child.bounds);
+        node.include(child.bounds, child.min_area, child.max_area);
         node.slots = node.slots.hull(child.slots);
       }
       update_branch(level, index);
@@ -156,8 +172,9 @@ class DecayTree {
     const Box<Coord>& box = selection.box;
     unsigned affected = 0, bit = 1;
     for (const Node& child : children(level, index)) {
-      const bool near = (child.bounds.x1 < box.x2) & (box.x1 < child.bounds.x2) &
-                        (child.bounds.y1 < box.y2) & (box.y1 < child.bounds.y2);
+      // The most that it shares with any box there, against the least that they cover together.
+      const bool near = min_of(intersection(box, child.bounds), child.max_area) >
+                        harmless_iou_ * max_of(box.area(), child.min_area);
       const bool open = child.slots.overlaps(selection.label) & (child.best.score > Decay::kOut);
       const bool holds_it = child.slots.contains(selection.slot);
       affected |= ((near & open) | holds_it) ? bit : 0;
@@ -209,6 +226,7 @@ class DecayTree {
   }
 
   Decay decay_;
+  Coord harmless_iou_;                 // with slack for rounding
   std::vector<Keyed<int64_t>> items_;  // by slot; the key is the label
   std::vector<Leaf> leaves_;
   std::vector<std::vector<Node>> levels_;  // from the leaves to the root

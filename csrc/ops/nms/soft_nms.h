@@ -30,6 +30,12 @@ struct Decay {
 
   DETOPS_INLINE Coord admit(Coord score) const { return score > score_threshold ? score : kOut; }
 
+  // An IoU up to this changes no score. A Gaussian factor then rounds to 1.
+  Coord harmless_iou() const {
+    constexpr Coord kUnnoticed = std::numeric_limits<Coord>::epsilon() / 8;
+    return kGaussian ? std::sqrt(kUnnoticed * sigma) : max_of(iou_threshold, Coord(0));
+  }
+
   // Boxes that are apart, inverted or not finite leave each other alone.
   DETOPS_INLINE Coord operator()(Coord score, const Box<Coord>& box,
                                  const Box<Coord>& selected) const {

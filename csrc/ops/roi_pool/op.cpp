@@ -1,3 +1,4 @@
+#include "binding/argmax.h"
 #include "binding/binding.h"
 #include "ops/roi_pool/roi_pool.h"
 
@@ -78,17 +79,54 @@ at::Tensor roi_pool_continuous(const at::Tensor& input, const at::Tensor& rois,
               BinRule::kContinuous);
 }
 
+BinRule rule_named(const Checks& check, std::string_view rule) {
+  return check.option<BinRule>("rule", rule,
+                               {{"torchvision", BinRule::kTorchvision},
+                                {"nnapi", BinRule::kNnapi},
+                                {"normalized", BinRule::kNormalized},
+                                {"continuous", BinRule::kContinuous}});
+}
+
 at::Tensor roi_pool_argmax(const at::Tensor& input, const at::Tensor& rois, double spatial_scale,
                            int64_t height, int64_t width, std::string_view rule) {
   const Checks check("_roi_pool_winners", input);
   check.floating("input", input);
-  return pool(check, input, rois, spatial_scale, height, width,
-              check.option<BinRule>("rule", rule,
-                                    {{"torchvision", BinRule::kTorchvision},
-                                     {"nnapi", BinRule::kNnapi},
-                                     {"normalized", BinRule::kNormalized},
-                                     {"continuous", BinRule::kContinuous}}),
-              0, true);
+  return pool(check, input, rois, spatial_scale, height, width, rule_named(check, rule), 0, true);
+}
+
+at::Tensor roi_pool_backward(const at::Tensor& grad, const at::Tensor& input,
+                             const at::Tensor& rois, double spatial_scale,
+                             std::string_view rule_name) {
+  const Checks check("_roi_pool_backward", grad);
+  const BinRule rule = rule_named(check, rule_name);
+  check.maps("input", input);
+  check.floating("input", input);
+  check.positive("spatial_scale", spatial_scale);
+  const at::Tensor rows = check.rois(rois, 5, input.size(0), out_of_range_of(rule));
+  check.pooled_gradient(grad, rows.size(0), input.size(1));
+  const int64_t height = grad.size(2), width = grad.size(3);
+  if (uses_cuda_kernels(check.device()) ||
+      !RoiPoolBackward::fits(input.size(2) * input.size(3), height * width)) {
+    const at::Tensor argmax = pool(check, input, rows, spatial_scale, height, width, rule, 0, true);
+    return argmax_backward(grad, argmax, rows.select(1, 0), input.sizes(),
+                           format_of(input) == at::MemoryFormat::ChannelsLast);
+  }
+
+  const at::ScalarType type = acc_type(input, grad);
+  const at::Tensor source = input.to(type), dense = as_dense(grad.to(type));
+  const at::Tensor sums = allocate(input.sizes(), source.options(), format_of(input));
+  if (sums.numel() > 0) {
+    run<false>(check.device(), RoiPoolBackward{.pool = {.input = maps_of(source),
+                                                        .rois = array_of(rows),
+                                                        .spatial_scale = spatial_scale,
+                                                        .rule = rule,
+                                                        .empty_value = 0,
+                                                        .wants_argmax = true,
+                                                        .bins = maps_of(dense),
+                                                        .output = {}},
+                                               .grad_input = maps_of(sums)});
+  }
+  return sums.to(grad.scalar_type());
 }
 
 }  // namespace
@@ -114,6 +152,10 @@ TORCH_LIBRARY_FRAGMENT(detops, m) {
                           "_roi_pool_winners(Tensor input, Tensor rois, float spatial_scale, "
                           "SymInt pooled_height, SymInt pooled_width, str rule) -> Tensor",
                           TORCH_FN(roi_pool_argmax));
+  define(m,
+         "_roi_pool_backward(Tensor grad, Tensor input, Tensor rois, float spatial_scale, "
+         "str rule) -> Tensor",
+         TORCH_FN(roi_pool_backward));
 }
 
 }  // namespace detops

@@ -66,6 +66,19 @@ struct RoiPool {
   DETOPS_EXPORT void run(Context&) const;
 };
 
+// Finds the maxima again and adds their gradients as it goes, in the order of ArgmaxBackward. Only
+// for the CPU, and for sizes that fit.
+struct RoiPoolBackward {
+  RoiPool pool;  // with `input` in float32 or float64, and the gradient as `bins`
+  Maps grad_input;
+
+  // A thread holds a Block of channels of one box's bins, and two of a whole map.
+  static bool fits(int64_t pixels, int64_t bins) { return pixels <= 3 << 16 && bins <= 3 << 15; }
+
+  template <Target>
+  DETOPS_EXPORT void run(Context&) const;
+};
+
 template <class Coord>
 struct PixelMaximum {
   RoiPool task;

@@ -6,7 +6,7 @@ from torch import Tensor
 import detops_torch as ops
 
 from ...ops._argmax import argmax_backward
-from ...ops.roi_pool import _roi_pool_continuous
+from ...ops.roi_pool import _roi_pool_argmax, _roi_pool_continuous
 from ._overlaps import in_degrees, with_offset
 
 _AVERAGE = 1
@@ -67,7 +67,7 @@ def roi_pool_forward(
     rois = torch.cat([rois[:, :1], with_offset(rois[:, 1:], 1)], 1)
     size = [pooled_height, pooled_width]
     output.copy_(_roi_pool_continuous(input, rois, size, spatial_scale))
-    places = torch.ops.detops._roi_pool_winners(input, rois, spatial_scale, *size, "continuous")
+    places = _roi_pool_argmax(input, rois, size, spatial_scale, "continuous")
     y, x = places.int().chunk(2, 2)
     torch.add(x, y, alpha=input.size(3), out=argmax).clamp_(min=-1)
 

@@ -1,7 +1,7 @@
 // A thread per bin and a few channels. See Note [Reproducible scatter].
+#include "core/argmax_backward.h"
 #include "cuda/indexing.cuh"
 #include "cuda/scatter.cuh"
-#include "ops/argmax_backward/argmax_backward.h"
 
 namespace detops {
 namespace {

@@ -3,10 +3,11 @@
 // channel would overflow the scratch.
 #include <algorithm>
 
+#include "core/argmax_backward.h"
+#include "cpu/boxes_by_image.h"
 #include "cpu/buffer.h"
 #include "cpu/interleave.h"
 #include "cpu/parallel.h"
-#include "ops/argmax_backward/argmax_backward.h"
 
 namespace detops {
 namespace {
@@ -16,7 +17,8 @@ constexpr int kChannels = 16;
 template <class Acc>
 class ArgmaxAccumulator {
  public:
-  void backward(const ArgmaxBackward& task, int64_t image, int64_t channel, int64_t max_lanes) {
+  void backward(const ArgmaxBackward& task, int64_t image, std::span<const int64_t> boxes,
+                int64_t channel, int64_t max_lanes) {
     const int lanes = static_cast<int>(min_of(max_lanes, task.sums.channels - channel));
     const int64_t count = task.grad.area() * lanes, size = task.sums.area() * lanes;
     const Strip out = Strip::of_image(task.sums, image, channel, lanes, image);
@@ -28,8 +30,7 @@ class ArgmaxAccumulator {
     }
     Acc* gradients = gradients_.reserve(count);
     Acc* argmax = argmax_.reserve(task.argmax.area() * lanes);
-    for (int64_t box = 0; box < task.grad.batch; ++box) {
-      if (task.images[box] != image) continue;
+    for (const int64_t box : boxes) {
       interleave(Strip::of_image(task.grad, box, channel, lanes, box + 1), gradients, lanes);
       interleave(Strip::of_image(task.argmax, box, channel, lanes, box + 1), argmax, lanes);
       if (in_place) {
@@ -89,12 +90,15 @@ void ArgmaxBackward::run<kTarget>(Context&) const {
   const int64_t per_thread = sums.batch * sums.channels / host.thread_count();
   const int64_t lanes = clamp<int64_t>(min_of(fitting, per_thread), 1, kChannels);
   const int64_t groups = ceil_div(sums.channels, lanes);
+  const int64_t jobs = sums.batch * groups;
+  const BoxesByImage boxes(grad.batch, sums.batch, [&](int64_t box) { return images[box]; });
   with_type(ComputeTypes{}, sums.dtype, [&]<class Acc>(Acc) {
-    parallel_jobs<ArgmaxAccumulator<Acc>>(sums.batch * groups, 8.0 * grad.numel() + sums.numel(),
-                                          [&](int64_t job, ArgmaxAccumulator<Acc>& accumulator) {
-                                            accumulator.backward(*this, job / groups,
-                                                                 job % groups * lanes, lanes);
-                                          });
+    parallel_for<ArgmaxAccumulator<Acc>>(jobs, (8.0 * grad.numel() + sums.numel()) / jobs,
+                                         [&](int64_t job, ArgmaxAccumulator<Acc>& accumulator) {
+                                           const int64_t image = job / groups;
+                                           accumulator.backward(*this, image, boxes[image],
+                                                                job % groups * lanes, lanes);
+                                         });
   });
 }
 

@@ -1,8 +1,9 @@
+#include "binding/argmax.h"
+
 #include "binding/binding.h"
-#include "ops/argmax_backward/argmax_backward.h"
+#include "core/argmax_backward.h"
 
 namespace detops {
-namespace {
 
 at::Tensor argmax_backward(const at::Tensor& grad, const at::Tensor& argmax,
                            const at::Tensor& images, at::IntArrayRef input_size,
@@ -28,8 +29,6 @@ at::Tensor argmax_backward(const at::Tensor& grad, const at::Tensor& argmax,
                                      .sums = maps_of(sums)});
   return sums.to(grad.scalar_type());
 }
-
-}  // namespace
 
 TORCH_LIBRARY_FRAGMENT(detops, m) {
   define(m,
