@@ -17,7 +17,7 @@ OLDEST_AND_NEWEST = $(firstword $(TORCH_VERSIONS)) $(lastword $(TORCH_VERSIONS))
 MMCV = mmcv-lite==2.1.0 mmengine==0.10.7
 
 .PHONY: build demo wheel test test-all sanitize test-clang test-arm test-torch test-install
-.PHONY: test-hosts test-wheel bench lint format
+.PHONY: test-hosts test-wheel bench docs lint format
 .NOTPARALLEL:
 
 build: $(VENV)/.installed
@@ -61,6 +61,11 @@ test-wheel: wheel
 
 bench: build
 	$(VENV)/bin/python -m benchmarks $(ARGS)
+
+docs: $(VENV)/.installed
+	rm -rf build/docs && mkdir -p build/docs
+	cp -r README.md docs examples build/docs
+	$(VENV)/bin/mkdocs build
 
 lint: $(VENV)/.installed
 	$(VENV)/bin/ruff check

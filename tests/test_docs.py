@@ -1,8 +1,13 @@
+import doctest
 import importlib.util
+import inspect
 import re
 
 import pytest
+import torch
 from support import ROOT, output_of, run_python
+
+import detops_torch
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 HOSTS = {"mmdetection": "mmdet", "detectron2": "detectron2", "ultralytics": "ultralytics"}
@@ -26,3 +31,14 @@ def test_snippets_run(page, tmp_path):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+@pytest.mark.parametrize("name", detops_torch.__all__)
+def test_is_on_the_api_page_with_an_example_that_runs(name):
+    assert f"::: detops_torch.{name}\n" in (ROOT / "docs" / "api.md").read_text()
+    function = getattr(detops_torch, name)
+    if inspect.isfunction(function):
+        namespace = {"torch": torch, **vars(detops_torch)}
+        (examples,) = doctest.DocTestFinder().find(function, globs=namespace)
+        failed, attempted = doctest.DocTestRunner().run(examples)
+        assert attempted and not failed
