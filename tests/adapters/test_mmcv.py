@@ -216,6 +216,17 @@ def test_offsets_that_are_too_small_are_refused(ops, channels, side):
         ops.deform_conv2d(maps, offset, weight, 1, 1, 1, 1, 2)
 
 
+@pytest.mark.parametrize(
+    ("name", "args", "kwargs", "expected"), [r for r in records_of("mmcv") if "conv" in r.id][:2]
+)
+def test_the_kernels_options_may_be_listed(monkeypatch, name, args, kwargs, expected):
+    extension = importlib.import_module("mmcv._ext")
+    for key, kernel in [*vars(extension).items()]:
+        if "deform_conv" in key:
+            monkeypatch.setattr(extension, key, lambda *a, f=kernel, **k: f(*a, *k.values()))
+    assert_as_recorded("mmcv", name, args, kwargs, expected, "cpu")
+
+
 def test_other_kernels_say_that_they_are_lacking(ops, lite):
     with pytest.raises(NotImplementedError, match=r"detops lacks mmcv\._ext\.psamask_forward;"):
         ops.PSAMask("collect", (3, 3))(torch.ones(1, 9, 3, 3))

@@ -1,6 +1,8 @@
 """mmcv's deformable convolutions and attention. Scratch buffers that it passes stay unused."""
 
+import functools
 import itertools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -16,6 +18,27 @@ class _Window(NamedTuple):
     stride: tuple[int, int]
     padding: tuple[int, int]
     dilation: tuple[int, int]
+
+
+_WINDOW = "kW kH dW dH padW padH dilationW dilationH group deformable_group"
+_MODULATED_WINDOW = (
+    "kernel_h kernel_w stride_h stride_w pad_h pad_w dilation_h dilation_w group deformable_group"
+)
+
+
+def _with_options(names: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """mmcv passes a kernel's options by name. Code that calls its extension may list them."""
+
+    def decorate(kernel: Callable[..., None]) -> Callable[..., None]:
+        tensors = kernel.__code__.co_argcount
+
+        @functools.wraps(kernel)
+        def call(*args: Any, **options: Any) -> None:
+            kernel(*args[:tensors], **dict(zip(names.split(), args[tensors:])), **options)
+
+        return call
+
+    return decorate
 
 
 def _convolve(
@@ -56,6 +79,7 @@ def _window_of(
     return _Window((dH, dW), (padH, padW), (dilationH, dilationW))
 
 
+@_with_options(f"{_WINDOW} im2col_step")
 def deform_conv_forward(
     input: Tensor,
     weight: Tensor,
@@ -71,6 +95,7 @@ def deform_conv_forward(
     output.copy_(_convolve(input, offset, weight, None, _window_of(**options)))
 
 
+@_with_options(f"{_WINDOW} im2col_step")
 def deform_conv_backward_input(
     input: Tensor,
     offset: Tensor,
@@ -87,6 +112,7 @@ def deform_conv_backward_input(
     grad_offset.copy_(by_offset)
 
 
+@_with_options(f"{_WINDOW} scale im2col_step")
 def deform_conv_backward_parameters(
     input: Tensor,
     offset: Tensor,
@@ -132,6 +158,7 @@ class _Modulation:
         tensor.copy_(start)
 
 
+@_with_options(f"{_MODULATED_WINDOW} with_bias")
 def modulated_deform_conv_forward(
     input: Tensor,
     weight: Tensor,
@@ -151,6 +178,7 @@ def modulated_deform_conv_forward(
     output.copy_(_convolve(input, read.offset, weight, added, read.window, read.mask))
 
 
+@_with_options(f"{_MODULATED_WINDOW} with_bias")
 def modulated_deform_conv_backward(
     input: Tensor,
     weight: Tensor,

@@ -97,12 +97,10 @@ class MaxIoUAssigner(task_modules.MaxIoUAssigner, HasSteps):
     def assign(
         self, pred_instances: Any, gt_instances: Any, gt_instances_ignore: Any = None, **kwargs: Any
     ) -> Any:
-        pair = targets, priors = [
-            *map(get_box_tensor, (gt_instances.bboxes, pred_instances.priors))
-        ]
+        targets, priors = get_box_tensor(gt_instances.bboxes), get_box_tensor(pred_instances.priors)
         ignores = gt_instances_ignore is not None and len(gt_instances_ignore.bboxes) > 0
         if (
-            not all(map(_are_plain_boxes, pair))
+            not (_are_plain_boxes(targets) and _are_plain_boxes(priors))
             or (ignores and self.ignore_iof_thr > 0)
             or getattr(self, "perm_repeat_gt_cfg", None) is not None
         ):
