@@ -6,6 +6,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from ..ops._fake import acc_dtype
+from ..ops.deform_conv import _sample_positions
 from ..ops.nms import nms_rotated
 
 
@@ -64,17 +66,11 @@ def on_outer_edge(
     There these libraries give no gradient, and torchvision the slope towards the map. The zero
     offsets that training starts from put a whole ring of samples there.
     """
-    samples = offset.detach().unflatten(1, (-1, *kernel, 2))
-    rows, columns = (
-        torch.arange(taps, device=offset.device)[:, None] * spacing
-        + (torch.arange(side, device=offset.device) * step - pad)
-        for taps, side, step, pad, spacing in zip(
-            kernel, offset.shape[2:], stride, padding, dilation
-        )
+    y, x = _sample_positions(
+        offset.detach().to(acc_dtype(offset)), kernel, stride, padding, dilation
     )
-    down, across = samples.to(torch.promote_types(offset.dtype, torch.float32)).unbind(4)
-    edge = (down + rows[:, None, :, None] == -1) | (across + columns[:, None] == -1)
-    return edge.unsqueeze(4).expand_as(samples).flatten(1, 4)
+    edge = (y == -1) | (x == -1)
+    return torch.stack([edge, edge], 4).flatten(1, 4)
 
 
 def check_offset_groups(offset: Tensor, weight: Tensor, groups: int) -> None:

@@ -215,21 +215,33 @@ def _deform_conv2d_backward(call: Call, grad: Tensor) -> dict[str, Tensor]:
     return needed | ({"bias": grad.sum((0, 2, 3))} if "bias" in call.needs else {})
 
 
+def _sample_positions(
+    offset: Tensor,
+    kernel: Sequence[int],
+    strides: Sequence[int],
+    paddings: Sequence[int],
+    dilations: Sequence[int],
+) -> tuple[Tensor, Tensor]:
+    """y and x on the input, each [N, offset groups, *kernel, height, width]."""
+    rows, columns = (
+        torch.arange(taps, device=offset.device)[:, None] * dilation
+        + (torch.arange(side, device=offset.device) * stride - padding)
+        for taps, side, stride, padding, dilation in zip(
+            kernel, offset.shape[2:], strides, paddings, dilations
+        )
+    )
+    down, across = offset.unflatten(1, (-1, *kernel, 2)).unbind(4)
+    return down + rows[:, None, :, None], across + columns[:, None]
+
+
 @backward_of("_deform_conv2d_backward", with_respect_to=["grad", *_SAMPLED])
 def _deform_conv2d_double_backward(call: Call, *grads: Tensor) -> dict[str, Tensor]:
     def forward(input: Tensor, offset: Tensor, weight: Tensor, *mask: Tensor) -> Tensor:
         batch, channels, height, width = input.shape
         kernel, sides = weight.shape[2:], offset.shape[2:]
         groups = offset.size(1) // (2 * kernel.numel())
-        rows, columns = (
-            torch.arange(taps, device=input.device)[:, None] * dilation
-            + (torch.arange(side, device=input.device) * stride - padding)
-            for taps, side, stride, padding, dilation in zip(
-                kernel, sides, call.stride, call.padding, call.dilation
-            )
-        )
-        down, across = offset.reshape(batch * groups, *kernel, 2, *sides).unbind(3)
-        y, x = (down + rows[:, None, :, None]).flatten(1), (across + columns[:, None]).flatten(1)
+        positions = _sample_positions(offset, kernel, call.stride, call.padding, call.dilation)
+        y, x = (along.flatten(0, 1).flatten(1) for along in positions)
         pixels = input.reshape(batch * groups, channels // groups, height * width).mT
         samples = _bilinear.sample(pixels, y, x, height, width).mT
         if mask:

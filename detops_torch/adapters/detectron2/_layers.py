@@ -10,7 +10,7 @@ import detops_torch as ops
 
 from ..._switch.conditions import Condition
 from ..._switch.fingerprints import as_tested
-from ...ops._regions import pair, size_pair
+from ...ops._regions import size_pair
 from ...ops.paste_masks import _paste_aligned_masks
 from .._conventions import as_ids, check_offset_groups, on_outer_edge, to_float32
 from ._extension import box_iou_rotated, roi_align_rotated_forward
@@ -46,8 +46,8 @@ def roi_align(
 def roi_align_rotated(
     input: Tensor, rois: Tensor, output_size: Any, spatial_scale: float, sampling_ratio: int
 ) -> Tensor:
-    size = pair(output_size)
-    return roi_align_rotated_forward(input, rois, spatial_scale, size[0], size[1], sampling_ratio)
+    height, width = size_pair(output_size)
+    return roi_align_rotated_forward(input, rois, spatial_scale, height, width, sampling_ratio)
 
 
 def pairwise_iou_rotated(boxes1: Tensor, boxes2: Tensor) -> Tensor:

@@ -7,23 +7,24 @@ from torch import Tensor
 
 import detops_torch as ops
 
+from ...ops._fake import acc_dtype
 from .._conventions import unfolded
 
 _METRICS = "iou", "iof"
 
 
-def _widened(boxes: Tensor) -> Tensor:
-    return boxes.to(torch.promote_types(boxes.dtype, torch.float32))
-
-
 def with_offset(boxes: Tensor, offset: int) -> Tensor:
     """With an offset of 1, a box includes the pixel of its far corner."""
-    return torch.cat([boxes[:, :2], _widened(boxes[:, 2:]) + offset], 1) if offset else boxes
+    return (
+        torch.cat([boxes[:, :2], boxes[:, 2:].to(acc_dtype(boxes)) + offset], 1)
+        if offset
+        else boxes
+    )
 
 
 def in_degrees(boxes: Tensor, clockwise: bool) -> Tensor:
     """From boxes that end in radians, to those of detops: degrees, counter-clockwise."""
-    angles = _widened(boxes[..., -1:]) * math.degrees(-1 if clockwise else 1)
+    angles = boxes[..., -1:].to(acc_dtype(boxes)) * math.degrees(-1 if clockwise else 1)
     return torch.cat([boxes[..., :-1], angles], -1)
 
 

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from ..._switch.conditions import Obstacle, functions
+from ...ops._fake import acc_dtype
 from ...ops.nms import nms
 from .._conventions import to_float32
 
@@ -50,7 +51,7 @@ def _detect(image: Tensor, options: SimpleNamespace, home: ModuleType) -> tuple[
     if len(scores) == 0:  # Ultralytics' placeholders
         empty = torch.zeros(0, 6 + len(image) - extras, device=image.device)
         return empty, empty.new_zeros(0, 1)
-    dtype = torch.promote_types(image.dtype, torch.float32)
+    dtype = acc_dtype(image)
     boxes, classes = home.xywh2xyxy(image[:4].T[anchors]).to(dtype), labels[:, None].to(dtype)
     # Classes are moved apart as Ultralytics moves them, since the rounding decides close calls.
     apart = boxes if options.agnostic else boxes + classes * options.max_wh
