@@ -1,68 +1,63 @@
+"""Times each row beside its peers. `benchmarks.page` turns the JSON into the manual's tables."""
+
 import argparse
-import importlib
-import itertools
 import json
-import pkgutil
-import platform
-import re
 import sys
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from . import rows
-from .measure import Row, check, figure, median_milliseconds, memory_floor
+from .fresh import time_fresh_calls
+from .measure import (
+    Load,
+    Row,
+    check,
+    figure,
+    in_new_process,
+    median_milliseconds,
+    memory_floor,
+    table_head,
+    table_row,
+)
+from .rows import rows_matching
 
-COLUMNS = ["Row", "Threads", "detops, ms", "Floor, ms", "Baseline, ms", "Ratio", "Target"]
-COLUMNS += ["Fastest other, ms", "detops in other formats, ms"]
 
-
-def all_rows() -> dict[str, Callable[[str], Row]]:
-    found: dict[str, Callable[[str], Row]] = {}
-    for module in pkgutil.iter_modules(rows.__path__, f"{rows.__name__}."):
-        found |= importlib.import_module(module.name).ROWS
-    return found
-
-
-def measure(row: Row, options: argparse.Namespace) -> dict[str, Any]:
-    others = {**row.peers, **row.yardsticks}
-    baseline = next(iter(others))
+def _repeated(row: Row, options: argparse.Namespace) -> dict[str, Any]:
+    baseline = row.baseline()[0]
     if options.baseline_only:
-        others = {baseline: others[baseline]}
         row.peers = {name: call for name, call in row.peers.items() if name == baseline}
-    peers = {name: call for name, call in others.items() if call is not None}
-    calls = {"detops": row.ours, "floor": memory_floor(row.inputs, check(row))}
-    times = median_milliseconds(calls | peers | row.variants, options.device, options.rounds)
+        row.yardsticks = {name: call for name, call in row.yardsticks.items() if name == baseline}
+    others = {name: call for name, call in {**row.peers, **row.yardsticks}.items() if call}
+    result = check(row)
+    calls = {"detops": row.ours, "floor": memory_floor(row.inputs, result)}
     return {
-        "detops_ms": times["detops"],
-        "floor_ms": times["floor"],
         "baseline": baseline,
-        "ratio": times[baseline] / times["detops"] if baseline in times else None,
-        "target": row.target if options.device == "cpu" else None,
-        "peers_ms": {name: times[name] for name in peers},
-        "variants_ms": {name: times[name] for name in row.variants},
+        "result_bytes": result.nbytes,
+        "ms": median_milliseconds(calls | others | row.variants, options.device, options.rounds),
+        "variants": list(row.variants),
     }
 
 
-def cells(result: dict[str, Any]) -> list[str]:
-    def listed(times: list[tuple[str, float]]) -> str:
-        return ", ".join(f"{name} {figure(time)}" for name, time in times)
+def _measure(name: str, options: argparse.Namespace) -> dict[str, Any]:
+    family, build = rows_matching()[name]
+    result: dict[str, Any] = {"row": name, "family": family}
+    times: dict[str, dict[str, float]] = {}
+    for threads in options.threads:
+        torch.set_num_threads(threads)
+        result |= _repeated(build(Load(options.device)), options)
+        times[f"{threads} thread{'s' * (threads > 1)}"] = result["ms"]
+    if options.fresh:
+        times |= in_new_process(time_fresh_calls, name, threads, options.rounds)
+    return result | {"ms": times}
 
-    others, baseline = dict(result["peers_ms"]), result["baseline"]
-    baseline_ms = others.pop(baseline, None)
-    return [
-        result["row"],
-        str(result["threads"]),
-        figure(result["detops_ms"]),
-        figure(result["floor_ms"]),
-        f"{baseline} {figure(baseline_ms) or 'unavailable'}",
-        figure(result["ratio"], "x"),
-        figure(result["target"], "x"),
-        listed(sorted(others.items(), key=lambda other: other[1])[:1]),
-        listed(list(result["variants_ms"].items())),
-    ]
+
+def _print(result: dict[str, Any]) -> None:
+    for setting, times in result["ms"].items():
+        ours, baseline = times["detops"], times.get(result["baseline"])
+        rest = [f"{side} {figure(time)}" for side, time in times.items() if side != "detops"]
+        ratio = figure(baseline and baseline / ours, "x")
+        print(table_row(result["row"], setting, figure(ours), ratio, ", ".join(rest)), flush=True)
 
 
 def main() -> None:
@@ -72,33 +67,37 @@ def main() -> None:
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--rounds", type=int, default=7, help="turns that each call gets")
     parser.add_argument("--baseline-only", action="store_true", help="leave the other peers out")
+    parser.add_argument(
+        "--fresh",
+        action="store_true",
+        help="also time a process's first call, and calls without recycled memory, on the CPU",
+    )
     parser.add_argument("--json", type=Path, help="also write the results here")
     options = parser.parse_args()
-    chosen = {name: make for name, make in all_rows().items() if re.search(options.rows, name)}
+    chosen = rows_matching(options.rows)
     if not chosen:
-        parser.error(f"no row matches; the rows are: {', '.join(all_rows())}")
+        parser.error("no row matches; the rows are:\n" + "\n".join(rows_matching()))
 
-    print("|", " | ".join(COLUMNS), "|\n" + "|---" * len(COLUMNS) + "|")
+    print(table_head("Row", "Setting", "detops, ms", "Ratio", "Beside, ms"))
+    on_gpu = options.device == "cuda"
     report: dict[str, Any] = {
-        "device": torch.cuda.get_device_name() if options.device == "cuda" else platform.machine(),
-        "instruction_set": torch.ops.detops._instruction_set(),
+        "device": torch.cuda.get_device_name() if on_gpu else torch.ops.detops._instruction_set(),
         "torch": torch.__version__,
         "results": [],
     }
     failed = False
-    for (name, make_row), threads in itertools.product(chosen.items(), options.threads):
-        torch.set_num_threads(threads)
+    for name in chosen:
         try:
-            result = {"row": name, "threads": threads} | measure(make_row(options.device), options)
+            result = _measure(name, options)
         except (AssertionError, RuntimeError) as error:
             print(f"{name} FAILED: {error}", file=sys.stderr)
             failed = True
             continue
-        print("|", " | ".join(cells(result)), "|", flush=True)
+        _print(result)
         report["results"].append(result)
         if options.json:  # after each row, so that a run that is cut short keeps them
             options.json.parent.mkdir(parents=True, exist_ok=True)
-            options.json.write_text(json.dumps(report, indent=1) + "\n")
+            options.json.write_text(json.dumps(report) + "\n")
     sys.exit(failed)
 
 

@@ -13,6 +13,10 @@ def generator(seed: int = 0) -> torch.Generator:
     return torch.Generator().manual_seed(seed)
 
 
+def uniform(*shape: int) -> Tensor:
+    return torch.rand(shape, generator=generator())
+
+
 def features(stride: int, channels: int = 256, seed: int = 0) -> Tensor:
     return torch.randn(1, channels, HEIGHT // stride, WIDTH // stride, generator=generator(seed))
 
@@ -53,7 +57,19 @@ def proposals(count: int, sides: tuple[float, float] = (24, 400)) -> Tensor:
 
 def aerial_detections(count: int = 100_000) -> tuple[Tensor, Tensor]:
     side = int(32 * count**0.5)
-    return detections(count, count // 10, (12, 60), image=(side, side))
+    return detections(count, max(count // 10, 1), (12, 60), image=(side, side))
+
+
+def ellipses(count: int, height: int = 480, width: int = 640) -> Tensor:
+    """Instance masks, about seven to an object."""
+    sides = height / 20, height * 5 / 8
+    boxes = detections(count, max(count * 15 // 100, 1), sides, image=(width, height))[0]
+    low, high = boxes.view(-1, 2, 2).unbind(1)
+    across, down = (
+        (2 * torch.arange(size) - (low + high)[:, [i]]) / (high - low)[:, [i]]
+        for i, size in enumerate((width, height))
+    )
+    return across.square()[:, None] < 1 - down.square()[..., None]
 
 
 def at_random_angles(boxes: Tensor) -> Tensor:

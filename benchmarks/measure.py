@@ -1,8 +1,10 @@
 """A row of the benchmark, and how it is checked and timed."""
 
+import multiprocessing
 import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,13 +14,23 @@ from torch import Tensor
 Call = Callable[[], Any]
 
 
+@dataclass(frozen=True)
+class Load:
+    """Where a row runs, and how many times its usual number of boxes, masks or channels it has."""
+
+    device: str = "cpu"
+    scale: float = 1
+
+    def count(self, usual: int) -> int:
+        return max(1, round(usual * self.scale))
+
+
 @dataclass
 class Row:
     ours: Call
     # The first is the baseline. A peer is None if it is not installed or cannot use the device.
     peers: Mapping[str, Call | None]
     inputs: list[Tensor]
-    target: float | None
     # Ours again, on the same values in another layout or dtype.
     variants: dict[str, Call] = field(default_factory=dict)
     # Reduces a result to what every implementation must agree on.
@@ -26,6 +38,9 @@ class Row:
     tolerance: float = 1e-3
     # Peers that are only a yardstick: they compute something else, so they are not checked.
     yardsticks: Mapping[str, Call | None] = field(default_factory=dict)
+
+    def baseline(self) -> tuple[str, Call | None]:
+        return next(iter({**self.peers, **self.yardsticks}.items()))
 
 
 def check(row: Row) -> Tensor:
@@ -52,7 +67,7 @@ def memory_floor(inputs: list[Tensor], result: Tensor) -> Call:
     return lambda: ([tensor.max() for tensor in inputs], output.fill_(1))
 
 
-def _seconds(call: Call, device: str) -> float:
+def seconds(call: Call, device: str) -> float:
     if device == "cpu":
         start = time.perf_counter()
         call()
@@ -81,11 +96,24 @@ def median_milliseconds(
                 continue
             prepare(name)
             time.sleep(0.02)  # lets the last library's threads stop spinning
-            turn = [_seconds(call, device)]
+            turn = [seconds(call, device)]
             while sum(turn) < turn_seconds:
-                turn.append(_seconds(call, device))
+                turn.append(seconds(call, device))
             samples[name].append(statistics.median(turn))
     return {name: 1000 * statistics.median(times) for name, times in samples.items()}
+
+
+def verdict(ours: Call, theirs: Call | None) -> str:
+    """A quick look: our time in ms, and in brackets theirs over ours."""
+    calls = {side: call for side, call in (("ours", ours), ("theirs", theirs)) if call}
+    time, *others = median_milliseconds(calls, "cpu", 3, 0.5, turn_seconds=0.005).values()
+    ratios = [f" ({figure(other / time, 'x')}{' SLOWER' * (other < time)})" for other in others]
+    return "".join([figure(time), *ratios])
+
+
+def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(function, *arguments).result()
 
 
 def forward_or_backward(
@@ -112,6 +140,25 @@ def other_formats(
     """`exact` leaves out bfloat16, whose rounding moves maxima and so their gradients."""
     names = ["channels_last"] if exact else FORMATS
     return {name: make_call(FORMATS[name](maps)) for name in names}
+
+
+def both_ways(forward: Callable[[Tensor], Tensor], input: Tensor) -> Call:
+    """Forward and backward. The output is its own gradient, unless it is a loss."""
+    input = input.detach().requires_grad_()
+
+    def step() -> Tensor:
+        output = forward(input)
+        return torch.autograd.grad(output, input, output if output.dim() else None)[0]
+
+    return step
+
+
+def table_row(*cells: str) -> str:
+    return f"| {' | '.join(cells)} |"
+
+
+def table_head(*titles: str) -> str:
+    return f"{table_row(*titles)}\n{'|---' * len(titles)}|"
 
 
 def figure(value: float | None, unit: str = "") -> str:

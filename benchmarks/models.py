@@ -22,7 +22,7 @@ from torchvision.models import detection
 import detops_torch
 
 from .inputs import HEIGHT, WIDTH, generator, proposals
-from .measure import figure, median_milliseconds
+from .measure import figure, median_milliseconds, table_head, table_row
 
 UNTRAINED = {"weights": None, "weights_backbone": None}
 MODELS: dict[str, Callable[[], nn.Module]] = {
@@ -113,11 +113,7 @@ def main() -> None:
     image, target = image.to(device), {key: value.to(device) for key, value in target.items()}
     cases: list[tuple[str, dict[str, Tensor] | None]] = [(name, None) for name in MODELS]
     cases.insert(1, ("Mask R-CNN ResNet-50", target))
-    print(
-        "| Model | Stock, ms | Converted, ms | Ratio | Steps, stock | Steps, converted |\n"
-        + "|---" * 6
-        + "|"
-    )
+    print(table_head("Model", "Stock, ms", "Converted, ms", "Ratio", "Steps, stock", "Converted"))
     for name, wanted in cases:
         if not re.search(options.models, name):
             continue
@@ -135,7 +131,7 @@ def main() -> None:
             cells.append(
                 f"{share_of_steps(models[side], runs[side]):.1%}" if device == "cpu" else ""
             )
-        print("|", " | ".join(cells), "|", flush=True)
+        print(table_row(*cells), flush=True)
 
 
 if __name__ == "__main__":

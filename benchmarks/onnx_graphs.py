@@ -21,7 +21,7 @@ from torch import Tensor, nn
 import detops_torch
 
 from .inputs import HEIGHT, WIDTH, detections, generator
-from .measure import figure, median_milliseconds
+from .measure import figure, median_milliseconds, table_head, table_row
 from .models import MODELS, calibrate
 from .peers import onnxruntime_call
 
@@ -56,9 +56,7 @@ def _compare(name: str, stock: nn.Module, ours: nn.Module, inputs: dict[str, Ten
     assert len(counts) == 1, f"{name}: the graphs find {counts} objects"
     times = median_milliseconds(calls, "cpu", rounds=5, patience_seconds=20)
     ratio = figure(times["stock"] / times["detops"], "x")
-    print(
-        "|", " | ".join([name, str(*counts), *map(figure, times.values()), ratio]), "|", flush=True
-    )
+    print(table_row(name, str(*counts), *map(figure, times.values()), ratio), flush=True)
 
 
 def _multiclass_nms() -> None:
@@ -82,7 +80,7 @@ def _multiclass_nms() -> None:
 def main() -> None:
     warnings.simplefilter("ignore")
     torch.manual_seed(0)
-    print("| Graph | Objects | Stock, ms | detops, ms | Ratio |\n" + "|---" * 5 + "|")
+    print(table_head("Graph", "Objects", "Stock, ms", "detops, ms", "Ratio"))
     _multiclass_nms()
     small = importlib.import_module("examples.discs").small_mask_rcnn
     cases: list[Any] = [("The demo's small Mask R-CNN", partial(small, 303), (303, 384))]

@@ -7,10 +7,8 @@ Weights are random, and perturbed so that the sampling offsets spread as trained
 
 import copy
 import importlib
-import multiprocessing
 import os
 import resource
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from typing import Any
 
@@ -20,7 +18,7 @@ from torch import nn
 import detops_torch
 
 from .inputs import generator
-from .measure import figure, median_milliseconds
+from .measure import figure, in_new_process, median_milliseconds, table_head, table_row
 
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 SIZES = {"Deformable DETR ResNet-50": (800, 1066), "RT-DETR ResNet-50": (640, 640)}
@@ -63,15 +61,12 @@ def peak_megabytes(name: str, converted: bool) -> float:
 def main() -> None:
     def print_row(title: str, stock: float, converted: float) -> None:
         cells = title, figure(stock), figure(converted), figure(stock / converted, "x")
-        print("|", " | ".join(cells), "|", flush=True)
+        print(table_row(*cells), flush=True)
 
-    print("| Model | Stock | Converted | Ratio |\n" + "|---" * 4 + "|")
+    print(table_head("Model", "Stock", "Converted", "Ratio"))
     # First, because a new process starts with its parent's peak.
     for name in SIZES:
-        peaks = []
-        for converted in (False, True):
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-                peaks.append(process.submit(peak_megabytes, name, converted).result())
+        peaks = [in_new_process(peak_megabytes, name, converted) for converted in (False, True)]
         print_row(f"{name}, peak memory in training, MB", *peaks)
     for name, size in SIZES.items():
         stock = build(name)

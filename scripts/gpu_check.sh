@@ -99,8 +99,8 @@ sanitize() {
 build >/dev/null || { tail -n 40 "$results/build.log"; exit 1; }
 for step in "${steps[@]}"; do
   case $step in
-    roi_align) benchmark roi_align '^(multi_scale_)?roi_align (box|mask|c4|pyramid)' ;;
-    nms) benchmark nms '^(batched_|multiclass_)?nms ' ;;
+    roi_align) benchmark roi_align '^(multi_scale_)?roi_align( backward)?, .* on ' ;;
+    nms) benchmark nms '^(batched_|multiclass_)?nms, [0-9,]+ (boxes( of 80|$)|x)' ;;
     model) logged model speed 300 "$python" -m benchmarks.models 'Mask R-CNN' --device "$device" ;;
     check) logged check check 600 "$python" -m detops_torch check ;;
     tests) run_tests ;;

@@ -3,15 +3,16 @@ import torch
 from samples import Recorder
 
 import detops_torch
-from benchmarks.__main__ import all_rows
+from benchmarks.measure import Load
+from benchmarks.rows import rows_matching
 
 
 @pytest.mark.slow
 def test_every_operator_is_timed_by_some_row():
     timed = set()
-    for name, make_row in all_rows().items():
-        if not name.endswith("backward"):
-            row = make_row("cpu")
+    for name, (_, build) in rows_matching().items():
+        if " backward" not in name:
+            row = build(Load(scale=0.01))
             with Recorder() as recorder:
                 row.ours()
             assert recorder.calls, f"{name} times no detops operator"

@@ -12,7 +12,7 @@ from functools import partial
 
 import detops_torch
 
-from ..measure import figure, median_milliseconds
+from ..measure import figure, median_milliseconds, table_head, table_row
 
 
 def main() -> None:
@@ -27,7 +27,7 @@ def main() -> None:
     def prepare(side: str) -> None:
         (adapter.uninstall if side == "stock" else adapter.install)()
 
-    print("| Model | Stock, ms | Installed | Converted too |\n" + "|---" * 4 + "|")
+    print(table_head("Model", "Stock, ms", "Installed", "Converted too"))
     for name in filter(re.compile(options.models).search, host.MODELS):
         adapter.install()
         stock = host.build(name, host.SIZE)
@@ -43,7 +43,7 @@ def main() -> None:
             times = median_milliseconds(calls, "cpu", options.rounds, 20, 0.5, prepare)
             before, *after = times.values()
             gains = [f"{before / time:.2f}x" for time in after]
-            print("|", " | ".join([f"{name}, {title}", figure(before), *gains]), "|", flush=True)
+            print(table_row(f"{name}, {title}", figure(before), *gains), flush=True)
 
 
 if __name__ == "__main__":

@@ -8,14 +8,14 @@ from torch.nn import functional
 
 import detops_torch
 
-from ..inputs import HEIGHT, WIDTH, features, generator
-from ..measure import Call, Row, forward_or_backward, other_formats
+from ..inputs import HEIGHT, WIDTH, generator
+from ..measure import Call, Load, Row, forward_or_backward, other_formats
 from ..peers import onnx_runtimes
 
 _Shapes = list[tuple[int, int]]
 
 
-def _by_grid_sample(value: Tensor, shapes: _Shapes, locations: Tensor, weights: Tensor) -> Tensor:
+def by_grid_sample(value: Tensor, shapes: _Shapes, locations: Tensor, weights: Tensor) -> Tensor:
     """The form that libraries run where they have no kernel."""
     batch, queries, heads = weights.shape[:3]
     planes = value.permute(0, 2, 3, 1).flatten(0, 1).split([h * w for h, w in shapes], 2)
@@ -28,36 +28,39 @@ def _by_grid_sample(value: Tensor, shapes: _Shapes, locations: Tensor, weights: 
     return (torch.cat(samples, 3) * shares).sum(3).view(batch, -1, queries).mT.contiguous()
 
 
-def _attention(queries: int | None, backward: bool, target: float, device: str) -> Row:
+def _attention(queries: int | None, backward: bool, load: Load) -> Row:
     """Deformable DETR's: an encoder asks at every pixel, and a decoder at some places."""
     random = generator()
     shapes = [(-(-HEIGHT // stride), -(-WIDTH // stride)) for stride in (8, 16, 32, 64)]
     sides = [[(torch.arange(side) + 0.5) / side for side in shape] for shape in shapes]
     pixels = torch.cat([torch.cartesian_prod(*pair) for pair in sides]).flip(1)
-    centres = pixels if queries is None else torch.rand(queries, 2, generator=random)
+    count = load.count(queries or len(pixels))
+    in_turn = pixels[torch.arange(count) % len(pixels)]
+    centres = torch.rand(count, 2, generator=random) if queries else in_turn
     reach = 3 / torch.tensor(shapes).flip(1)[:, None]
     scatter = torch.randn(1, len(centres), 8, 4, 4, 2, generator=random)
-    locations = (centres[:, None, None, None] + reach * scatter).to(device)
+    locations = (centres[:, None, None, None] + reach * scatter).to(load.device)
     logits = torch.randn(1, len(centres), 8, 16, generator=random)
-    weights = logits.softmax(3).unflatten(3, (4, 4)).to(device)
-    value = torch.randn(1, len(pixels), 8, 32, generator=random).to(device)
+    weights = logits.softmax(3).unflatten(3, (4, 4)).to(load.device)
+    value = torch.randn(1, len(pixels), 8, 32, generator=random).to(load.device)
 
     def call(attend: Any, value: Tensor) -> Call:
         others = [tensor.detach().requires_grad_(backward) for tensor in (locations, weights)]
         return forward_or_backward(lambda x: attend(x, shapes, *others), value, backward, others)
 
     ours = partial(call, detops_torch.multi_scale_deformable_attention)
-    peers = {"grid_sample": call(_by_grid_sample, value)}
+    peers = {"grid_sample": call(by_grid_sample, value)}
     inputs = [value, locations, weights]
-    return Row(ours(value), peers, inputs, target, {"bfloat16": ours(value.bfloat16())})
+    return Row(ours(value), peers, inputs, {"bfloat16": ours(value.bfloat16())})
 
 
-def _convolution(backward: bool, device: str) -> Row:
+def _convolution(backward: bool, load: Load) -> Row:
     """A modulated 3 x 3 layer of 256 channels, at a stride of 16."""
-    random, maps = generator(), features(16).to(device)
-    offset = 2 * torch.randn(1, 18, *maps.shape[2:], generator=random).to(device)
-    weight = torch.randn(256, 256, 3, 3, generator=random).to(device) / 48
-    mask = torch.rand(1, 9, *maps.shape[2:], generator=random).to(device)
+    random = generator()
+    maps = torch.randn(1, 256, load.count(50), 68, generator=random).to(load.device)
+    offset = 2 * torch.randn(1, 18, *maps.shape[2:], generator=random).to(load.device)
+    weight = torch.randn(256, 256, 3, 3, generator=random).to(load.device) / 48
+    mask = torch.rand(1, 9, *maps.shape[2:], generator=random).to(load.device)
 
     def call(ops: Any, maps: Tensor) -> Call:
         others = [t.detach().requires_grad_(backward) for t in (offset, weight.to(maps), mask)]
@@ -78,14 +81,15 @@ def _convolution(backward: bool, device: str) -> Row:
         peers |= onnx_runtimes("DeformConv", [maps], constants, pads=[1] * 4, kernel_shape=[3, 3])
     ours = partial(call, detops_torch)
     inputs, variants = [maps, offset, weight, mask], other_formats(ours, maps)
-    return Row(ours(maps), peers, inputs, None, variants, yardsticks={"plain conv2d": plain})
+    return Row(ours(maps), peers, inputs, variants, yardsticks={"plain conv2d": plain})
 
 
 ROWS = {
-    "multi_scale_deformable_attention encoder": partial(_attention, None, False, 25),
-    "multi_scale_deformable_attention encoder backward": partial(_attention, None, True, 12),
-    "multi_scale_deformable_attention decoder": partial(_attention, 300, False, 8),
-    "multi_scale_deformable_attention decoder backward": partial(_attention, 300, True, 6),
-    "deform_conv2d 256 channels": partial(_convolution, False),
-    "deform_conv2d 256 channels backward": partial(_convolution, True),
+    f"{name}{' backward' * backward}, {shape}": partial(build, backward)
+    for name, shape, build in [
+        ("multi_scale_deformable_attention", "18,071 queries", partial(_attention, None)),
+        ("multi_scale_deformable_attention", "300 queries", partial(_attention, 300)),
+        ("deform_conv2d", "3 x 3 on 256 x 50 x 68", partial(_convolution)),
+    ]
+    for backward in (False, True)
 }

@@ -9,20 +9,22 @@ from torch import Tensor
 import detops_torch
 
 from ..inputs import HEIGHT, WIDTH, at_random_angles, features, proposals
-from ..measure import FORMATS, Call, Row, forward_or_backward, other_formats
+from ..measure import FORMATS, Call, Load, Row, forward_or_backward, other_formats
 from ..peers import onnx_runtimes
 
-# Stride, channels, boxes, their sides, output size and sampling ratio.
-HEADS = {
-    "box_head": (4, 256, 1000, (24, 112), 7, 2),
-    "mask_head": (8, 256, 100, (112, 224), 14, 2),
-    "c4_head": (16, 512, 300, (64, 600), 7, 0),
+# The box and mask heads of an FPN, and the head of a C4 model: stride, channels, boxes, their
+# sides, output size and sampling ratio.
+_HEADS = {
+    "1,000 to 7 x 7, on 256 x 200 x 272": (4, 256, 1000, (24, 112), 7, 2),
+    "100 to 14 x 14, on 256 x 100 x 136": (8, 256, 100, (112, 224), 14, 2),
+    "300 to 7 x 7, on 512 x 50 x 68": (16, 512, 300, (64, 600), 7, 0),
 }
 
 
-def _row(head: str, backward: bool, target: float, device: str) -> Row:
-    stride, channels, count, sides, size, ratio = HEADS[head]
-    maps, rois = features(stride, channels).to(device), proposals(count, sides).to(device)
+def _row(head: str, backward: bool, load: Load) -> Row:
+    stride, channels, usual, sides, size, ratio = _HEADS[head]
+    maps = features(stride, channels).to(load.device)
+    rois = proposals(load.count(usual), sides).to(load.device)
 
     def call(function: Callable[..., Tensor], maps: Tensor) -> Call:
         return forward_or_backward(
@@ -42,14 +44,14 @@ def _row(head: str, backward: bool, target: float, device: str) -> Row:
             coordinate_transformation_mode="output_half_pixel",
         )
     ours = partial(call, detops_torch.roi_align)
-    read = maps.new_ones(count, channels, size, size) if backward else maps
-    return Row(ours(maps), peers, [read], target, other_formats(ours, maps))
+    read = maps.new_ones(len(rois), channels, size, size) if backward else maps
+    return Row(ours(maps), peers, [read], other_formats(ours, maps))
 
 
-def _pyramid(backward: bool, target: float | None, device: str) -> Row:
+def _pyramid(backward: bool, load: Load) -> Row:
     names = ["0", "1", "2", "3"]
-    boxes = [proposals(1000, (24, 600))[:, 1:].contiguous().to(device)]
-    levels = [features(4 << i, seed=i).to(device) for i in range(4)]
+    boxes = [proposals(load.count(1000), (24, 600))[:, 1:].contiguous().to(load.device)]
+    levels = [features(4 << i, seed=i).to(load.device) for i in range(4)]
 
     def call(ops: Any, change: Callable[[Tensor], Tensor] = torch.clone) -> Call:
         pooler = ops.MultiScaleRoIAlign(names, 7, 2)
@@ -61,13 +63,13 @@ def _pyramid(backward: bool, target: float | None, device: str) -> Row:
         return forward_or_backward(pool, finest, backward, rest)
 
     variants = {name: call(detops_torch, change) for name, change in FORMATS.items()}
-    read = [levels[0].new_ones(1000, 256, 7, 7)] if backward else levels
-    return Row(call(detops_torch), {"torchvision": call(torchvision.ops)}, read, target, variants)
+    read = [levels[0].new_ones(len(boxes[0]), 256, 7, 7)] if backward else levels
+    return Row(call(detops_torch), {"torchvision": call(torchvision.ops)}, read, variants)
 
 
-def _variant(name: str, backward: bool, target: float | None, device: str) -> Row:
-    """Against our own roi_align, on box_head."""
-    maps, rois = features(4).to(device), proposals(1000, (24, 112))
+def _variant(name: str, backward: bool, load: Load) -> Row:
+    """Against our own roi_align, on the box head."""
+    maps, rois = features(4).to(load.device), proposals(load.count(1000), (24, 112))
     fractions = rois / torch.tensor([1, WIDTH, HEIGHT, WIDTH, HEIGHT])
     function, boxes, scale = {
         "rotated": (detops_torch.roi_align_rotated, at_random_angles(rois), 1 / 4),
@@ -76,7 +78,7 @@ def _variant(name: str, backward: bool, target: float | None, device: str) -> Ro
     }[name]
 
     def call(function: Any, boxes: Tensor, scale: float, maps: Tensor) -> Call:
-        boxes = boxes.to(device)
+        boxes = boxes.to(load.device)
         return forward_or_backward(lambda x: function(x, boxes, 7, scale, 2), maps, backward)
 
     ours = partial(call, function, boxes, scale)
@@ -85,23 +87,20 @@ def _variant(name: str, backward: bool, target: float | None, device: str) -> Ro
         ours(maps),
         {},
         [maps],
-        target,
         other_formats(ours, maps),
         yardsticks={"our roi_align": plain},
     )
 
 
 ROWS = {
-    "roi_align box_head": partial(_row, "box_head", False, 15),
-    "roi_align box_head backward": partial(_row, "box_head", True, 30),
-    "roi_align mask_head": partial(_row, "mask_head", False, 18),
-    "roi_align mask_head backward": partial(_row, "mask_head", True, 60),
-    "roi_align c4_head": partial(_row, "c4_head", False, 28),
-    "roi_align c4_head backward": partial(_row, "c4_head", True, 70),
-    "multi_scale_roi_align pyramid": partial(_pyramid, False, 12),
-    "multi_scale_roi_align pyramid backward": partial(_pyramid, True, None),
-    "roi_align_rotated box_head": partial(_variant, "rotated", False, 1 / 3),
-    "roi_align_rotated box_head backward": partial(_variant, "rotated", True, None),
-    "roi_align_normalized box_head": partial(_variant, "normalized", False, None),
-    "roi_align max box_head": partial(_variant, "max", False, None),
+    f"{name}{' backward' * backward}, {shape}": partial(build, backward)
+    for name, shape, build in [
+        *(("roi_align", head, partial(_row, head)) for head in _HEADS),
+        ("multi_scale_roi_align", "1,000 to 7 x 7, on four levels", partial(_pyramid)),
+        ("roi_align_rotated", "1,000 to 7 x 7", partial(_variant, "rotated")),
+    ]
+    for backward in (False, True)
+} | {
+    "roi_align_normalized, 1,000 to 7 x 7": partial(_variant, "normalized", False),
+    "roi_align with maxima, 1,000 to 7 x 7": partial(_variant, "max", False),
 }
