@@ -14,16 +14,19 @@ bool requires_grad(const c10::IValue& argument) {
   return argument.isTensor() && argument.toTensor().requires_grad();
 }
 
-// Stands in front of Python's autograd kernel, which costs more than a small call does and takes
-// the GIL, so that only calls with something to record go there.
+// No device has this key. ops/_autograd.py puts a Python function there that records a call.
+constexpr auto kRecordingKey = c10::DispatchKey::AutogradPrivateUse3;
+
+// Python costs more than a small call does and takes the GIL, so only calls with something to
+// record go there.
 void enter_autograd(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                     torch::jit::Stack* stack) {
   const auto arguments = torch::jit::last(stack, op.schema().arguments().size());
   if (c10::GradMode::is_enabled() && std::ranges::any_of(arguments, requires_grad)) {
     // A C++ program has no Python kernel. It gets torch's fallback, by a key that we leave free.
-    const bool has_backward = op.hasKernelForDispatchKey(c10::DispatchKey::Autograd);
+    const bool has_backward = op.hasKernelForDispatchKey(kRecordingKey);
     return op.callBoxedForDispatchKey(
-        has_backward ? c10::DispatchKey::Autograd : c10::DispatchKey::AutogradOther, *stack);
+        has_backward ? kRecordingKey : c10::DispatchKey::AutogradOther, *stack);
   }
   const at::AutoDispatchBelowAutograd below_autograd;
   op.redispatchBoxed(keys & c10::after_autograd_keyset, stack);
@@ -42,7 +45,8 @@ std::string define_kernel(torch::Library& library, const char* schema, Implement
 
 void define(torch::Library& library, const char* schema, Implementation function) {
   const std::string name = define_kernel(library, schema, std::move(function));
-  for (const auto key : {c10::DispatchKey::AutogradCPU, c10::DispatchKey::AutogradCUDA}) {
+  for (const auto key : {c10::DispatchKey::AutogradCPU, c10::DispatchKey::AutogradCUDA,
+                         c10::DispatchKey::AutogradMeta}) {
     library.impl(name.c_str(), key, torch::CppFunction::makeFromBoxedFunction<enter_autograd>());
   }
 }

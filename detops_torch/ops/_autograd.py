@@ -1,6 +1,5 @@
 """Registers backward functions, which see an operator's arguments by name."""
 
-import functools
 from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 from typing import Any
@@ -9,11 +8,15 @@ import torch
 from torch import Tensor
 
 from ._fake import acc_dtype
+from ._function import LIBRARY, Operator, function_of
 from ._regions import is_channels_last
-from ._transforms import schema_of, support_transforms
+from ._transforms import support_transforms
 
 Call = SimpleNamespace
 _Backward = Callable[..., dict[str, Any]]
+
+# No device has this key. binding/define.cpp sends the calls that autograd must record to it.
+_RECORDING_KEY = "AutogradPrivateUse3"
 
 
 class _Layout:
@@ -22,11 +25,6 @@ class _Layout:
     def __init__(self, maps: Tensor) -> None:
         self.shape = maps.shape
         self.channels_last = is_channels_last(maps)
-
-
-@functools.cache
-def _argument_names(name: str) -> list[str]:
-    return [argument.name for argument in schema_of(name).arguments]
 
 
 def backward_of(
@@ -43,10 +41,11 @@ def backward_of(
     is the first argument. The arguments in `layout_only` keep only `shape` and `channels_last`.
     With `keeps_indices`, the operator's second result is there too, as `call.indices`.
     """
-    differentiable = with_respect_to or _argument_names(name)[:1]
+    operator = Operator(name)
+    differentiable = with_respect_to or operator.names[:1]
 
-    def setup_context(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
-        arguments = dict(zip(_argument_names(name), inputs))
+    def save(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
+        arguments = dict(zip(operator.names, inputs))
         for key in layout_only(Call(**arguments)) if callable(layout_only) else layout_only:
             value = arguments[key]
             arguments[key] = _Layout(value) if isinstance(value, Tensor) else [*map(_Layout, value)]
@@ -58,22 +57,18 @@ def backward_of(
         ctx.arguments = arguments
 
     def register(function: _Backward) -> _Backward:
-        def backward(ctx: Any, needed: Sequence[Any], *grads: Tensor) -> tuple[Any, ...]:
-            names = _argument_names(name)
-            needs = {key for key, flag in zip(names, needed) if flag}
+        def differentiate(ctx: Any, needed: Sequence[Any], *grads: Tensor) -> list[Any]:
+            needs = {key for key, flag in zip(operator.names, needed) if flag}
             saved = dict(zip(ctx.saved_names, ctx.saved_tensors))
             call = Call(**ctx.arguments, **saved, needs=needs)
             idle = needs.isdisjoint(differentiable)
             idle |= grads[0] is None  # only with `keeps_indices`, where none is materialised
             gradients = {} if idle else function(call, *grads)
-            return tuple(gradients.get(key) for key in names[: len(needed)])
+            return [gradients.get(key) for key in operator.names]
 
-        torch.library.register_autograd(
-            f"detops::{name}",
-            lambda ctx, *grads: backward(ctx, ctx.needs_input_grad, *grads),
-            setup_context=setup_context,
-        )
-        support_transforms(name, setup_context, backward)
+        recorded = function_of(operator, save, differentiate)
+        LIBRARY.impl(name, lambda *args: recorded.apply(*operator.spread(args)), _RECORDING_KEY)
+        support_transforms(operator, recorded, save)
         return function
 
     return register

@@ -1,7 +1,7 @@
 """torch.func's grad, vmap and functionalize, for any operator.
 
-register_autograd alone does not work under a transform. So while one is active, a call is rerouted
-through an autograd.Function with the same backward. It has no jvp, so forward mode raises.
+An autograd kernel does not work under a transform. So while one is active, a call is rerouted
+through a Function of the form that transforms take. It has no jvp, so forward mode raises.
 """
 
 import contextlib
@@ -13,12 +13,7 @@ import torch
 from torch import Tensor
 
 from .._private import require
-
-_LIBRARY = torch.library.Library("detops", "FRAGMENT")
-
-
-def schema_of(name: str) -> Any:
-    return getattr(torch.ops.detops, name).default._schema
+from ._function import LIBRARY, Operator
 
 
 def _item(argument: Any, dim: Any, index: int) -> Any:
@@ -53,48 +48,27 @@ def support_vmap(name: str) -> None:
     )
 
 
-def support_transforms(
-    name: str, setup_context: Callable[..., None], backward: Callable[..., tuple[Any, ...]]
-) -> None:
+def support_transforms(operator: Operator, function: Any, save: Callable[..., None]) -> None:
     # This rests on torch's private parts, so it is put together only when a transform first calls.
-    rerouted = functools.cache(lambda: _rerouted(name, setup_context, backward))
+    rerouted = functools.cache(lambda: _rerouted(operator, function, save))
     # If torch drops the dispatch key, its own error says that transforms are not supported.
     with contextlib.suppress(RuntimeError):
-        _LIBRARY.impl(name, lambda *args: rerouted()(*args), "FuncTorchDynamicLayerFrontMode")
+        key = "FuncTorchDynamicLayerFrontMode"
+        LIBRARY.impl(operator.name, lambda *args: rerouted()(*args), key)
 
 
-def _rerouted(
-    name: str, setup_context: Callable[..., None], backward: Callable[..., tuple[Any, ...]]
-) -> Callable[..., Any]:
+def _rerouted(operator: Operator, function: Any, save: Callable[..., None]) -> Callable[..., Any]:
     current_interpreter, functionalizing = (
         require("torch._functorch.pyfunctorch", member, "torch.func")
         for member in ("retrieve_current_functorch_interpreter", "FunctionalizeInterpreter")
     )
-    operator, schema = getattr(torch.ops.detops, name).default, schema_of(name)
-    defaults = [argument.default_value for argument in schema.arguments]
-    returns_list = isinstance(schema.returns[0].type, torch.ListType)
-    takes_list = schema.arguments[0].type == torch.ListType.ofTensors()
 
-    # A Function sees only the tensors that are passed singly, so a leading list is spread out.
-    def gathered(flat: Sequence[Any]) -> list[Any]:
-        end = len(flat) - len(defaults) + 1
-        return [list(flat[:end]), *flat[end:]] if takes_list else list(flat)
-
-    class Rerouted(torch.autograd.Function):
-        @staticmethod
-        def forward(*flat: Any) -> Any:
-            result = operator(*gathered(flat))
-            return tuple(result) if returns_list else result
+    class Rerouted(function):
+        forward = staticmethod(operator.call_spread)
 
         @staticmethod
         def setup_context(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
-            setup_context(ctx, gathered(inputs), output)
-
-        @staticmethod
-        def backward(ctx: Any, *grads: Tensor) -> tuple[Any, ...]:
-            incoming = [list(grads)] if returns_list else grads
-            first, *rest = backward(ctx, gathered(ctx.needs_input_grad), *incoming)
-            return (*first, *rest) if takes_list else (first, *rest)
+            save(ctx, operator.gathered(inputs), output)
 
         @staticmethod
         def vmap(info: Any, dims: Any, *flat: Any) -> Any:
@@ -103,8 +77,7 @@ def _rerouted(
     def reroute(*args: Any) -> Any:
         interpreter = current_interpreter()
         if isinstance(interpreter, functionalizing):
-            return _functionalized(operator, interpreter, args)
-        first, *rest = *args, *defaults[len(args) :]
-        return Rerouted.apply(*first, *rest) if takes_list else Rerouted.apply(first, *rest)
+            return _functionalized(operator.call, interpreter, args)
+        return Rerouted.apply(*operator.spread(args))
 
     return reroute
