@@ -4,6 +4,7 @@ import random
 
 import pytest
 import torch
+import torchvision
 from support import INF, NAN, assert_same, for_each_seed, not_emulated, random_boxes
 from torch.nn import functional
 
@@ -47,6 +48,29 @@ def test_soft_nms_among_boxes_of_every_size(device, method):
     kept, lowered = ops.soft_nms(boxes.to(device), scores.to(device), 0.05, 0.5, 0.01, method)
     actual = torch.zeros(700).index_put_((kept.cpu(),), lowered.cpu())
     torch.testing.assert_close(actual, expected, rtol=1e-5, atol=0)
+
+
+def test_soft_nms_in_a_deep_tree(device):
+    """Labels never meet, so each gives in a tree of its own what it gives among the others."""
+    boxes, labels = random_boxes(20_000, 1500).to(device), torch.randint(70, (20_000,))
+    scores, lowered = torch.rand(20_000).round(decimals=3).to(device), torch.zeros(2, 20_000)
+    kept, values = ops.soft_nms(boxes, scores, 0.3, 0.5, 0.01, "gaussian", labels.to(device))
+    assert (values[1:] <= values[:-1]).all()
+    lowered[0, kept.cpu()] = values.cpu()
+    for members in map(torch.nonzero, labels == torch.arange(70)[:, None]):
+        kept, values = ops.soft_nms(boxes[members[:, 0]], scores[members[:, 0]], 0.3, 0.5, 0.01)
+        lowered[1, members[kept.cpu(), 0]] = values.cpu()
+    assert_same(*lowered)
+
+
+@pytest.mark.parametrize("threshold", [0, 0.2])
+@pytest.mark.parametrize("count", [300, 700, 1500, 4000])
+def test_nms_that_keeps_nearly_all(device, count, threshold):
+    boxes, scores = random_boxes(count, 300 * count**0.5).round(), torch.rand(count)
+    boxes[-9:] = boxes[:9] + torch.tensor([1, 0, 1, 0])
+    expected = torchvision.ops.nms(boxes, scores, threshold)
+    assert 0.9 * count < len(expected) < count
+    assert_same(ops.nms(boxes.to(device), scores.to(device), threshold), expected)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16])

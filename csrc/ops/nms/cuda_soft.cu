@@ -6,6 +6,16 @@
 namespace detops {
 namespace {
 
+template <class Coord>
+struct ScoredIndex {
+  Coord score;
+  int index;
+
+  DETOPS_INLINE bool precedes(const ScoredIndex& other) const {
+    return score > other.score || (score == other.score && index < other.index);
+  }
+};
+
 using namespace cuda;
 
 constexpr int kSoftThreads = 512;

@@ -24,7 +24,7 @@ class Greedy {
     list_.reserve(ceil_div(limit_, kChunk));
 
     int next = scan_list(0, kLongestList);
-    if (kept_count_ < limit_ && std::ssize(boxes) - next >= kLongestList && criterion.is_local()) {
+    if (kept_count_ < limit_ && criterion.is_local() && grid_repays(next)) {
       fill_grid();
       scan_grid(next);
     } else {
@@ -51,6 +51,16 @@ class Greedy {
       kept_[kept_count_++] = next;
     }
     return next;
+  }
+
+  // A grid costs most for the boxes that it stores, so the list lasts longer where many are kept.
+  bool grid_repays(int next) const {
+    constexpr int kChunksPerInsert = 36;  // that a list tests in the time
+    const double rest = static_cast<double>(std::ssize(boxes_) - next);
+    const double share_kept = static_cast<double>(listed_) / next;
+    const double mean_length = listed_ + min_of<double>(share_kept * rest, limit_ - listed_) / 2;
+    return rest >= kLongestList &&
+           mean_length > kLongestList + share_kept * kChunksPerInsert * kChunk;
   }
 
   void fill_grid() {

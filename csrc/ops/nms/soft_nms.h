@@ -59,14 +59,4 @@ void with_decay(const SoftSuppress& task, Body body) {
   });
 }
 
-template <class Coord>
-struct ScoredIndex {
-  Coord score;
-  int index;
-
-  DETOPS_INLINE bool precedes(const ScoredIndex& other) const {
-    return score > other.score || (score == other.score && index < other.index);
-  }
-};
-
 }  // namespace detops
