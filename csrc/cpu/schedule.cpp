@@ -3,7 +3,8 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
-#include <tuple>
+
+#include "cpu/radix_sort.h"
 
 namespace detops {
 inline namespace DETOPS_ISA {
@@ -98,16 +99,22 @@ double total_cycles(std::span<const Footprint> footprints) {
 }
 
 std::vector<int64_t> spatial_order(std::span<const Footprint> footprints) {
-  std::vector<std::tuple<int64_t, int64_t, int64_t>> keys;
-  keys.reserve(footprints.size());
+  int width = 1;
+  int64_t images = 1;
   for (const Footprint& footprint : footprints) {
-    keys.emplace_back(int64_t{footprint.level} << 56 | footprint.image,
-                      int64_t{footprint.row_bucket()} << 32 | footprint.columns.begin, keys.size());
+    width = max_of(width, footprint.columns.begin + 1);
+    images = max_of(images, footprint.image + 1);
   }
-  std::sort(keys.begin(), keys.end());
-  std::vector<int64_t> order;
-  order.reserve(keys.size());
-  for (const auto& key : keys) order.push_back(std::get<2>(key));
+  IndexSorter<int64_t> sorter(std::ssize(footprints));
+  sorter.sort_by([&](int64_t box) {
+    const Footprint& footprint = footprints[box];
+    return int64_t{footprint.row_bucket() / Footprint::kBucketRows} * width +
+           footprint.columns.begin;
+  });
+  sorter.sort_by(
+      [&](int64_t box) { return footprints[box].level * images + footprints[box].image; });
+  std::vector<int64_t> order(footprints.size());
+  std::ranges::transform(sorter.items(), order.begin(), [](auto& item) { return item.index; });
   return order;
 }
 

@@ -14,7 +14,7 @@
 //              or a box is too large for a band.
 //
 // Many boxes of a few values each would not repay a schedule, so they are pooled *unplanned*: one
-// by one, as they come.
+// by one, as they come. Their gradient is summed in that order too, so it rounds differently.
 #pragma once
 
 #include <span>

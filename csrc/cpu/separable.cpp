@@ -189,34 +189,6 @@ void pool_planned(const Pyramid& input, const TapPlans<Acc>& plans, const Maps& 
 }
 
 template <class Acc>
-void pool_taps(const Maps& maps, int64_t image, const BoxTaps<Acc>& taps, Acc fill,
-               const Maps& output, int64_t box) {
-  with_type(SeparableTypes<Acc>{}, maps.dtype, [&]<class T>(T) {
-    using Out = std::conditional_t<std::is_integral_v<T>, float, T>;
-    const auto pool_bin = [&](int64_t channel, int i, int j) {
-      if (taps.rows.bins() == 0 || taps.rows.of_bin(i).empty() || taps.columns.of_bin(j).empty())
-        return fill;
-      Acc sum = 0;
-      for (const Tap<Acc>& column : taps.columns.of_bin(j)) {
-        Acc blended = 0;
-        for (const Tap<Acc>& row : taps.rows.of_bin(i)) {
-          blended = multiply_add(
-              row.weight, load<Acc>(maps.at<T>(image, channel, row.index, column.index)), blended);
-        }
-        sum = multiply_add(column.weight, blended, sum);
-      }
-      return sum;
-    };
-    for (int64_t channel = 0; channel < output.channels; ++channel) {
-      for (int i = 0; i < output.height; ++i) {
-        for (int j = 0; j < output.width; ++j)
-          *output.at<Out>(box, channel, i, j) = convert<Out>(pool_bin(channel, i, j));
-      }
-    }
-  });
-}
-
-template <class Acc>
 void pool_planned_backward(const Maps& pooled, const TapPlans<Acc>& plans, const Pyramid& output) {
   pool_regions_backward<Acc>(
       pooled, plans.footprints, output, plans.max_slots,
@@ -225,8 +197,6 @@ void pool_planned_backward(const Maps& pooled, const TapPlans<Acc>& plans, const
       });
 }
 
-template void pool_taps(const Maps&, int64_t, const BoxTaps<float>&, float, const Maps&, int64_t);
-template void pool_taps(const Maps&, int64_t, const BoxTaps<double>&, double, const Maps&, int64_t);
 template void pool_planned(const Pyramid&, const TapPlans<float>&, const Maps&);
 template void pool_planned(const Pyramid&, const TapPlans<double>&, const Maps&);
 template void pool_planned_backward(const Maps&, const TapPlans<float>&, const Pyramid&);

@@ -1,6 +1,7 @@
 // Separable pooling between channels_last tensors. Channels are the innermost loop, so pixels are
-// read whole and the output is written once, in order. It sums as separable.cpp does, to the bit.
+// read whole and the output is written once. It sums as separable.cpp does, to the bit.
 #include "cpu/interleave.h"
+#include "cpu/radix_sort.h"
 #include "cpu/separable.h"
 #include "cpu/simd.h"
 
@@ -13,6 +14,8 @@ class RowPooler {
  public:
   using Acc = AccType<T>;
   using Out = std::conditional_t<std::is_integral_v<T>, float, T>;
+
+  ~RowPooler() { finish_streaming(); }
 
   void pool(const Maps& maps, int64_t image, const TapPlan<Acc>& plan, int bin_row,
             const Maps& output, Out* out, bool stream) {
@@ -50,22 +53,42 @@ class RowPooler {
     Acc weight;
   };
 
+  // Eight vectors of sums share the cost of walking a bin's taps, and still fit the registers.
+  static constexpr int kWideBlocks = 8 / Pack::kVectors;
+
   template <class Count>
   static DETOPS_INLINE void pool_bin(const T* data, const Offset* __restrict rows, Count row_count,
                                      const Offset* __restrict columns, int column_count, Acc start,
                                      int64_t channels, Out* __restrict out, bool stream) {
-    for (int64_t next = 0; next < channels; next += kLanes<Pack>) {
-      const int64_t channel = min_of(next, channels - kLanes<Pack>);  // the last block overlaps
-      Pack sum(start);
+    const auto pool_blocks = [&]<int kBlocks>(int64_t channel) {
+      Pack sums[kBlocks];
+      DETOPS_UNROLL
+      for (int b = 0; b < kBlocks; ++b) sums[b] = Pack(start);
       for (int j = 0; j < column_count; ++j) {
         const T* column = data + (channel + columns[j].elements);
-        Pack blended(0);
+        Pack blended[kBlocks];
+        DETOPS_UNROLL
+        for (int b = 0; b < kBlocks; ++b) blended[b] = Pack(0);
         for (int i = 0; i < row_count; ++i) {
-          blended = multiply_add(rows[i].weight, load<Pack>(column + rows[i].elements), blended);
+          DETOPS_UNROLL
+          for (int b = 0; b < kBlocks; ++b) {
+            const Pack pixel = load<Pack>(column + rows[i].elements + b * kLanes<Pack>);
+            blended[b] = multiply_add(rows[i].weight, pixel, blended[b]);
+          }
         }
-        sum = multiply_add(columns[j].weight, blended, sum);
+        DETOPS_UNROLL
+        for (int b = 0; b < kBlocks; ++b)
+          sums[b] = multiply_add(columns[j].weight, blended[b], sums[b]);
       }
-      store_as(out + channel, sum, stream);
+      DETOPS_UNROLL
+      for (int b = 0; b < kBlocks; ++b) store_as(out + channel + b * kLanes<Pack>, sums[b], stream);
+    };
+    int64_t next = 0;
+    for (; next + kWideBlocks * kLanes<Pack> <= channels; next += kWideBlocks * kLanes<Pack>) {
+      pool_blocks.template operator()<kWideBlocks>(next);
+    }
+    for (; next < channels; next += kLanes<Pack>) {
+      pool_blocks.template operator()<1>(min_of(next, channels - kLanes<Pack>));  // may overlap
     }
   }
 
@@ -77,24 +100,35 @@ class RowPooler {
 template <class Acc>
 void pool_channels_last(const Pyramid& input, const TapPlans<Acc>& plans, const Maps& output) {
   host.mark("detops route: in place");
-  const std::vector<int64_t> order = spatial_order(plans.footprints);
-  const double cycles = total_cycles(plans.footprints);
+  const double cycles = total_cycles(plans.footprints) * output.channels / 8;
   const bool stream = worth_streaming(output) && output.channels % kLanes<Block<Acc>> == 0;
-  // Few boxes are cut into rows, to occupy the threads.
-  const int step = output.batch >= 8 * host.thread_count() ? output.height : 1;
-  const int64_t parts = output.height / step, jobs = output.batch * parts;
+
+  // A job is one row of a box's bins. Taken from the top of the map down, whatever their box, jobs
+  // share a few rows of pixels, which stay in cache where a whole box would not.
+  const std::vector<int64_t> boxes = spatial_order(plans.footprints);
+  const int64_t jobs = output.batch * output.height;
+  const auto locate = [&](int64_t job) {
+    const int row = unravel(job, output.height);
+    return std::pair(boxes[job], row);
+  };
+  IndexSorter<int64_t> sorter(jobs);
+  sorter.sort_by([&](int64_t job) {
+    const auto [box, row] = locate(job);
+    const auto taps = plans.plans[box].taps_of_row(row);
+    return taps.empty() ? 0 : taps[0].index;
+  });
+  sorter.sort_by([&](int64_t job) {
+    const Footprint& footprint = plans.footprints[locate(job).first];
+    return footprint.image * input.levels + footprint.level;
+  });
 
   with_type(SeparableTypes<Acc>{}, input.level[0].dtype, [&]<class T>(T) {
-    parallel_for<RowPooler<T>>(
-        jobs, cycles * output.channels / 8 / jobs, [&](int64_t job, RowPooler<T>& pooler) {
-          const int64_t box = order[job / parts];
-          const Footprint& footprint = plans.footprints[box];
-          for (int row = job % parts, end = row + step; row < end; ++row) {
-            pooler.pool(input.level[footprint.level], footprint.image, plans.plans[box], row,
-                        output, output.at<typename RowPooler<T>::Out>(box, 0, row), stream);
-          }
-          if (stream) finish_streaming();
-        });
+    parallel_for<RowPooler<T>>(jobs, cycles / jobs, [&](int64_t i, RowPooler<T>& pooler) {
+      const auto [box, row] = locate(sorter.items()[i].index);
+      const Footprint& footprint = plans.footprints[box];
+      pooler.pool(input.level[footprint.level], footprint.image, plans.plans[box], row, output,
+                  output.at<typename RowPooler<T>::Out>(box, 0, row), stream);
+    });
   });
 }
 

@@ -12,6 +12,11 @@
 namespace detops {
 inline namespace DETOPS_ISA {
 
+// The dtypes of maps whose sums are in Acc.
+template <class Acc>
+using SeparableTypes = std::conditional_t<std::is_same_v<Acc, double>, Types<double>,
+                                          Types<float, Half, BFloat16, uint8_t>>;
+
 template <class Acc>
 struct Tap {
   int index;

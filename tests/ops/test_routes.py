@@ -2,7 +2,18 @@
 
 import pytest
 import torch
-from support import assert_same, laid_out, not_emulated, random_rois, routes_of, turned
+import torchvision.ops as tv
+from support import (
+    assert_same,
+    assert_values_and_gradients_near,
+    laid_out,
+    not_emulated,
+    random_rois,
+    routes_of,
+    threads,
+    turned,
+    value_and_gradient,
+)
 
 import detops_torch as ops
 
@@ -65,6 +76,38 @@ def test_many_tiny_boxes(name, dtype):
     }[name]
     assert routes_of(lambda: pool(rois)) == {"unplanned"}
     assert_same(pool(rois), torch.cat([*map(pool, rois.chunk(2))]))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16])
+@pytest.mark.parametrize("layout", ["contiguous", "channels_last"])
+@pytest.mark.parametrize("side", [11, 150])  # many copies of the gradient, and one
+def test_gradient_of_many_tiny_boxes(dtype, layout, side):
+    maps = laid_out(torch.randn(3, 2, side, side + 2).to(dtype), layout).requires_grad_()
+    rois = random_rois(1100, 3, side + 3, torch.promote_types(dtype, torch.float32))
+    blank = torch.tensor([[-1, 0, 0, 5, 5], [0, 0, torch.nan, 5, 5]])
+
+    def pool(x):
+        return ops.roi_align(x, torch.cat([blank, rois]), (2, 3))[2:]
+
+    assert routes_of(pool(maps).sum().backward) == {"unplanned"}
+    assert_values_and_gradients_near(pool, lambda x: tv.roi_align(x, rois, (2, 3)), maps.detach())
+    with threads(1):
+        alone = value_and_gradient(pool, maps)[1]
+    with threads(5):
+        assert_same(value_and_gradient(pool, maps)[1], alone)
+
+
+@pytest.mark.parametrize("channels", [32, 70, 128, 200])  # whole passes, and blocks after them
+def test_channels_last_across_images_and_levels(channels):
+    levels = [torch.randn(3, channels, 40 >> i, 36 >> i) for i in range(3)]
+    rois = random_rois(60, 3, 40)
+    rois[7, 0], rois[9, 1:] = -1, 500
+
+    def pool(layout):
+        maps = [laid_out(level, layout) for level in levels]
+        return ops.multi_scale_roi_align(maps, rois, (3, 2), [1, 0.5, 0.25], 0, False, 8, 1)
+
+    assert_same(pool("channels_last"), pool("contiguous"))
 
 
 @pytest.mark.parametrize("layout", ["contiguous", "channels_last", "strided"])
