@@ -93,3 +93,44 @@ print(len({allocation}))
     assert output_of(run_blocks(script.format(allocation="output(300)"), "512")) == "300\n"
     # torch cannot ask for our blocks, so by default few are kept under a limit.
     assert output_of(run_blocks(script.format(allocation="torch.ones(300, 512, 512)"))) == "300\n"
+
+
+@pytest.mark.parametrize("megabytes", [4.1, 5, 9, 41])
+def test_an_output_holds_little_more_than_its_data(megabytes):
+    script = f"""
+spare = [output(size) for size in (6, 8, 12, 56)]
+del spare
+one = torch.ones(1, 1, 1, 1)
+held = detops_torch.roi_align(one, torch.zeros(int({megabytes} * 64), 5), 64)
+for line in open("/proc/self/maps"):
+    start, end = (int(address, 16) for address in line.split()[0].split("-"))
+    if start <= held.data_ptr() < end:
+        print((end - start) / held.nbytes)
+"""
+    assert 1 <= float(output_of(run_blocks(script))) <= 1.25
+
+
+def test_masks_leave_new_pages_alone_and_clear_old_ones():
+    script = """
+def resident():
+    return int(open("/proc/self/statm").read().split()[1]) * resource.getpagesize()
+
+box, size = torch.tensor([[9.0, 9, 40, 40]]), (6000, 6000)
+rle = detops_torch.paste_masks_rle(torch.ones(1, 1, 4, 4), box, size)
+for paste in [
+    lambda: detops_torch.paste_masks(torch.ones(1, 1, 4, 4), box, size),
+    lambda: torch.ops.detops._paste_aligned_masks(torch.ones(1, 1, 4, 4), box, *size, 0.5, True),
+    lambda: detops_torch.assemble_masks(torch.ones(1, 4, 4), torch.ones(1, 1), box, size),
+    lambda: detops_torch.decode_rle(rle),
+]:
+    detops_torch.empty_cache()
+    before = resident()
+    masks = paste()
+    assert resident() - before < masks.nbytes / 4
+    expected, address = masks.clone(), masks.fill_(1).data_ptr()
+    del masks
+    masks = paste()
+    assert masks.data_ptr() == address and masks.equal(expected) and masks.any()
+    del masks, expected
+"""
+    output_of(run_blocks(script))

@@ -31,26 +31,34 @@ namespace {
 
 constexpr size_t kHugePage = 2 << 20, kMinBytes = 2 * kHugePage;
 
-// Whole huge pages, behind one small page that records their size.
+// Huge pages, behind one small page that describes them.
 struct Mapping {
+  struct Header {
+    size_t bytes;
+    bool reused;  // or else it holds the system's zeros
+  };
+
   char* data;
 
-  static size_t header() { return static_cast<size_t>(getpagesize()); }
-  size_t& bytes() const { return *reinterpret_cast<size_t*>(data - header()); }
+  static size_t small_page() { return static_cast<size_t>(getpagesize()); }
+  Header& header() const { return *reinterpret_cast<Header*>(data - small_page()); }
+  size_t bytes() const { return header().bytes; }
 
   // Its data is null if the system refuses.
-  static Mapping create(size_t bytes) {
+  static Mapping create(size_t wanted) {
+    // Where a last huge page would be mostly waste, the end has small ones.
+    const size_t bytes = min_of(ceil_div(wanted, kHugePage) * kHugePage,
+                                ceil_div(wanted + wanted / 8, small_page()) * small_page());
     void* memory = mmap(nullptr, bytes + kHugePage, PROT_READ | PROT_WRITE,
                         MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (memory == MAP_FAILED) return {nullptr};
     char* start = static_cast<char*>(memory);
     const size_t lead = kHugePage - reinterpret_cast<uintptr_t>(start) % kHugePage;
-    munmap(start, lead - header());
+    munmap(start, lead - small_page());
     munmap(start + lead + bytes, kHugePage - lead);
     const Mapping mapping{start + lead};
-    mapping.bytes() = bytes;
+    mapping.header() = {bytes, false};
     madvise(mapping.data, bytes, MADV_HUGEPAGE);
-    mapping.fault_in();
     return mapping;
   }
 
@@ -69,7 +77,7 @@ struct Mapping {
                         &pages);
   }
 
-  void destroy() const { munmap(data - header(), header() + bytes()); }
+  void destroy() const { munmap(data - small_page(), small_page() + bytes()); }
 };
 
 std::optional<size_t> capacity_from_environment() {
@@ -105,14 +113,24 @@ class Recycler final : public c10::Allocator {
   }
 
   c10::DataPtr allocate(size_t bytes) override {
+    c10::DataPtr memory = allocate_untouched(bytes);
+    if (is_new(memory)) Mapping{static_cast<char*>(memory.get())}.fault_in();
+    return memory;
+  }
+
+  c10::DataPtr allocate_untouched(size_t bytes) {
     if (bytes < kMinBytes) return allocate_small(bytes);
-    const size_t rounded = ceil_div(bytes, kHugePage) * kHugePage;
-    char* data = take(rounded);
-    if (!data) data = Mapping::create(rounded).data;
-    if (!data && release_idle() > 0) data = Mapping::create(rounded).data;
+    char* data = take(bytes);
+    if (!data) data = Mapping::create(bytes).data;
+    if (!data && release_idle() > 0) data = Mapping::create(bytes).data;
     TORCH_CHECK_WITH(OutOfMemoryError, data, "detops: can't allocate memory: ", bytes, " bytes");
     c10::profiledCPUMemoryReporter().New(data, bytes);
     return {data, data, release, at::kCPU};
+  }
+
+  static bool is_new(const c10::DataPtr& memory) {
+    return memory.get_deleter() == release &&
+           !Mapping{static_cast<char*>(memory.get())}.header().reused;
   }
 
   void copy_data(void* to, const void* from, size_t bytes) const override {
@@ -154,6 +172,7 @@ class Recycler final : public c10::Allocator {
       if (mapping.bytes() < bytes || mapping.bytes() > bytes + bytes / 4) continue;
       idle_.erase(idle_.begin() + i);
       idle_bytes_ -= mapping.bytes();
+      mapping.header().reused = true;
       return mapping.data;
     }
     return nullptr;
@@ -193,6 +212,12 @@ c10::Allocator* host_allocator() {
   return &Recycler::instance();
 }
 
+HostBlock allocate_untouched(size_t bytes) {
+  c10::DataPtr memory = Recycler::instance().allocate_untouched(bytes);
+  const bool zeroed = Recycler::is_new(memory);
+  return {std::move(memory), zeroed};
+}
+
 int64_t release_idle_blocks() {
   return static_cast<int64_t>(Recycler::instance().release_idle());
 }
@@ -203,6 +228,10 @@ int64_t release_idle_blocks() {
 
 c10::Allocator* detops::host_allocator() {
   return c10::GetCPUAllocator();
+}
+
+detops::HostBlock detops::allocate_untouched(size_t bytes) {
+  return {host_allocator()->allocate(bytes), false};
 }
 
 int64_t detops::release_idle_blocks() {

@@ -22,11 +22,12 @@ bool is_column_major(const at::Tensor& masks) {
   return masks.stride(1) == 1 && masks.stride(2) > 1;
 }
 
-ByteMasks byte_masks_of(const at::Tensor& masks) {
+ByteMasks byte_masks_of(const at::Tensor& masks, bool zeroed) {
   return {.pixels = array_of(masks).as<uint8_t>(),
           .count = masks.size(0),
           .height = static_cast<int>(masks.size(1)),
-          .width = static_cast<int>(masks.size(2))};
+          .width = static_cast<int>(masks.size(2)),
+          .zeroed = zeroed};
 }
 
 Packing::Packing(const at::Tensor& bytes) {

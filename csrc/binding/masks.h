@@ -15,7 +15,7 @@ void check_rle_size(const Checks& check, const char* name, int64_t height, int64
 bool is_column_major(const at::Tensor& masks);
 
 // Of checked, contiguous masks.
-ByteMasks byte_masks_of(const at::Tensor& masks);
+ByteMasks byte_masks_of(const at::Tensor& masks, bool zeroed = false);
 
 // Checked masks at one bit a pixel.
 struct Packing {

@@ -15,4 +15,14 @@ at::Tensor allocate(at::IntArrayRef sizes, const at::TensorOptions& options,
                                    options.dtype().toScalarType(), format);
 }
 
+Canvas allocate_canvas(at::IntArrayRef sizes, const at::TensorOptions& options) {
+  if (!options.device().is_cpu()) return {allocate(sizes, options), false};
+  const size_t bytes =
+      at::detail::computeStorageNbytesContiguous(sizes, options.dtype().itemsize());
+  auto [memory, zeroed] = allocate_untouched(bytes);
+  const at::Storage storage({}, static_cast<int64_t>(bytes), std::move(memory), host_allocator(),
+                            /*resizable=*/true);
+  return {allocate({0}, options).set_(storage, 0, sizes), zeroed};
+}
+
 }  // namespace detops

@@ -1,6 +1,8 @@
 // Masks at one bit a pixel, on which overlaps are exact counts.
 #pragma once
 
+#include <cstring>
+
 #include "core/bits.h"
 #include "core/box.h"
 #include "core/span.h"
@@ -40,11 +42,16 @@ struct ByteMasks {
   uint8_t* pixels;
   int64_t count;
   int height, width;
+  bool zeroed = false;  // of an output: whether it starts as zeros
 
   DETOPS_INLINE int64_t area() const { return int64_t{height} * width; }
 
   DETOPS_INLINE uint8_t* row(int64_t mask, int y) const {
     return pixels + (mask * height + y) * width;
+  }
+
+  void clear(int64_t mask, Span rows) const {
+    if (!zeroed) std::memset(row(mask, rows.begin), 0, int64_t{rows.size()} * width);
   }
 };
 

@@ -59,4 +59,8 @@ at::Tensor allocate(at::IntArrayRef sizes, const at::TensorOptions& options,
   return at::from_blob(data, sizes, shape.strides(), release, options);
 }
 
+Canvas allocate_canvas(at::IntArrayRef sizes, const at::TensorOptions& options) {
+  return {allocate(sizes, options), false};
+}
+
 }  // namespace detops

@@ -1,5 +1,3 @@
-#include <cstring>
-
 #include "cpu/parallel.h"
 #include "cpu/run_encoder.h"
 #include "ops/masks/masks.h"
@@ -12,7 +10,7 @@ namespace {
 void decode(const DecodeRle& task, int64_t mask) {
   const int height = task.masks.height, width = task.masks.width;
   uint8_t* pixels = task.masks.row(mask, 0);
-  std::memset(pixels, 0, task.masks.area());
+  task.masks.clear(mask, {0, height});
   Rectangle bounds;
   const int64_t last = task.starts[mask + 1];
   for (int64_t i = task.starts[mask]; i < last; i += 2) {

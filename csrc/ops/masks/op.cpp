@@ -101,13 +101,14 @@ at::Tensor decode_rle(const std::vector<std::string>& texts,
                       " on, masks of ", height, " x ", width, " would take more than 64 GiB");
     starts.push_back(std::ssize(boundaries));
   }
-  const at::Tensor masks = allocate({count, height, width}, like.options().dtype(at::kBool));
+  const auto [masks, zeroed] =
+      allocate_canvas({count, height, width}, like.options().dtype(at::kBool));
   if (masks.numel() == 0) return masks;
   const at::Tensor flips = moved_to(like.device(), boundaries),
                    firsts = moved_to(like.device(), starts);
   run(check.device(), DecodeRle{.boundaries = flips.const_data_ptr<int32_t>(),
                                 .starts = firsts.const_data_ptr<int64_t>(),
-                                .masks = byte_masks_of(masks)});
+                                .masks = byte_masks_of(masks, zeroed)});
   return masks;
 }
 

@@ -27,9 +27,12 @@ class Paster {
       flag_above(threshold, line, columns.size(), strip.first.as<uint8_t>());
     };
 
-    const Strip first_row = Strip::of_row(image, index, 0, 1, rows.begin, {0, image.width});
-    std::memset(first_row.first.data, binary && 0 > threshold,
-                int64_t{rows.size()} * image.width * image.dtype.bytes);
+    const bool background = binary && 0 > threshold;
+    if (background || !task.zeroed) {
+      const Strip first_row = Strip::of_row(image, index, 0, 1, rows.begin, {0, image.width});
+      std::memset(first_row.first.data, background,
+                  int64_t{rows.size()} * image.width * image.dtype.bytes);
+    }
     if (mask.region.pooled()) return resizer_.resize(mask, rows, write);
     std::fill_n(filled_.reserve(image.width), image.width, mask.region.fill_value());
     for (int y = rows.begin; y < rows.end; ++y) write(y, {0, image.width}, filled_.data());
@@ -76,7 +79,7 @@ void PasteAlignedMasks::run<kTarget>(Context&) const {
       images.count * bands, 0.3 * images.area() / bands, [&](int64_t job, auto& resizer) {
         const int64_t index = job / bands;
         const Span rows = nth_span(job % bands, kRowsPerJob, images.height);
-        std::memset(images.row(index, rows.begin), 0, int64_t{rows.size()} * images.width);
+        images.clear(index, rows);
         resizer.resize(mask(index), rows, [&](int y, Span columns, const float* line) {
           flag_above(threshold, line, columns.size(), images.row(index, y) + columns.begin);
         });

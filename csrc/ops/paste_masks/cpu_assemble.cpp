@@ -1,5 +1,3 @@
-#include <cstring>
-
 #include "cpu/parallel.h"
 #include "cpu/simd.h"
 #include "ops/paste_masks/assemble_masks.h"
@@ -15,7 +13,7 @@ class Assembler {
  public:
   void assemble(const AssembleMasks& task, int64_t index, Span rows) {
     const ByteMasks& masks = task.masks;
-    std::memset(masks.row(index, rows.begin), 0, int64_t{rows.size()} * masks.width);
+    masks.clear(index, rows);
     const MixedMask<Acc> mask = task.mask<Acc>(index);
     Acc* mixed = mixed_.reserve(task.prototypes.width);
     const auto row_of = [&](int y) {

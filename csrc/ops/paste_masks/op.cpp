@@ -46,11 +46,11 @@ at::Tensor paste_masks(const at::Tensor& masks, const at::Tensor& boxes, int64_t
                        int64_t width, int64_t padding, std::optional<double> threshold) {
   const Checks check("paste_masks", masks);
   return with_pasting(check, masks, boxes, height, width, padding, threshold, [&](Pasting pasting) {
-    const at::Tensor images =
-        allocate({masks.size(0), 1, height, width},
-                 threshold ? masks.options().dtype(at::kBool) : masks.options());
+    const auto [images, zeroed] =
+        allocate_canvas({masks.size(0), 1, height, width},
+                        threshold ? masks.options().dtype(at::kBool) : masks.options());
     pasting.images = pyramid_of(images);
-    run(check.device(), PasteMasks{pasting});
+    run(check.device(), PasteMasks{pasting, zeroed});
     return images;
   });
 }
@@ -76,14 +76,14 @@ at::Tensor paste_aligned_masks(const at::Tensor& masks, const at::Tensor& boxes,
   check.expect(static_cast<float>(threshold) > 0, "a threshold above 0, got ", threshold);
   const at::Tensor corners = checked_boxes(check, boxes, masks.sizes(), 0).to(at::kFloat);
   const at::Tensor sources = masks.to(at::kFloat).contiguous();
-  const at::Tensor images =
-      allocate({masks.size(0), height, width}, masks.options().dtype(at::kBool));
+  const auto [images, zeroed] =
+      allocate_canvas({masks.size(0), height, width}, masks.options().dtype(at::kBool));
   run(check.device(),
       PasteAlignedMasks{.masks = maps_of(sources),
                         .boxes = corners.const_data_ptr<float>(),
                         .threshold = std::nextafter(static_cast<float>(threshold), 0.0f),
                         .cropped = cropped,
-                        .images = byte_masks_of(images)});
+                        .images = byte_masks_of(images, zeroed)});
   return images;
 }
 
@@ -99,12 +99,12 @@ at::Tensor assemble_masks(const at::Tensor& prototypes, const at::Tensor& coeffi
   const at::ScalarType type = acc_type(prototypes, coefficients);
   const at::Tensor maps = prototypes.to(type).contiguous().unsqueeze(0);
   const at::Tensor weights = coefficients.to(type).contiguous(), corners = as_geometry(boxes);
-  const at::Tensor masks =
-      allocate({boxes.size(0), height, width}, prototypes.options().dtype(at::kBool));
+  const auto [masks, zeroed] =
+      allocate_canvas({boxes.size(0), height, width}, prototypes.options().dtype(at::kBool));
   run(check.device(), AssembleMasks{.prototypes = maps_of(maps),
                                     .coefficients = array_of(weights),
                                     .boxes = array_of(corners),
-                                    .masks = byte_masks_of(masks)});
+                                    .masks = byte_masks_of(masks, zeroed)});
   return masks;
 }
 

@@ -97,6 +97,8 @@ struct Pasting {
 
 // Images of bytes mean that `threshold` applies.
 struct PasteMasks : Pasting {
+  bool zeroed;  // whether the images start as zeros
+
   template <Target>
   DETOPS_EXPORT void run(Context&) const;
 };
