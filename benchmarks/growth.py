@@ -41,8 +41,9 @@ def main() -> None:
             cells.append(verdict(row.ours, next(iter(row.peers.values()), None)))
         for scale in (1, 10):
             ours = build(Load(scale=scale)).ours
+            scratch = _scratch_megabytes(ours)
             times.append(median_milliseconds({name: ours}, "cpu", 3, 1)[name])
-            cells.append(f"{figure(times[-1])}, {_scratch_megabytes(ours):.0f} MB")
+            cells.append(f"{figure(times[-1])}, {scratch:.0f} MB")
         print(table_row(*cells, figure(times[1] / times[0], "x")), flush=True)
 
 

@@ -28,11 +28,6 @@ struct Maps {
     return image * image_stride + channel * channel_stride + y * row_stride + x * pixel_stride;
   }
 
-  // Contiguous maps of this shape in other memory.
-  Maps planar_at(void* memory) const {
-    return {memory, dtype, batch, channels, height, width, channels * area(), area(), width, 1};
-  }
-
   template <class T>
   DETOPS_INLINE T* at(int64_t image, int64_t channel, int y = 0, int x = 0) const {
     return static_cast<T*>(data) + offset(image, channel, y, x);

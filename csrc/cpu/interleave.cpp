@@ -22,7 +22,19 @@ class Exchange {
   Exchange(const Strip& strip, P* packs, int lanes)
       : strip_(strip), data_(strip.first.as<T>()), packs_(packs), lanes_(lanes) {}
 
-  void run() const {
+  void run() {
+    for (int64_t i = 0; i < strip_.repeats.count; ++i) {
+      if (strip_.repeats.count > 1) prefetch_ends();
+      move_strip();
+      data_ += strip_.repeats.stride;
+      packs_ += strip_.repeats.packs * lanes_;
+    }
+  }
+
+ private:
+  static constexpr bool kToPacks = kDirection == Direction::kToPacks;
+
+  void move_strip() const {
     int done = 0;
     if constexpr (std::is_same_v<P, float> && requires(const T* from) { native::load_row(from); }) {
       if (strip_.pixel_stride == 1 && lanes_ == 1) return convert_flat();
@@ -43,9 +55,6 @@ class Exchange {
       for (int64_t pixel = 0; pixel < strip_.pixels; ++pixel) move_one(pixel, channel);
     }
   }
-
- private:
-  static constexpr bool kToPacks = kDirection == Direction::kToPacks;
 
   DETOPS_INLINE void move_one(int64_t pixel, int channel) const {
     move(data_[pixel * strip_.pixel_stride + channel * strip_.channel_stride],
@@ -152,9 +161,17 @@ class Exchange {
     __builtin_prefetch(element + strip_.next, !kToPacks, 2);
   }
 
+  // A repeated strip is a line or two in each channel, and seldom starts on one.
+  DETOPS_INLINE void prefetch_ends() const {
+    for (int channel = 0; channel < strip_.channels; ++channel) {
+      prefetch(data_ + channel * strip_.channel_stride);
+      prefetch(data_ + channel * strip_.channel_stride + (strip_.pixels - 1) * strip_.pixel_stride);
+    }
+  }
+
   const Strip strip_;
-  T* const data_;
-  P* const packs_;
+  T* data_;
+  P* packs_;
   const int lanes_;
 };
 
@@ -168,7 +185,8 @@ void exchange(const Strip& strip, P* packs, int lanes) {
 
 template <class T>
 void interleave(const Strip& strip, T* packs, int lanes) {
-  if (strip.channels < lanes) std::fill_n(packs, strip.pixels * lanes, T(0));
+  const int64_t count = (strip.repeats.count - 1) * strip.repeats.packs + strip.pixels;
+  if (strip.channels < lanes) std::fill_n(packs, count * lanes, T(0));
   exchange<Direction::kToPacks>(strip, packs, lanes);
 }
 

@@ -16,6 +16,11 @@ struct Strip {
   int64_t next;          // elements from here to the strip that will be wanted next, to prefetch
   bool streams = false;  // whether stores may go past the caches
 
+  // It may recur, every `stride` elements and every `packs` packs.
+  struct Repeats {
+    int64_t count = 1, stride = 0, packs = 0;
+  } repeats{};
+
   static Strip of_row(const Maps& maps, int64_t image, int64_t channel, int channels, int y,
                       Span columns) {
     return {Array{maps.data, maps.dtype}.from(maps.offset(image, channel, y, columns.begin)),

@@ -120,3 +120,19 @@ def test_roi_pool_backward_in_one_pass_and_in_two(layout, channels, count):
     argmax = raw._roi_pool_winners(maps, rois, 1.0, 2, 3, "torchvision")
     expected = raw._spread_to_winners(grad, argmax, rois[:, 0], maps.shape, False)
     assert_same(raw._roi_pool_backward(grad, maps, rois, 1.0, "torchvision"), expected)
+
+
+@pytest.mark.parametrize("pool", [ops.ps_roi_align, ops.ps_roi_pool])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16])
+@pytest.mark.parametrize(
+    ("channels", "size"), [(21, (7, 7)), (8, (3, 3)), (35, (2, 1)), (1, (9, 8))]
+)
+@pytest.mark.parametrize("count", [3, 900])
+def test_position_sensitive_slabs(pool, dtype, channels, size, count):
+    maps = torch.randn(3, channels * size[0] * size[1], 40, 45).to(dtype)
+    rois = random_rois(count, 2, 30)
+    rois[0, 0], rois[1, 3] = -1, torch.nan
+    last = laid_out(maps, "channels_last")
+    assert routes_of(lambda: pool(last, rois, size)) == ({"slab"} if count > 3 else set())
+    results = [value_and_gradient(lambda x: pool(x, rois, size), x) for x in (last, maps)]
+    torch.testing.assert_close(*results, rtol=0, atol=0, equal_nan=True)

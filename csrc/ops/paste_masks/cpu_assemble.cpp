@@ -6,7 +6,13 @@
 namespace detops {
 namespace {
 
-constexpr int kRowsPerJob = 128;
+// Every mask mixes the same prototypes, so all take their turn at a band while it is in cache.
+int rows_per_band(const Maps& prototypes, int height) {
+  constexpr double kCacheBytes = 512 << 10;
+  const double row_bytes = 1.0 * prototypes.channels * prototypes.width * prototypes.dtype.bytes;
+  const double rows = max_of(kCacheBytes / (row_bytes + 1), 4.0) * height / prototypes.height;
+  return static_cast<int>(clamp<double>(rows, 1, 128));
+}
 
 template <class Acc>
 class Assembler {
@@ -59,11 +65,13 @@ class Assembler {
 
 template <>
 void AssembleMasks::run<kTarget>(Context&) const {
-  const int bands = ceil_div(masks.height, kRowsPerJob);
+  const int rows = rows_per_band(prototypes, masks.height), bands = ceil_div(masks.height, rows);
+  const double cycles = 0.3 * masks.area() + 0.01 * prototypes.numel();
   with_type(ComputeTypes{}, prototypes.dtype, [&]<class Acc>(Acc) {
     parallel_for<Assembler<Acc>>(
-        masks.count * bands, 0.3 * masks.area() / bands, [&](int64_t job, auto& assembler) {
-          assembler.assemble(*this, job / bands, nth_span(job % bands, kRowsPerJob, masks.height));
+        masks.count * bands, cycles / bands, [&](int64_t job, auto& assembler) {
+          assembler.assemble(*this, job % masks.count,
+                             nth_span(job / masks.count, rows, masks.height));
         });
   });
 }

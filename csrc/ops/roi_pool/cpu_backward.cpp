@@ -9,7 +9,7 @@ namespace detops {
 namespace {
 
 // Relative to one channel of a box's search, and per pixel of the map.
-constexpr double kCostOfBlock = 3, kCyclesToTranspose = 50;
+constexpr double kCostOfBlock = 1.5, kCyclesToTranspose = 10;
 
 template <class Acc, class Coord>
 class Backward {
