@@ -5,12 +5,16 @@
 
 namespace detops {
 
-void check_masks(const Checks& check, const char* name, const at::Tensor& masks) {
+void check_mask_sizes(const Checks& check, const char* name, const at::Tensor& masks) {
   check.shape(name, masks, {"N", "H", "W"}, Elements::kNumbersOrBool);
+  check.map_sizes(name, {masks.size(0), 1, masks.size(1), masks.size(2)});
+}
+
+void check_masks(const Checks& check, const char* name, const at::Tensor& masks) {
+  check_mask_sizes(check, name, masks);
   check.expect(masks.scalar_type() == at::kBool || masks.scalar_type() == at::kByte, name,
                " of dtype bool or uint8, got ", masks.scalar_type(),
                ". Compare probabilities with a threshold first");
-  check.map_sizes(name, {masks.size(0), 1, masks.size(1), masks.size(2)});
 }
 
 void check_rle_size(const Checks& check, const char* name, int64_t height, int64_t width) {

@@ -6,7 +6,10 @@
 
 namespace detops {
 
-// [N, H, W], of bool or uint8.
+// [N, H, W].
+void check_mask_sizes(const Checks& check, const char* name, const at::Tensor& masks);
+
+// The same, of bool or uint8.
 void check_masks(const Checks& check, const char* name, const at::Tensor& masks);
 
 void check_rle_size(const Checks& check, const char* name, int64_t height, int64_t width);

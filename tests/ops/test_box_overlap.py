@@ -1,3 +1,5 @@
+import random
+
 import pytest
 import references
 import torch
@@ -10,6 +12,7 @@ from support import (
     assert_near,
     assert_same,
     assert_values_and_gradients_near,
+    for_each_seed,
     random_boxes,
     random_cuboids,
     random_quads,
@@ -243,3 +246,49 @@ def test_gradients_have_the_same_bits_on_any_threads(fmt):
         with threads(count):
             results.append(value_and_gradient(lambda b: box_overlap(b, b, fmt=fmt), boxes))
     torch.testing.assert_close(*results, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("fmt", ["xyxy", "xyzxyz"])
+def test_random_axis_aligned_boxes(device, fmt):
+    def check():
+        rows, columns = random.randint(1, 40), random.randint(1, 70)
+        metric, paired = random.choice([*RATIOS, "giou", "diou"]), random.random() < 0.3
+        sizes = [rows, rows if paired else columns]
+
+        def reference(boxes):
+            matrix = references.aligned_overlap(*boxes.split(sizes), metric)
+            return matrix.diagonal() if paired else matrix
+
+        assert_values_and_gradients_near(
+            lambda b: box_overlap(*b.split(sizes), metric, paired, fmt),
+            reference,
+            in_format(fmt, sum(sizes), 12, random.choice(FLOATS[:2])).to(device),
+        )
+
+    for_each_seed(check)
+
+
+@pytest.mark.parametrize("name", PENALISED.values())
+def test_random_variants(device, name):
+    def check():
+        rows = random.randint(1, 40)
+        assert_values_and_gradients_near(
+            lambda b: getattr(ops, name)(b[:rows], b[rows:]),
+            lambda b: getattr(tv, name)(b[:rows], b[rows:]),
+            random_boxes(rows + random.randint(1, 70), dtype=torch.float64).to(device),
+        )
+
+    for_each_seed(check)
+
+
+def test_random_quadrilaterals(device):
+    def check():
+        name = random.choice(["random", "shared edges", "nearly shared edges", "triangles"])
+        quads, metric = outlines(name, random.randint(1, 9)), random.choice(RATIOS)
+        areas, shared = references.polygon_areas(quads)
+        boxes = quads.flatten(1).to(device)
+        overlaps = box_overlap(boxes, boxes, metric, fmt="xyxyxyxy").cpu()
+        expected = references.area_ratio(metric, shared, areas, areas.T)
+        torch.testing.assert_close(overlaps, expected, rtol=0, atol=1e-8)
+
+    for_each_seed(check)

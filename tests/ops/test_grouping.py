@@ -206,3 +206,22 @@ def test_padded_forms_take_rotated_boxes(device, best_class):
         assert_same(indices[i, : counts[i]], rows[kept])
         assert_same(labels[i, : counts[i]], classes[kept])
         assert_same(padded[i, : totals[i]], ops.nms_rotated(boxes[i], scores[i, :, 0], 0.2))
+
+
+def test_random_merges_and_cuboids(device):
+    def check():
+        count, threshold = random.randint(1, 120), random.random() * 0.8
+        boxes, scores = random_cuboids(count, 30), torch.rand(count).round(decimals=2)
+        overlaps = references.aligned_overlap(boxes, boxes, "iou")
+        kept = nms_3d(boxes.to(device), scores.to(device), threshold)
+        assert_same(kept, references.greedy(overlaps, scores, threshold))
+
+        boxes = boxes[:, [0, 1, 3, 4]]
+        kept, owners = references.groups(box_overlap(boxes, boxes, "ios"), scores, threshold)
+        groups = [boxes[owners == owner] for owner in kept]
+        hulls = torch.stack([torch.cat([g[:, :2].amin(0), g[:, 2:].amax(0)]) for g in groups])
+        merged = merge_boxes(boxes.to(device), scores.to(device), threshold)
+        assert_same(merged[0], hulls)
+        assert_same(merged[1], kept)
+
+    for_each_seed(check)

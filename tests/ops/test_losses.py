@@ -1,3 +1,5 @@
+import random
+
 import pytest
 import torch
 import torchvision.ops as tv
@@ -7,6 +9,7 @@ from support import (
     assert_near,
     assert_same,
     assert_values_and_gradients_near,
+    for_each_seed,
     random_boxes,
     threads,
     value_and_gradient,
@@ -182,3 +185,34 @@ def test_sums_have_the_same_bits_on_any_threads():
         with threads(count):
             results.append(sigmoid_focal_loss(logits, labels, reduction="sum"))
     assert_same(*results)
+
+
+@every_box_loss
+def test_random_box_losses(device, name):
+    def check():
+        boxes = random_boxes(2 * random.randint(1, 70), 30, (1, 40), torch.float64)
+        options = random.choice(["none", "mean", "sum"]), random.choice([1e-7, 0.1])
+        assert_values_and_gradients_near(
+            lambda b: getattr(ops, name)(*b.chunk(2), *options),
+            lambda b: getattr(tv, name)(*b.chunk(2), *options),
+            boxes.to(device),
+        )
+
+    for_each_seed(check)
+
+
+def test_random_focal_losses(device):
+    def check():
+        shape = random.randint(1, 40), random.choice([1, 3, 16, 81])
+        logits = (random.choice([1, 4]) * torch.randn(shape)).to(random.choice(FLOATS[:2]))
+        labels = torch.randint(shape[1] + 1, shape[:1])
+        dense = random.choice([None, torch.rand(shape).to(logits)])
+        options = random.choice([-1, 0.25, 0.9]), random.choice([0, 1, 1.5, 2, 3])
+        ours, theirs = (labels, one_hot(labels, shape[1])) if dense is None else (dense, dense)
+        assert_values_and_gradients_near(
+            lambda x: sigmoid_focal_loss(x, ours.to(device), *options),
+            lambda x: tv.sigmoid_focal_loss(x.double(), theirs.double(), *options),
+            logits.to(device),
+        )
+
+    for_each_seed(check)

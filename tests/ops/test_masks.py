@@ -1,8 +1,19 @@
+import random
+
 import pytest
 import references
 import torch
 import torchvision.ops as tv
-from support import FLOATS, INF, NAN, assert_same, not_emulated, random_boxes, random_masks
+from support import (
+    FLOATS,
+    INF,
+    NAN,
+    assert_same,
+    for_each_seed,
+    not_emulated,
+    random_boxes,
+    random_masks,
+)
 from torch.nn import functional
 
 from detops_torch import assemble_masks, decode_rle, mask_nms, mask_overlap, masks_to_boxes
@@ -104,6 +115,11 @@ def test_probabilities_and_unlike_sizes_are_refused():
     "maps, image", [((32, 40, 40), (160, 160)), ((3, 9, 70), (131, 45)), ((1, 1, 1), (5, 7))]
 )
 def test_assembly_matches_plain_torch(device, maps, image, dtype):
+    assert check_assembly(device, maps, image, dtype) > 0.999
+
+
+def check_assembly(device, maps, image, dtype):
+    """Returns the share of the pixels that it could compare."""
     prototypes, coefficients = torch.randn(maps).to(dtype), torch.randn(9, maps[0]).to(dtype)
     boxes = random_boxes(9, min(image), (0.5, 2 * max(image)))
     boxes[:4] = torch.tensor([[1, 2, 4, 5], [-INF, -INF, INF, INF], [0, NAN, 9, 9], [4, 0, 2, 9]])
@@ -114,6 +130,39 @@ def test_assembly_matches_plain_torch(device, maps, image, dtype):
     inside = (x1 <= x) & (x < x2) & (y1 <= y) & (y < y2)
     masks = assemble_masks(prototypes.to(device), coefficients.to(device), boxes.to(device), image)
     # Rounding decides a value next to 0.
-    certain = (resized.abs() > (1e-12 if dtype == torch.float64 else 1e-4)) | ~inside
-    assert masks.dtype == torch.bool and certain.float().mean() > 0.999
+    certain = (
+        resized.abs() > (1e-12 if dtype == torch.float64 else 1e-4) * max(1, maps[0] / 32)
+    ) | ~inside
+    assert masks.dtype == torch.bool
     assert_same(masks.cpu()[certain], ((resized > 0) & inside)[certain])
+    return certain.float().mean()
+
+
+def test_random_assemblies(device):
+    def check():
+        maps = random.choice([1, 5, 32, 300]), random.randint(1, 40), random.randint(1, 70)
+        image = random.randint(1, 150), random.randint(1, 90)
+        assert check_assembly(device, maps, image, random.choice(FLOATS)) > 0.8
+
+    for_each_seed(check)
+
+
+def test_random_masks(device):
+    def check():
+        count, metric = random.randint(1, 30), random.choice(["iou", "iof", "ios"])
+        masks = random_masks(count, random.randint(1, 80), random.randint(1, 200))
+        masks = masks.mT.contiguous().mT if random.random() < 0.3 else masks
+        overlaps, scores = (
+            counted_overlap(masks, masks, metric),
+            torch.rand(count).round(decimals=1),
+        )
+        ours, threshold = (
+            masks.to(device, random.choice([torch.bool, torch.uint8])),
+            random.random(),
+        )
+        assert_same(masks_to_boxes(ours), tv.masks_to_boxes(masks))
+        assert_same(mask_overlap(ours, ours[::2], metric), overlaps[:, ::2].float())
+        kept = mask_nms(ours, scores.to(device), threshold, metric)
+        assert_same(kept, references.greedy(overlaps, scores, threshold))
+
+    for_each_seed(check)

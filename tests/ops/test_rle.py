@@ -178,3 +178,17 @@ def test_damaged_texts_raise_or_give_their_mask(device):
                     decode_rle([item], device)
 
     for_each_seed(check, weight=2)
+
+
+def test_random_masks_and_pastings(device):
+    def check():
+        count, size = random.randint(1, 6), (random.randint(1, 140), random.randint(1, 140))
+        masks = random_masks(count, *size)
+        assert encode_rle(masks.to(device)) == by_pycocotools(masks)
+        assert_same(decode_rle(by_pycocotools(masks), device), masks)
+        small = torch.rand(count, 1, random.randint(1, 9), random.randint(1, 9)).to(device)
+        boxes = random_boxes(count, max(size), (0.3, 200)).to(device)
+        arguments = small, boxes, size, random.randint(0, 2), random.uniform(-0.1, 1)
+        assert paste_masks_rle(*arguments) == by_pycocotools(paste_masks(*arguments)[:, 0])
+
+    for_each_seed(check)

@@ -23,10 +23,7 @@ class Cropper {
   }
 
   at::Tensor crop(const at::Tensor& image, int64_t height, int64_t width, double outside) const {
-    check_.shape("image", image, {"N", "H", "W", "C"});
-    check_.output_size(height, width, "crop_size");
     const at::Tensor maps = to_nchw(image);
-    check_.maps("image", maps);
     const at::ScalarType type = image.is_floating_point() ? image.scalar_type() : at::kFloat;
     const at::Tensor source = image.scalar_type() == at::kByte ? maps : maps.to(type);
     const at::Tensor crops = allocate({corners_.size(0), maps.size(1), height, width},
@@ -61,6 +58,12 @@ class Cropper {
   CropBoxes boxes_;
 };
 
+void check_cropping(const Checks& check, const at::Tensor& image, int64_t height, int64_t width) {
+  check.shape("image", image, {"N", "H", "W", "C"});
+  check.maps("image", to_nchw(image));
+  check.output_size(height, width, "crop_size");
+}
+
 Lookup lookup_of(const Checks& check, std::string_view method) {
   return check.option<Lookup>("method", method,
                               {{"bilinear", Lookup::kLinear}, {"nearest", Lookup::kNearest}});
@@ -70,6 +73,7 @@ at::Tensor crop_and_resize(const at::Tensor& image, const at::Tensor& boxes,
                            const at::Tensor& box_indices, int64_t height, int64_t width,
                            std::string_view method, double extrapolation_value) {
   const Checks check("crop_and_resize", image);
+  check_cropping(check, image, height, width);
   const Lookup lookup = lookup_of(check, method);
   return Cropper(check, boxes, box_indices, lookup, lookup)
       .crop(image, height, width, extrapolation_value);
@@ -79,6 +83,7 @@ at::Tensor crop_and_resize(const at::Tensor& image, const at::Tensor& boxes,
 at::Tensor crop_slope(const at::Tensor& image, const at::Tensor& boxes,
                       const at::Tensor& box_indices, int64_t height, int64_t width, bool by_y) {
   const Checks check("_crop_slope", image);
+  check_cropping(check, image, height, width);
   return Cropper(check, boxes, box_indices, by_y ? Lookup::kSlope : Lookup::kLinear,
                  by_y ? Lookup::kLinear : Lookup::kSlope)
       .crop(image, height, width, 0);

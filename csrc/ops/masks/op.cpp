@@ -13,8 +13,8 @@ at::Tensor masks_to_boxes(const at::Tensor& masks) {
   check.tensor("masks", masks, Elements::kNumbersOrBool);
   const at::TensorOptions options = masks.options().dtype(at::kFloat);
   if (masks.numel() == 0) return allocate({0, 4}, options);  // of any shape, as in torchvision
+  check_mask_sizes(check, "masks", masks);
   const at::Tensor flags = masks.scalar_type() == at::kByte ? masks : masks.to(at::kBool);
-  check_masks(check, "masks", flags);
   const bool transposed = is_column_major(flags);
   const at::Tensor dense = (transposed ? flags.mT() : flags).contiguous();
   const at::Tensor boxes = allocate({masks.size(0), 4}, options);

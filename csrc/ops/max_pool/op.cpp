@@ -190,6 +190,10 @@ at::Tensor spatial_pyramid_pool(const at::Tensor& input, at::IntArrayRef kernel_
   check.maps("input", input);
   const int count = static_cast<int>(kernel_sizes.size()) + 1;  // the input is a pool of size 1
   check.within("a number of kernel_sizes", count - 1, 0, MaxPool::kMaxWindows - 1);
+  for (const int64_t kernel : kernel_sizes) {
+    check.within("kernel_sizes", kernel, 1, kLargestAttribute);
+    check.expect(kernel % 2 == 1, "odd kernel_sizes, which have a centre, got ", kernel_sizes);
+  }
   const Layout layout = layout_of(input);
   const at::Tensor dense = layout.dense(input);
   const at::Tensor output = layout.make(
@@ -198,8 +202,6 @@ at::Tensor spatial_pyramid_pool(const at::Tensor& input, at::IntArrayRef kernel_
   MaxPool task{.input = layout.view(dense), .count = count, .windows = {}, .outputs = {}};
   for (int i = 0; i < count; ++i) {
     const int64_t kernel = i == 0 ? 1 : kernel_sizes[i - 1];
-    check.within("kernel_sizes", kernel, 1, kLargestAttribute);
-    check.expect(kernel % 2 == 1, "odd kernel_sizes, which have a centre, got ", kernel_sizes);
     task.windows[i].axis[1] = task.windows[i].axis[2] = {.kernel = kernel, .pad = kernel / 2};
     task.outputs[i] = layout.view(output);
     task.outputs[i].channels = input.size(1);

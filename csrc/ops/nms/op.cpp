@@ -50,15 +50,21 @@ struct Threshold {
   PackedMasks masks{};
 };
 
-// The validated inputs of one call. The caller describes their layout in `candidates`.
+// What every form of suppression checks, before it copies a tensor. `count` is of one row.
+void check_options(const Checks& check, int64_t count, const Threshold& threshold,
+                   std::optional<int64_t> max_output, std::optional<double> score_threshold = {}) {
+  check.expect(count <= kMaxCandidates, "at most ", kMaxCandidates, " candidates, got ", count);
+  check.not_nan(threshold.name, threshold.value);
+  check.at_least("max_output", max_output.value_or(0), 0);
+  check.not_nan("score_threshold", score_threshold);
+}
+
+// The checked inputs of one call. The caller describes their layout in `candidates`.
 class Suppression {
  public:
-  Suppression(const Checks& check, const at::Tensor& boxes, BoxFormat format,
-              const at::Tensor& scores, int64_t count, Threshold threshold,
-              const std::optional<at::Tensor>& labels = {})
+  Suppression(const at::Tensor& boxes, BoxFormat format, const at::Tensor& scores, int64_t count,
+              Threshold threshold, const std::optional<at::Tensor>& labels = {})
       : threshold_(threshold) {
-    check.not_nan(threshold.name, threshold.value);
-    check.expect(count <= kMaxCandidates, "at most ", kMaxCandidates, " candidates, got ", count);
     boxes_ = as_boxes(boxes, format, acc_type(boxes));
     scores_ = as_scores(scores);
     candidates.format = format;
@@ -72,16 +78,13 @@ class Suppression {
   }
 
   // Rounded to the dtype of the scores, as `scores > threshold` would round it.
-  void set_score_threshold(const Checks& check, std::optional<double> threshold,
-                           const at::Tensor& scores) {
-    check.not_nan("score_threshold", threshold);
+  void set_score_threshold(std::optional<double> threshold, const at::Tensor& scores) {
     candidates.filtered = threshold.has_value();
     candidates.score_threshold = rounded_like(scores, threshold.value_or(0));
   }
 
   // Rows of `max_output` indices that end in -1s, and how many are not -1.
-  std::tuple<at::Tensor, at::Tensor> select_padded(const Checks& check, int64_t max_output) const {
-    check.at_least("max_output", max_output, 0);
+  std::tuple<at::Tensor, at::Tensor> select_padded(int64_t max_output) const {
     const at::Tensor kept = new_indices({candidates.rows, max_output}).fill_(-1);
     return {kept, select_into(kept)};
   }
@@ -128,27 +131,29 @@ class Suppression {
 
 // Returns the most that can be kept.
 int64_t check_ranking(const Checks& check, int64_t count, const at::Tensor& scores,
-                      const std::optional<at::Tensor>& idxs, std::optional<int64_t> max_output) {
+                      const std::optional<at::Tensor>& idxs, const Threshold& threshold,
+                      std::optional<int64_t> max_output) {
   check.shape("scores", scores, {count});
   if (idxs) check.shape("idxs", *idxs, {count});
-  check.at_least("max_output", max_output.value_or(0), 0);
+  check_options(check, count, threshold, max_output);
   return min_of(count, max_output.value_or(count));
 }
 
 int64_t check_one_image(const Checks& check, const at::Tensor& boxes, BoxFormat format,
                         const at::Tensor& scores, const std::optional<at::Tensor>& idxs,
-                        std::optional<int64_t> max_output) {
+                        const Threshold& threshold, std::optional<int64_t> max_output) {
   check.shape("boxes", boxes, {"N", values_per_box(format)});
-  return check_ranking(check, boxes.size(0), scores, idxs, max_output);
+  return check_ranking(check, boxes.size(0), scores, idxs, threshold, max_output);
 }
 
 at::Tensor suppress_one_image(const char* op, BoxFormat format, const at::Tensor& boxes,
                               const at::Tensor& scores, const std::optional<at::Tensor>& idxs,
                               double iou_threshold, std::optional<int64_t> max_output) {
   const Checks check(op, boxes);
-  const int64_t limit = check_one_image(check, boxes, format, scores, idxs, max_output);
+  const int64_t limit =
+      check_one_image(check, boxes, format, scores, idxs, {iou_threshold}, max_output);
   const Metric metric = format == BoxFormat::kCuboid ? Metric::kIou : Metric::kPlainIou;
-  return Suppression(check, boxes, format, scores, boxes.size(0), {iou_threshold, metric}, idxs)
+  return Suppression(boxes, format, scores, boxes.size(0), {iou_threshold, metric}, idxs)
       .select(limit);
 }
 
@@ -192,22 +197,23 @@ at::Tensor mask_nms(const at::Tensor& masks, const at::Tensor& scores, double th
                     std::optional<int64_t> max_output) {
   const Checks check("mask_nms", masks);
   check_masks(check, "masks", masks);
-  const int64_t limit = check_ranking(check, masks.size(0), scores, idxs, max_output);
-  const Metric chosen = metric_named(check, metric, BoxFormat::kMask);
+  Threshold wanted{threshold, metric_named(check, metric, BoxFormat::kMask), "threshold"};
+  const int64_t limit = check_ranking(check, masks.size(0), scores, idxs, wanted, max_output);
   const Packing packed(is_column_major(masks) ? masks.mT() : masks);
-  return Suppression(check, packed.boxes, BoxFormat::kMask, scores, masks.size(0),
-                     {threshold, chosen, "threshold", packed.masks}, idxs)
+  wanted.masks = packed.masks;
+  return Suppression(packed.boxes, BoxFormat::kMask, scores, masks.size(0), wanted, idxs)
       .select(limit);
 }
 
 Suppression grouping(const Checks& check, const at::Tensor& boxes, BoxFormat format,
                      const at::Tensor& scores, double threshold, std::string_view metric,
                      const std::optional<at::Tensor>& idxs) {
-  check_one_image(check, boxes, format, scores, idxs, {});
   Metric chosen = metric_named(check, metric, format);
   // The two differ only for boxes without area, which then take no part.
   if (chosen == Metric::kIou && is_upright(format) && threshold >= 0) chosen = Metric::kPlainIou;
-  return {check, boxes, format, scores, boxes.size(0), {threshold, chosen, "threshold"}, idxs};
+  const Threshold wanted{threshold, chosen, "threshold"};
+  check_one_image(check, boxes, format, scores, idxs, wanted, {});
+  return {boxes, format, scores, boxes.size(0), wanted, idxs};
 }
 
 std::tuple<at::Tensor, at::Tensor> group_boxes(const at::Tensor& boxes, const at::Tensor& scores,
@@ -248,16 +254,17 @@ std::tuple<at::Tensor, at::Tensor> soft_nms(const at::Tensor& boxes, const at::T
                                             std::optional<int64_t> max_output) {
   const Checks check("soft_nms", boxes);
   const int64_t limit =
-      check_one_image(check, boxes, BoxFormat::kCorners, scores, idxs, max_output);
+      check_one_image(check, boxes, BoxFormat::kCorners, scores, idxs, {iou_threshold}, max_output);
   check.floating("scores", scores);
   check.positive("sigma", sigma);
+  check.not_nan("score_threshold", score_threshold);
   const bool gaussian =
       check.option<bool>("method", method, {{"gaussian", true}, {"linear", false}});
   const at::AutoDispatchBelowADInplaceOrView no_gradient;
   const at::ScalarType type = acc_type(boxes, scores);
-  Suppression suppression(check, boxes.to(type), BoxFormat::kCorners, scores.to(type),
-                          boxes.size(0), {iou_threshold}, idxs);
-  suppression.set_score_threshold(check, score_threshold, scores);
+  Suppression suppression(boxes.to(type), BoxFormat::kCorners, scores.to(type), boxes.size(0),
+                          {iou_threshold}, idxs);
+  suppression.set_score_threshold(score_threshold, scores);
   const at::Tensor kept = suppression.new_indices({limit}), count = suppression.new_indices({});
   const at::Tensor decayed = allocate({limit}, scores.options().dtype(type));
   if (limit > 0) {
@@ -289,10 +296,11 @@ std::tuple<at::Tensor, at::Tensor> nms_padded(const at::Tensor& boxes, const at:
   const int64_t batch = boxes.size(0), count = boxes.size(1);
   check.shape("scores", scores, {batch, count});
   if (labels) check.shape("labels", *labels, {batch, count});
-  Suppression suppression(check, boxes, format, scores, count, {iou_threshold}, labels);
+  check_options(check, count, {iou_threshold}, max_output, score_threshold);
+  Suppression suppression(boxes, format, scores, count, {iou_threshold}, labels);
   suppression.candidates.rows = batch;
-  suppression.set_score_threshold(check, score_threshold, scores);
-  return suppression.select_padded(check, max_output);
+  suppression.set_score_threshold(score_threshold, scores);
+  return suppression.select_padded(max_output);
 }
 
 // Of [B, N, C] scores, as two of [B, N].
@@ -326,25 +334,28 @@ std::tuple<at::Tensor, at::Tensor, at::Tensor> multiclass_nms(
   } else {
     check.shape("boxes", boxes, {batch, count, values_per_box(format)});
   }
-  if (best_class && scores.numel() > 0) {
+  const bool one_per_box = best_class && scores.numel() > 0;
+  check_options(check, one_per_box ? count : count * classes, {iou_threshold}, max_output,
+                score_threshold);
+  if (one_per_box) {
     const auto [best, labels] = best_scores_and_classes(check, scores);
     const at::Tensor own =
         box_per_class
             ? boxes.to(acc_type(boxes)).take_along_dim(labels.view({batch, count, 1, 1}), 2)
             : boxes;
-    Suppression suppression(check, own, format, best, count, {iou_threshold}, labels);
+    Suppression suppression(own, format, best, count, {iou_threshold}, labels);
     suppression.candidates.rows = batch;
-    suppression.set_score_threshold(check, score_threshold, scores);
-    const auto [kept, counts] = suppression.select_padded(check, max_output);
+    suppression.set_score_threshold(score_threshold, scores);
+    const auto [kept, counts] = suppression.select_padded(max_output);
     return {kept, labels.gather(1, kept.clamp_min(0)).masked_fill_(kept.lt(0), -1), counts};
   }
-  Suppression suppression(check, boxes, format, scores, count * classes, {iou_threshold});
+  Suppression suppression(boxes, format, scores, count * classes, {iou_threshold});
   Candidates& candidates = suppression.candidates;
   candidates.rows = batch;
   candidates.classes = static_cast<int>(clamp<int64_t>(classes, 1, kMaxCandidates));
   candidates.scores_per_box = box_per_class ? 1 : candidates.classes;
-  suppression.set_score_threshold(check, score_threshold, scores);
-  const auto [kept, counts] = suppression.select_padded(check, max_output);
+  suppression.set_score_threshold(score_threshold, scores);
+  const auto [kept, counts] = suppression.select_padded(max_output);
   const at::Tensor labels = kept.fmod(candidates.classes).masked_fill_(kept.lt(0), -1);
   return {kept.floor_divide(candidates.classes), labels, counts};
 }
@@ -359,14 +370,15 @@ at::Tensor non_max_suppression(const at::Tensor& boxes, const at::Tensor& scores
   check.at_least("max_output_boxes_per_class", max_output_boxes_per_class, 0);
   check.expect(iou_threshold >= 0 && iou_threshold <= 1, "iou_threshold from 0 to 1, got ",
                iou_threshold);
+  check_options(check, count, {iou_threshold}, {}, score_threshold);
   const int64_t classes = scores.size(1), rows = batch * classes;
   const bool wide = boxes.scalar_type() == at::kDouble;
   const auto format = center_point_box ? BoxFormat::kCentreAndSize : BoxFormat::kEitherCorners;
-  Suppression suppression(check, boxes, format, scores, count,
+  Suppression suppression(boxes, format, scores, count,
                           {wide ? iou_threshold : static_cast<float>(iou_threshold)});
   suppression.candidates.rows = rows;
   suppression.candidates.rows_per_image = classes;
-  suppression.set_score_threshold(check, score_threshold, scores);
+  suppression.set_score_threshold(score_threshold, scores);
   if (scores.numel() == 0) return suppression.new_indices({0, 3});
 
   const int64_t limit =

@@ -59,8 +59,9 @@ std::vector<std::string> paste_masks_rle(const at::Tensor& masks, const at::Tens
                                          int64_t height, int64_t width, int64_t padding,
                                          double threshold) {
   const Checks check("paste_masks_rle", masks);
+  check.output_size(height, width, "image_size");
+  check_rle_size(check, "image_size", height, width);
   return with_pasting(check, masks, boxes, height, width, padding, threshold, [&](Pasting pasting) {
-    check_rle_size(check, "image_size", height, width);
     std::vector<std::string> texts(masks.size(0));
     run(check.device(), PasteMasksRle{pasting, texts.data()});
     return texts;

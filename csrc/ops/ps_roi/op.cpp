@@ -11,11 +11,11 @@ int64_t pooled_channels(const Checks& check, int64_t channels, int64_t height, i
   return channels / (height * width);
 }
 
-// Without a sampling ratio, it is ps_roi_pool.
-PsRois describe(const Checks& check, const at::Tensor& rows, double spatial_scale,
-                std::optional<int64_t> sampling_ratio) {
+// Without a sampling ratio, it is ps_roi_pool. The caller adds the boxes.
+PsRois checked_options(const Checks& check, double spatial_scale,
+                       std::optional<int64_t> sampling_ratio) {
   check.positive("spatial_scale", spatial_scale);
-  return {.rois = array_of(rows),
+  return {.rois = {},
           .spatial_scale = spatial_scale,
           .sampled = sampling_ratio.has_value(),
           .sampling_ratio = check.sampling_ratio(sampling_ratio.value_or(0))};
@@ -27,8 +27,9 @@ at::Tensor pool(const Checks& check, const at::Tensor& input, const at::Tensor& 
   check.maps("input", input);
   check.floating("input", input);
   const int64_t channels = pooled_channels(check, input.size(1), height, width);
+  PsRois boxes = checked_options(check, spatial_scale, sampling_ratio);
   const at::Tensor rows = check.rois(rois, 5, input.size(0));
-  const PsRois boxes = describe(check, rows, spatial_scale, sampling_ratio);
+  boxes.rois = array_of(rows);
   const at::Tensor output =
       allocate({rows.size(0), channels, height, width}, input.options(), format_of(input));
   if (output.numel() > 0)
@@ -53,10 +54,11 @@ at::Tensor ps_roi_backward(const at::Tensor& grad, const at::Tensor& rois,
   const Checks check("_ps_roi_backward", grad);
   check.map_sizes("input", input_size);
   check.maps("grad", grad);
+  PsRois boxes = checked_options(check, spatial_scale, sampling_ratio);
   const at::Tensor rows = check.rois(rois, 5, input_size[0]);
   check.pooled_gradient(grad, rows.size(0),
                         pooled_channels(check, input_size[1], grad.size(2), grad.size(3)));
-  const PsRois boxes = describe(check, rows, spatial_scale, sampling_ratio);
+  boxes.rois = array_of(rows);
   const at::Tensor grad_input = allocate(input_size, grad.options(), format_if(channels_last));
   if (grad_input.numel() > 0) {
     run(check.device(),

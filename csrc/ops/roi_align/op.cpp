@@ -75,8 +75,9 @@ class Pooler {
 
   at::Tensor average(at::TensorList levels, int64_t height, int64_t width) const {
     const at::Tensor& first = levels.front();
-    const at::Tensor output = new_pooled(
-        first, height, width, first.is_floating_point() ? first.scalar_type() : at::kFloat);
+    const at::ScalarType type = first.is_floating_point() ? first.scalar_type() : at::kFloat;
+    const at::Tensor output = allocate({rois_.size(0), first.size(1), height, width},
+                                       first.options().dtype(type), format_of(first));
     if (output.numel() > 0) {
       run(check_.device(),
           RoiAlignForward{.input = pyramid_of(levels), .boxes = boxes_, .output = maps_of(output)});
@@ -87,8 +88,6 @@ class Pooler {
   // The maxima, or their argmax.
   at::Tensor maximum(const at::Tensor& input, int64_t height, int64_t width, Reduction reduction,
                      bool wants_argmax) const {
-    check_.floating("input", input);
-    check_.output_size(height, width);
     // Half-precision features with float64 boxes are too rare to deserve kernels of their own.
     const bool widens = wants_argmax || rois_.scalar_type() == at::kDouble;
     const at::Tensor source = widens ? input.to(acc_type(input)) : input;
@@ -125,13 +124,6 @@ class Pooler {
   }
 
  private:
-  at::Tensor new_pooled(const at::Tensor& input, int64_t height, int64_t width,
-                        at::ScalarType type) const {
-    check_.output_size(height, width);
-    return allocate({rois_.size(0), input.size(1), height, width}, input.options().dtype(type),
-                    format_of(input));
-  }
-
   const Checks& check_;
   at::Tensor rois_, levels_;
   RoiAlignBoxes boxes_;
@@ -173,6 +165,8 @@ at::Tensor roi_align(const at::Tensor& input, const at::Tensor& rois, double spa
                                                   {"max", Reduction::kLargestSample},
                                                   {"onnx_max", Reduction::kLargestTerm}});
   check.expect(!kArgmax || reduction != Reduction::kMean, "a mode that has an argmax, got 'avg'");
+  if (reduction != Reduction::kMean) check.floating("input", input);
+  check.output_size(height, width);
   const Pooler pooler(check, rois, input.size(0), spatial_scale, sampling_ratio,
                       convention_of(aligned));
   return reduction == Reduction::kMean ? pooler.average(input, height, width)
@@ -214,6 +208,7 @@ at::Tensor roi_align_normalized(const at::Tensor& input, const at::Tensor& rois,
                                 int64_t sampling_ratio) {
   const Checks check("roi_align_normalized", input);
   check_input(check, "input", input);
+  check.output_size(height, width);
   return Pooler(check, rois, input.size(0), spatial_scale, sampling_ratio, Convention::kNormalized)
       .average(input, height, width);
 }
@@ -241,6 +236,7 @@ at::Tensor multi_scale_roi_align(at::TensorList features, const at::Tensor& rois
     sizes.insert(sizes.end(), level.sizes().begin(), level.sizes().end());
   }
   check_levels(check, sizes, features.size(), spatial_scales.size());
+  check.output_size(height, width);
   return Pooler(check, rois, sizes[0], spatial_scales, sampling_ratio, convention_of(aligned),
                 {canonical_scale, canonical_level, levels})
       .average(features, height, width);

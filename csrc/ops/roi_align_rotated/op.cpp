@@ -11,10 +11,10 @@ at::Tensor roi_align_rotated(const at::Tensor& input, const at::Tensor& rois, do
   check.floating("input", input);
   check.positive("spatial_scale", spatial_scale);
   check.output_size(height, width);
+  const int samples = check.sampling_ratio(sampling_ratio);
   const at::Tensor rows = check.rois(rois, 6, input.size(0));
-  const RotatedRois boxes{.rois = array_of(rows),
-                          .spatial_scale = spatial_scale,
-                          .sampling_ratio = check.sampling_ratio(sampling_ratio)};
+  const RotatedRois boxes{
+      .rois = array_of(rows), .spatial_scale = spatial_scale, .sampling_ratio = samples};
   const at::Tensor output =
       allocate({rows.size(0), input.size(1), height, width}, input.options(), format_of(input));
   if (output.numel() > 0) {
@@ -30,11 +30,11 @@ at::Tensor roi_align_rotated_backward(const at::Tensor& grad, const at::Tensor& 
   const Checks check("_roi_align_rotated_backward", grad);
   check.map_sizes("input", input_size);
   check.positive("spatial_scale", spatial_scale);
+  const int samples = check.sampling_ratio(sampling_ratio);
   const at::Tensor rows = check.rois(rois, 6, input_size[0]);
   check.pooled_gradient(grad, rows.size(0), input_size[1]);
-  const RotatedRois boxes{.rois = array_of(rows),
-                          .spatial_scale = spatial_scale,
-                          .sampling_ratio = check.sampling_ratio(sampling_ratio)};
+  const RotatedRois boxes{
+      .rois = array_of(rows), .spatial_scale = spatial_scale, .sampling_ratio = samples};
   const at::Tensor dense = as_dense(grad);
   const at::Tensor grad_input = allocate(input_size, grad.options(), format_if(channels_last));
   if (grad_input.numel() > 0) {

@@ -12,14 +12,19 @@ at::ScalarType kernel_type(const at::Tensor& input, bool wants_argmax) {
   return input.element_size() == 2 ? at::kFloat : at::kLong;
 }
 
-// The maxima of [N, C, H, W] `input`, or their argmax.
-at::Tensor pool(const Checks& check, const at::Tensor& input, const at::Tensor& rois,
-                double spatial_scale, int64_t height, int64_t width, BinRule rule,
-                int64_t empty_value = 0, bool wants_argmax = false) {
+void check_pooling(const Checks& check, const at::Tensor& input, double spatial_scale,
+                   int64_t height, int64_t width) {
   check.maps("input", input);
   check.expect(input.scalar_type() != at::kUInt64, "input of any real dtype but uint64");
   check.positive("spatial_scale", spatial_scale);
   check.output_size(height, width);
+}
+
+// The maxima of [N, C, H, W] `input`, or their argmax.
+at::Tensor pool(const Checks& check, const at::Tensor& input, const at::Tensor& rois,
+                double spatial_scale, int64_t height, int64_t width, BinRule rule,
+                int64_t empty_value = 0, bool wants_argmax = false) {
+  check_pooling(check, input, spatial_scale, height, width);
   const at::Tensor rows = check.rois(rois, 5, input.size(0), out_of_range_of(rule));
 
   const at::Tensor source = input.to(kernel_type(input, wants_argmax));
@@ -66,6 +71,7 @@ at::Tensor roi_pool_nhwc(const at::Tensor& input, const at::Tensor& rois, double
   });
   at::Tensor rows = rois;
   if (rois.dim() == 2 && rois.size(1) == 4) {
+    check_pooling(check, to_nchw(input), spatial_scale, height, width);
     rows = rois.new_zeros({rois.size(0), 5});
     rows.narrow(1, 1, 4).copy_(rois);
   }
