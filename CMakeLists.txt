@@ -32,7 +32,8 @@ target_compile_options(detops_settings INTERFACE "$<$<COMPILE_LANGUAGE:CXX>:${cx
 
 if(DETOPS_SANITIZE)
   set(sanitizers -fsanitize=address,undefined,float-cast-overflow -fno-sanitize=vptr)
-  target_compile_options(detops_settings INTERFACE ${sanitizers} -fno-sanitize-recover=all -Og -g1)
+  target_compile_options(detops_settings INTERFACE
+    "$<$<COMPILE_LANGUAGE:CXX>:${sanitizers};-fno-sanitize-recover=all;-Og;-g1>")
   target_link_options(detops_settings INTERFACE ${sanitizers})
 endif()
 

@@ -49,7 +49,8 @@ def _measure(name: str, options: argparse.Namespace) -> dict[str, Any]:
         times[f"{threads} thread{'s' * (threads > 1)}"] = result["ms"]
     if options.fresh:
         times |= in_new_process(time_fresh_calls, name, threads, options.rounds)
-    return result | {"ms": times}
+    rounded = {key: {side: round(ms, 4) for side, ms in of.items()} for key, of in times.items()}
+    return result | {"ms": rounded}
 
 
 def _print(result: dict[str, Any]) -> None:
@@ -97,7 +98,7 @@ def main() -> None:
         report["results"].append(result)
         if options.json:  # after each row, so that a run that is cut short keeps them
             options.json.parent.mkdir(parents=True, exist_ok=True)
-            options.json.write_text(json.dumps(report) + "\n")
+            options.json.write_text(json.dumps(report, indent=1) + "\n")
     sys.exit(failed)
 
 

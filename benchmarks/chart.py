@@ -1,40 +1,34 @@
-"""Draws the README's chart: python -m benchmarks.chart out/benchmark.json docs/images/speed.png"""
+"""Draws the manual's chart, for `benchmarks.page`."""
 
-import json
-import sys
+from collections import defaultdict
 from pathlib import Path
 
 from matplotlib import pyplot
 
-from .measure import figure
+from .page import Result, has_peer, ratio
+
+SETTINGS = {"2 threads": ("two threads each", 0.17), "1 thread": ("one thread each", -0.17)}
 
 
-def main(source: str, destination: str) -> None:
-    """Every row that has another library to compare with, the weak ones included."""
-    report = json.loads(Path(source).read_text())
-    ratios: dict[str, dict[int, float]] = {}
-    for row in report["results"]:
-        if row["ratio"] and not row["baseline"].startswith("our "):
-            other = "" if row["baseline"] == "torchvision" else f" ({row['baseline']})"
-            ratios.setdefault(row["row"] + other, {})[row["threads"]] = row["ratio"]
-    names = sorted(ratios, key=lambda name: ratios[name][1])
+def draw(results: list[Result], destination: Path) -> None:
+    """A line per operator and a dot per row, for every row that is set beside another library."""
+    by_operator = defaultdict(list)
+    for result in filter(has_peer, results):
+        by_operator[result["row"].split()[0].rstrip(",")].append(result)
+    names = sorted(
+        by_operator, key=lambda name: max(ratio(r, "1 thread") for r in by_operator[name])
+    )
 
-    chart, axes = pyplot.subplots(figsize=(8.5, 0.27 * len(names) + 1), layout="constrained")
-    for threads, shift, label in ((2, 0.21, "two threads"), (1, -0.21, "one thread")):
-        values = [ratios[name][threads] for name in names]
-        places = [i + shift for i in range(len(names))]
-        bars = axes.barh(places, [value - 1 for value in values], 0.42, left=1, label=label)
-        axes.bar_label(bars, [figure(value, "x") for value in values], padding=2, fontsize=7)
-    every = [ratio for row in ratios.values() for ratio in row.values()]
-    axes.set(xscale="log", xlim=(min(1, *every) / 1.5, 2 * max(every)), ylim=(-1, len(names)))
+    chart, axes = pyplot.subplots(figsize=(7.5, 0.19 * len(names) + 1), layout="constrained")
+    for setting, (label, shift) in SETTINGS.items():
+        dots = [(ratio(r, setting), i + shift) for i, n in enumerate(names) for r in by_operator[n]]
+        axes.scatter([x for x, _ in dots], [y for _, y in dots], 16, label=label, zorder=2)
+    axes.set(xscale="log", ylim=(-1, len(names)))
     axes.set_yticks(range(len(names)), names, fontsize=8)
+    axes.set_xlabel("Times as fast as the usual library, on the CPU. A dot is a shape")
+    axes.xaxis.set_major_formatter("{x:,g}")
     axes.axvline(1, color="black", linewidth=0.8)
-    axes.set_xlabel("Times as fast as torchvision, or the library named, on the CPU")
-    axes.xaxis.set_major_formatter("{x:,.0f}")
-    axes.legend(title="Both sides may use", loc="lower right", frameon=False)
+    axes.grid(color="0.92")
+    axes.legend(loc="lower right")
     axes.spines[["top", "right"]].set_visible(False)
-    chart.savefig(destination, dpi=100)
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])
+    chart.savefig(destination, dpi=110)

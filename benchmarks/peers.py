@@ -12,6 +12,7 @@ from .measure import Call
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.setdefault("TF_NUM_INTEROP_THREADS", "1")
+os.environ["TF_OVERRIDE_GLOBAL_THREADPOOL"] = "1"  # or its first number of threads would stay
 
 
 def installed(*modules: str) -> bool:

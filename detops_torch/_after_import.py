@@ -48,7 +48,7 @@ class _Finder:
 
 
 def after_import(name: str, action: Callable[[], object]) -> Callable[[], None]:
-    """At once if the module `name` has been imported. Returns a function that cancels it."""
+    """Calls `action` once `name` is imported, or now. Returns a function that cancels it."""
     finder = _Finder(name, action)
     if name in sys.modules:
         action()

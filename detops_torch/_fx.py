@@ -7,7 +7,7 @@ from torch import fx, nn
 
 
 def is_traced_by_fx(module: nn.Module, input: Any) -> bool:
-    """As a part of a larger model. The root cannot be a leaf."""
+    """Whether FX traces `module` within a larger model. The root cannot be a leaf."""
     return isinstance(input, fx.Proxy) and getattr(input.tracer, "root", module) is not module
 
 

@@ -10,7 +10,7 @@ trap 'rm -rf "$folder"' EXIT
 
 for version; do
   make_environment "$folder" "$version" pip scikit-image tqdm
-  # A constraint in this machine's pip configuration could replace torch.
+  # A constraint in the user's pip configuration could replace torch.
   time PATH=$folder/bin PIP_CONFIG_FILE=/dev/null pip install --quiet --no-index dist/*.whl
   run_demo "$folder" | tee "$folder/log"
   grep -q "running torch: *$version\." "$folder/log"

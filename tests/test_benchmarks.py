@@ -3,6 +3,7 @@ import torch
 from samples import Recorder
 
 import detops_torch
+from benchmarks import page
 from benchmarks.measure import Load
 from benchmarks.rows import rows_matching
 
@@ -20,3 +21,11 @@ def test_every_operator_is_timed_by_some_row():
     names = [prefix + name for name in detops_torch.__all__ for prefix in ("", "_")]
     operators = {name for name in names if hasattr(torch.ops.detops, name)}
     assert {name for name in timed if not name.endswith("_backward")} == operators
+
+
+def test_the_manual_has_the_recorded_figures_of_every_row():
+    text, results = page.PAGE.read_text(), page.load_results()
+    assert [result["row"] for result in results] == list(rows_matching())
+    assert page.with_tables(text, results) == text
+    shown = " ".join(line for line in text.splitlines() if line.startswith("<!-- table")).split()
+    assert {result["family"] for result in results} <= set(shown)

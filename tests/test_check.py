@@ -4,7 +4,7 @@ import re
 
 import pytest
 import torch
-from samples import NAMES
+from samples import all_samples
 from support import output_of, run_python
 
 from detops_torch._check import trials
@@ -73,7 +73,8 @@ def test_no_fault_hides_another_row(tmp_path):
 @pytest.mark.extended
 def test_every_operator_passes():
     output = output_of(run_python("-m", "detops_torch", "check"))
-    assert list(rows_of(output)) == NAMES and output.endswith("All passed.\n")
+    assert list(rows_of(output)) == list(all_samples("cpu", with_rle=True))
+    assert output.endswith("All passed.\n")
     if not torch.cuda.is_available():
         assert f"gradients of {trials.describe('cpu')}, against" in output
 

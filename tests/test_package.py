@@ -85,14 +85,15 @@ def test_operators_on_each_instruction_set(capability):
 @pytest.mark.skipif(
     platform.machine() != "x86_64" or not shutil.which("qemu-x86_64"), reason="needs qemu-x86_64"
 )
-def test_runs_on_a_cpu_without_avx():
+@pytest.mark.parametrize("cpu", ["Nehalem", "IvyBridge"])
+def test_runs_on_a_cpu_without_avx2(cpu):
+    qemu = ["qemu-x86_64", "-cpu", cpu]
+    if run_python("-c", "import torch", prefix=qemu).returncode != 0:
+        pytest.skip("this build of torch does not run there")
     script = """
 import torch, detops_torch, samples
 for sample in samples.all_samples("cpu").values():
     sample.call()
 print(torch.ops.detops._instruction_set())
 """
-    process = run_python(
-        "-c", script, prefix=["qemu-x86_64", "-cpu", "Nehalem"], PYTHONPATH="tests"
-    )
-    assert output_of(process) == "baseline\n"
+    assert output_of(run_python("-c", script, prefix=qemu, PYTHONPATH="tests")) == "baseline\n"

@@ -4,15 +4,15 @@
 
 namespace detops {
 
-at::Tensor aligned(const at::Tensor& tensor) {
+at::Tensor as_aligned(const at::Tensor& tensor) {
   const bool on_boundary = reinterpret_cast<uintptr_t>(tensor.const_data_ptr()) % 16 == 0;
   if (on_boundary && tensor.is_contiguous()) return tensor;
   return allocate(tensor.sizes(), tensor.options()).copy_(tensor);
 }
 
-at::Tensor with_whole_vectors(const at::Tensor& tensor) {
+at::Tensor with_padded_channels(const at::Tensor& tensor) {
   const int64_t channels = tensor.size(-1);
-  if (channels % kChannelStep == 0) return aligned(tensor);
+  if (channels % kChannelStep == 0) return as_aligned(tensor);
   std::vector<int64_t> sizes = tensor.sizes().vec();
   sizes.back() = padded_count(channels);
   const at::Tensor padded = allocate(sizes, tensor.options()).zero_();

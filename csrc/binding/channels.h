@@ -12,14 +12,14 @@ namespace detops {
 inline constexpr int64_t kMaxSampledChannels = 1 << 27;
 
 inline int64_t padded_count(int64_t channels) {
-  return ceil_div(channels, kChannelStep) * kChannelStep;
+  return round_up(channels, kChannelStep);
 }
 
 // Contiguous, and on the boundary that a GPU's vector loads need.
-at::Tensor aligned(const at::Tensor& tensor);
+at::Tensor as_aligned(const at::Tensor& tensor);
 
 // Aligned, with zeros up to padded_count.
-at::Tensor with_whole_vectors(const at::Tensor& tensor);
+at::Tensor with_padded_channels(const at::Tensor& tensor);
 
 // The first `channels`, contiguous and of `type`.
 at::Tensor without_padding(const at::Tensor& tensor, int64_t channels, at::ScalarType type);

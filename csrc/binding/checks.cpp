@@ -104,6 +104,7 @@ at::Tensor Checks::rois(const at::Tensor& given, int64_t width, int64_t batch,
                         OutOfRangeIndex out_of_range) const {
   shape("boxes", given, {"K", width});
   at::Tensor dense = as_geometry(given);
+  if (dense.dim() == 1) return dense.view({0, width});
   if (uses_cuda_kernels(device_)) return dense;
   const Array rows = array_of(dense);
   const int64_t count = dense.size(0);

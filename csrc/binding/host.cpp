@@ -52,6 +52,7 @@ void run_on_threads(int threads, void (*work)(void*, int), void* state) {
       std::call_once(failed, [&] { failure = std::current_exception(); });
     }
   };
+  // If torch has fewer threads, some numbers never run. Callers steal work, so none is lost.
   const auto enter = [](int64_t thread, int64_t, void* f) {
     (*static_cast<decltype(guarded)*>(f))(static_cast<int>(thread));
   };

@@ -47,8 +47,8 @@ struct Mapping {
   // Its data is null if the system refuses.
   static Mapping create(size_t wanted) {
     // Where a last huge page would be mostly waste, the end has small ones.
-    const size_t bytes = min_of(ceil_div(wanted, kHugePage) * kHugePage,
-                                ceil_div(wanted + wanted / 8, small_page()) * small_page());
+    const size_t bytes =
+        min_of(round_up(wanted, kHugePage), round_up(wanted + wanted / 8, small_page()));
     void* memory = mmap(nullptr, bytes + kHugePage, PROT_READ | PROT_WRITE,
                         MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (memory == MAP_FAILED) return {nullptr};

@@ -17,7 +17,7 @@ inline constexpr int kChannelStep = 16;
 inline constexpr int64_t kMaxSampledPixels = 1 << 30;  // per image
 inline constexpr int kOutside = -1;
 
-// Of a weighted sample.
+// The gradients of a sample's position and of its weight.
 template <class Coord>
 struct SampleGradient {
   Coord y, x, weight;

@@ -50,8 +50,8 @@ struct BinAxis {
     return {start, bin_size, samples, size, border};
   }
 
-  // Ascends with `sample`, in an inverted box too. The two formulas round as TenfloweRS and
-  // torchvision do.
+  // Ascends with `sample`, in an inverted box too. kFade rounds as TenfloweRS does, and
+  // kRepeat as torchvision does.
   DETOPS_INLINE Coord position(int bin, int sample) const {
     const Coord centre =
         static_cast<Coord>(bin_size < 0 ? samples - 1 - sample : sample) + Coord(0.5);

@@ -30,6 +30,10 @@ struct Box {
   DETOPS_INLINE bool finite() const { return all_finite(x1, y1, x2, y2); }
   DETOPS_INLINE bool inverted() const { return x2 < x1 || y2 < y1; }
   DETOPS_INLINE Box bounds() const { return *this; }
+
+  DETOPS_INLINE Box hull(const Box& b) const {
+    return {min_of(x1, b.x1), min_of(y1, b.y1), max_of(x2, b.x2), max_of(y2, b.y2)};
+  }
 };
 
 // From dense [N, 4] corners.

@@ -38,13 +38,13 @@ DETOPS_INLINE SinCos<double> sin_cos_degrees(double degrees) {
 
 // What takes e^x apart into a power of two and a short series.
 template <class T>
-struct Octaves {
+struct ExpConstants {
   static constexpr bool kWide = sizeof(T) == 8;
   using Bits = std::conditional_t<kWide, uint64_t, uint32_t>;
   static constexpr int kFractionBits = kWide ? 52 : 23, kBias = kWide ? 1023 : 127;
   static constexpr int kDegree = kWide ? 13 : 7;  // of the series
   static constexpr T kMin = kWide ? -708 : -87;   // below which e^x is no normal number
-  static constexpr T kPerUnit = T(1.4426950408889634);
+  static constexpr T kLog2E = T(1.4426950408889634);
   // Adding this leaves the nearest whole number in the low bits.
   static constexpr T kRounder = static_cast<T>(Bits{3} << (kFractionBits - 1));
   // ln 2 in two parts, of which the first multiplies exactly.
@@ -55,8 +55,8 @@ struct Octaves {
 // around it vectorise.
 template <class T>
 DETOPS_INLINE T exp_of_negative(T x) {
-  using O = Octaves<T>;
-  const T rounded = x * O::kPerUnit + O::kRounder, octaves = rounded - O::kRounder;
+  using O = ExpConstants<T>;
+  const T rounded = x * O::kLog2E + O::kRounder, octaves = rounded - O::kRounder;
   const T rest = (x - octaves * O::kLn2High) - octaves * O::kLn2Low;
   T series = 1;
   DETOPS_UNROLL

@@ -20,11 +20,9 @@ using RegionOf = decltype(std::declval<const Boxes&>().template region_of<Coord>
 // See Note [Separable taps].
 template <class Axis>
 concept SeparableAxis =
-    requires(const Axis axis, int bin, Span window, Span bins, void (*visit)(int, double)) {
+    requires(const Axis axis, int bin, Span window, void (*visit)(int, double)) {
       // Calls visit(pixel, weight) for the bin's taps on pixels in `window`, in ascending order.
       axis.for_each_tap(bin, window, visit);
-      // Holds every tap of `bins`.
-      { axis.pixel_span(bins) } -> std::same_as<Span>;
     };
 
 // Boxes for separable pooling and its backward.
@@ -39,6 +37,8 @@ concept MaxRule =
       // Roughly the cycles to pool one channel of the box.
       { rule.cycles(region) } -> std::same_as<double>;
       { rule.bin_span(region.y, bin) } -> std::same_as<BinSpan>;
+      // Holds every pixel that some bins read.
+      { region.y.pixel_span(Span{}) } -> std::same_as<Span>;
       // The bin where a row and a column of bins cross.
       {
         rule.template maximum<float, 0>(region, row, column, read)

@@ -37,6 +37,11 @@ DETOPS_INLINE constexpr T ceil_div(T count, U step) {
   return (count + step - 1) / step;
 }
 
+template <class T, class U>
+DETOPS_INLINE constexpr T round_up(T count, U step) {
+  return ceil_div(count, step) * step;
+}
+
 // Divides two numbers that are not negative, in 32 bits where they fit: that is much faster.
 DETOPS_INLINE int64_t quotient(int64_t number, int64_t divisor) {
   return ((number | divisor) >> 32) == 0

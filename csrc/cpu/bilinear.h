@@ -11,30 +11,6 @@
 namespace detops {
 inline namespace DETOPS_ISA {
 
-// Calls body(Pack, channel) over channels that come in whole vectors.
-template <class Acc, class Body>
-DETOPS_INLINE void for_each_pack(int64_t channels, Body body) {
-  int64_t c = 0;
-  for (; c + kLanes<Block<Acc>> <= channels; c += kLanes<Block<Acc>>) body(Block<Acc>(), c);
-  for (; c < channels; c += kLanes<Vec<Acc>>) body(Vec<Acc>(), c);
-}
-
-// Rounds to T.
-template <class T, class Acc>
-DETOPS_INLINE void store_rounded(T* to, const Block<Acc>& values) {
-  store_as(to, values, false);
-}
-
-template <class T, class Acc>
-DETOPS_INLINE void store_rounded(T* to, Vec<Acc> values) {
-  if constexpr (std::is_same_v<T, Acc>) {
-    store(to, values);
-  } else {
-    const auto twice = native::narrow<T>(values.lanes, values.lanes);
-    std::memcpy(to, &twice, sizeof twice / 2);
-  }
-}
-
 // sum + a * b, with the vectors of a Block folded into one.
 template <class Acc>
 DETOPS_INLINE Vec<Acc> add_products(Vec<Acc> a, Vec<Acc> b, Vec<Acc> sum) {
@@ -50,7 +26,7 @@ DETOPS_INLINE Vec<Acc> add_products(const Block<Acc>& a, const Block<Acc>& b, Ve
 
 // The pixels of one image, in a run of channels.
 template <class T>
-struct Pixels {
+struct PixelChannels {
   T* first;
   int64_t stride;
 };
@@ -79,14 +55,14 @@ class SampleBatch {
 
   // Corners outside the map are sent to a pixel of zeros, so that no loop tests for them.
   template <class T>
-  DETOPS_INLINE void read_from(Pixels<const T> map, int64_t channels) {
+  DETOPS_INLINE void read_from(PixelChannels<const T> map, int64_t channels) {
     if (channels > zero_count_) std::fill_n(zeros_.reserve(channels), zero_count_ = channels, 0);
-    locate(map, zeros_.data(), sources_);
+    compute_addresses(map, zeros_.data(), sources_);
   }
 
-  DETOPS_INLINE void write_to(Pixels<Acc> map, int64_t channels) {
+  DETOPS_INLINE void write_to(PixelChannels<Acc> map, int64_t channels) {
     if (channels > spare_count_) std::fill_n(spare_.reserve(channels), spare_count_ = channels, 0);
-    locate(map, spare_.data(), targets_);
+    compute_addresses(map, spare_.data(), targets_);
   }
 
   // The sum of some weighted samples, from `channel` on.
@@ -152,7 +128,8 @@ class SampleBatch {
   using Addresses = uintptr_t[4][kCapacity];
 
   template <class T>
-  DETOPS_INLINE void locate(Pixels<T> map, const void* outside, Addresses& addresses) const {
+  DETOPS_INLINE void compute_addresses(PixelChannels<T> map, const void* outside,
+                                       Addresses& addresses) const {
     const auto first = reinterpret_cast<uintptr_t>(map.first);
     const auto step = static_cast<uint32_t>(map.stride * sizeof(T));
     for (int corner = 0; corner < 4; ++corner) {

@@ -21,7 +21,7 @@ struct Panel {
   DETOPS_INLINE Panel(int64_t available, Read read)
       : count(static_cast<int>(min_of<int64_t>(kSize, available))) {
     std::array<Coord, kFields> box{};
-    for (int i = 0, end = ceil_div(count, kLanes<V>) * kLanes<V>; i < end; ++i) {
+    for (int i = 0, end = round_up(count, kLanes<V>); i < end; ++i) {
       if (i < count) box = std::bit_cast<std::array<Coord, kFields>>(read(i));
       DETOPS_UNROLL
       for (int field = 0; field < kFields; ++field) fields[field][i] = box[field];

@@ -58,27 +58,4 @@ struct Order<Block<T>> {
   }
 };
 
-inline namespace DETOPS_ISA {
-
-// One pass in the order of memory, which also lets the hardware fetch ahead.
-template <class Acc>
-bool has_nan(const Acc* values, int64_t count) {
-  if constexpr (std::is_integral_v<Acc>) {
-    return false;
-  } else {
-    // Only NaN makes a sum of magnitudes NaN.
-    Block<Acc> sums(0);
-    int64_t i = 0;
-    for (; i + kLanes<Block<Acc>> <= count; i += kLanes<Block<Acc>>) {
-      const auto next = load<Block<Acc>>(values + i);
-      sums = Block<Acc>::generate([&](int k) { return sums.part[k] + next.part[k].abs(); });
-    }
-    bool found = false;
-    for (const Vec<Acc>& sum : sums.part) found |= true_lanes(sum.is_nan()) != 0;
-    for (; i < count; ++i) found |= values[i] != values[i];
-    return found;
-  }
-}
-
-}  // namespace DETOPS_ISA
 }  // namespace detops

@@ -1,5 +1,7 @@
 #include "cpu/parallel.h"
 
+#include <cstring>
+
 namespace detops {
 inline namespace DETOPS_ISA {
 
@@ -27,6 +29,13 @@ void JobQueue::run(int64_t count, double cycles, void (*work)(Cursor, void*), vo
   host.run_on_threads(
       threads, [](void* erased, int thread) { (*static_cast<decltype(start)*>(erased))(thread); },
       &start);
+}
+
+void parallel_zero(void* data, int64_t bytes) {
+  constexpr int64_t kRun = 1 << 16;
+  parallel_for(ceil_div(bytes, kRun), kRun / 8, [&](int64_t i, Stateless) {
+    std::memset(static_cast<char*>(data) + i * kRun, 0, min_of(kRun, bytes - i * kRun));
+  });
 }
 
 }  // namespace DETOPS_ISA

@@ -75,5 +75,7 @@ void parallel_for(int64_t count, double cycles_each, Body body) {
   });
 }
 
+void parallel_zero(void* data, int64_t bytes);
+
 }  // namespace DETOPS_ISA
 }  // namespace detops

@@ -6,8 +6,7 @@ namespace detops {
 inline namespace DETOPS_ISA {
 namespace {
 
-// Rows blended in one pass over the line. Two samples per bin never touch more.
-constexpr int kRowsAtOnce = 4;
+constexpr int kRowsAtOnce = kUsualTaps;  // that one pass over the line blends
 
 template <class Acc, int kRows>
 struct RowGroup {
@@ -63,19 +62,9 @@ DETOPS_INLINE void blend_rows(const TapPlan<Acc>& plan, std::span<const Tap<Acc>
   }
 }
 
-// Calls body(depth), as a constant where it is small.
-template <class Body>
-DETOPS_INLINE void with_depth(int depth, Body body) {
-  if (depth <= kRowsAtOnce) {
-    with_constant<kRowsAtOnce>(depth, body);
-  } else {
-    body(depth);
-  }
-}
-
 template <class Pack, class Acc>
 void blend_slots(const TapPlan<Acc>& plan, const Acc* line, int bins, Acc* out) {
-  with_depth(plan.depth, [&](auto depth) {
+  with_small_constant<kUsualTaps>(plan.depth, [&](auto depth) {
     const Tap<Acc>* taps = plan.slot_taps.data();
     for (int bin = 0; bin < bins; ++bin, taps += depth, out += kLanes<Pack>) {
       Pack sum(0);
@@ -130,7 +119,7 @@ template <class Pack, class Acc>
 void blend_slots_backward(const TapPlan<Acc>& plan, const Gradients<Pack> gradients, int bin_row,
                           int bins, Acc* line) {
   std::fill_n(line, int64_t{plan.slots()} * kLanes<Pack>, Acc(0));
-  with_depth(plan.depth, [&](auto depth) {
+  with_small_constant<kUsualTaps>(plan.depth, [&](auto depth) {
     const Tap<Acc>* taps = plan.slot_taps.data();
     for (int bin = 0; bin < bins; ++bin, taps += depth) {
       const Pack gradient = gradients.read(int64_t{bin_row} * bins + bin);

@@ -24,21 +24,31 @@ TapPlans<Acc> plan_taps(const Pyramid& maps, const Boxes& boxes, const Maps& poo
           [&](int64_t row) { return boxes.template region_of<Coord>(row, maps, pooled); }};
 }
 
-// Bins that miss the map get `outside`.
-template <class Coord, SeparableBoxes Boxes>
-void pool_separable(const Pyramid& input, const Boxes& boxes, const Maps& output, double outside) {
-  with_type(ComputeTypes{}, acc_dtype(output.dtype), [&]<class Acc>(Acc) {
-    if (are_tiny_boxes(output) && !may_have_long_sums(input)) {
+// Calls body(Acc, Coord).
+template <class Body>
+void with_sum_and_box_types(const Maps& pooled, DType coord, Body body) {
+  with_type(ComputeTypes{}, acc_dtype(pooled.dtype), [&](auto sum) {
+    with_type(ComputeTypes{}, coord, [&](auto corner) { body(sum, corner); });
+  });
+}
+
+// `coord` is the dtype of the boxes. Bins that miss the map get `outside`.
+template <SeparableBoxes Boxes>
+void pool_separable(const Pyramid& input, const Boxes& boxes, DType coord, const Maps& output,
+                    double outside) {
+  with_sum_and_box_types(output, coord, [&]<class Acc, class Coord>(Acc, Coord) {
+    if (!may_have_long_sums(input) && go_unplanned<Acc, Coord>(input, boxes, output)) {
       return pool_unplanned<Acc, Coord>(input, boxes, output, outside);
     }
     pool_planned(input, plan_taps<Acc, Coord>(input, boxes, output, outside), output);
   });
 }
 
-template <class Coord, SeparableBoxes Boxes>
-void separable_backward(const Maps& pooled, const Boxes& boxes, const Pyramid& output) {
-  with_type(ComputeTypes{}, acc_dtype(pooled.dtype), [&]<class Acc>(Acc) {
-    if (are_tiny_boxes(pooled) && GradientCopies<Acc>::fit(output)) {
+template <SeparableBoxes Boxes>
+void separable_backward(const Maps& pooled, const Boxes& boxes, DType coord,
+                        const Pyramid& output) {
+  with_sum_and_box_types(pooled, coord, [&]<class Acc, class Coord>(Acc, Coord) {
+    if (GradientCopies<Acc>::fit(output) && go_unplanned<Acc, Coord>(output, boxes, pooled)) {
       return pool_unplanned_backward<Acc, Coord>(pooled, boxes, output);
     }
     pool_planned_backward(pooled, plan_taps<Acc, Coord>(output, boxes, pooled, 0), output);

@@ -13,7 +13,7 @@ template <class T>
 class RowPooler {
  public:
   using Acc = AccType<T>;
-  using Out = std::conditional_t<std::is_integral_v<T>, float, T>;
+  using Out = SampledType<T>;
 
   ~RowPooler() { finish_streaming(); }
 
@@ -37,12 +37,7 @@ class RowPooler {
                  count > 0 ? 0 : plan.fill, output.channels, out, stream);
       }
     };
-    const int count = static_cast<int>(row_taps.size());
-    if (count >= 1 && count <= 4) {
-      with_constant<4>(count, pool_row);
-    } else {
-      pool_row(count);
-    }
+    with_small_constant<kUsualTaps>(static_cast<int>(row_taps.size()), pool_row);
   }
 
  private:
@@ -107,24 +102,24 @@ void pool_channels_last(const Pyramid& input, const TapPlans<Acc>& plans, const 
   // share a few rows of pixels, which stay in cache where a whole box would not.
   const std::vector<int64_t> boxes = spatial_order(plans.footprints);
   const int64_t jobs = output.batch * output.height;
-  const auto locate = [&](int64_t job) {
+  const auto box_and_row = [&](int64_t job) {
     const int row = unravel(job, output.height);
     return std::pair(boxes[job], row);
   };
   IndexSorter<int64_t> sorter(jobs);
   sorter.sort_by([&](int64_t job) {
-    const auto [box, row] = locate(job);
+    const auto [box, row] = box_and_row(job);
     const auto taps = plans.plans[box].taps_of_row(row);
     return taps.empty() ? 0 : taps[0].index;
   });
   sorter.sort_by([&](int64_t job) {
-    const Footprint& footprint = plans.footprints[locate(job).first];
+    const Footprint& footprint = plans.footprints[box_and_row(job).first];
     return footprint.image * input.levels + footprint.level;
   });
 
   with_type(SeparableTypes<Acc>{}, input.level[0].dtype, [&]<class T>(T) {
     parallel_for<RowPooler<T>>(jobs, cycles / jobs, [&](int64_t i, RowPooler<T>& pooler) {
-      const auto [box, row] = locate(sorter.items()[i].index);
+      const auto [box, row] = box_and_row(sorter.items()[i].index);
       const Footprint& footprint = plans.footprints[box];
       pooler.pool(input.level[footprint.level], footprint.image, plans.plans[box], row, output,
                   output.at<typename RowPooler<T>::Out>(box, 0, row), stream);

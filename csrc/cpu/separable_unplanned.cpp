@@ -10,7 +10,7 @@ template <class Acc>
 void pool_taps(const Maps& maps, int64_t image, const BoxTaps<Acc>& taps, Acc fill,
                const Maps& output, int64_t box) {
   with_type(SeparableTypes<Acc>{}, maps.dtype, [&]<class T>(T) {
-    using Out = std::conditional_t<std::is_integral_v<T>, float, T>;
+    using Out = SampledType<T>;
     const auto pool_bin = [&](int64_t channel, int i, int j) {
       if (taps.rows.bins() == 0 || taps.rows.of_bin(i).empty() || taps.columns.of_bin(j).empty())
         return fill;

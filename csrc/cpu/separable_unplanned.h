@@ -54,16 +54,38 @@ inline bool may_have_long_sums(const Pyramid& input) {
 
 inline constexpr double kCyclesPerTinyBox = 200;
 
+// Returns the box's region.
+template <class Coord, class Acc, SeparableBoxes Boxes>
+DETOPS_INLINE auto collect_taps(const Pyramid& maps, const Boxes& boxes, const Maps& pooled,
+                                int64_t box, BoxTaps<Acc>& taps) {
+  const auto region = boxes.template region_of<Coord>(box, maps, pooled);
+  const Maps& level = maps.level[region.level];
+  taps.rows.collect(region.y, region.pooled() ? pooled.height : 0, level.height);
+  taps.columns.collect(region.x, region.pooled() ? pooled.width : 0, level.width);
+  return region;
+}
+
+// A small result may still average a large box, which needs vectors. A few boxes stand for all.
+template <class Acc, class Coord, SeparableBoxes Boxes>
+bool go_unplanned(const Pyramid& maps, const Boxes& boxes, const Maps& pooled) {
+  constexpr int kSamples = 17, kMostTerms = 512;
+  if (!are_tiny_boxes(pooled)) return false;
+  BoxTaps<Acc> taps;
+  double terms = 0;
+  for (int i = 0; i < kSamples; ++i) {
+    collect_taps<Coord>(maps, boxes, pooled, pooled.batch / kSamples * i, taps);
+    terms += 1.0 * pooled.channels * taps.rows.taps.size() * taps.columns.taps.size();
+  }
+  return terms <= kSamples * kMostTerms;
+}
+
 // Calls body(box, region, taps) for the boxes of one of `parts` equal runs.
 template <class Acc, class Coord, SeparableBoxes Boxes, class Body>
 void for_each_tiny_box(const Pyramid& maps, const Boxes& boxes, const Maps& pooled, int64_t part,
                        int64_t parts, BoxTaps<Acc>& taps, Body body) {
   const int64_t end = pooled.batch * (part + 1) / parts;
   for (int64_t box = pooled.batch * part / parts; box < end; ++box) {
-    const auto region = boxes.template region_of<Coord>(box, maps, pooled);
-    const Maps& level = maps.level[region.level];
-    taps.rows.collect(region.y, region.pooled() ? pooled.height : 0, level.height);
-    taps.columns.collect(region.x, region.pooled() ? pooled.width : 0, level.width);
+    const auto region = collect_taps<Coord>(maps, boxes, pooled, box, taps);
     body(box, region, taps);
   }
 }

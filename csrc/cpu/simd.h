@@ -110,6 +110,15 @@ DETOPS_INLINE void prefetch(const Lane<Pack>* from) {
   }
 }
 
+// Starts to fetch all of it into the nearest cache.
+template <class T>
+DETOPS_INLINE void prefetch_object(const T& object) {
+  DETOPS_UNROLL
+  for (size_t byte = 0; byte < sizeof(T); byte += kCacheLine) {
+    __builtin_prefetch(reinterpret_cast<const char*>(&object) + byte);
+  }
+}
+
 // Rounds to T. With `stream`, which needs `to` on a cache line, it goes past the caches, and
 // finish_streaming must follow before another thread reads it.
 template <class T, class Acc>
@@ -133,6 +142,22 @@ DETOPS_INLINE void store_as(T* to, const Block<Acc>& values, bool stream) {
 }
 
 using native::finish_streaming;
+
+// Rounds to T.
+template <class T, class Acc>
+DETOPS_INLINE void store_rounded(T* to, const Block<Acc>& values) {
+  store_as(to, values, false);
+}
+
+template <class T, class Acc>
+DETOPS_INLINE void store_rounded(T* to, Vec<Acc> values) {
+  if constexpr (std::is_same_v<T, Acc>) {
+    store(to, values);
+  } else {
+    const auto twice = native::narrow<T>(values.lanes, values.lanes);
+    std::memcpy(to, &twice, sizeof twice / 2);
+  }
+}
 
 // weight * values + sum. All widths round alike, so a result never depends on the route taken.
 template <class Pack>
@@ -159,6 +184,14 @@ DETOPS_INLINE void vectorize(int64_t count, Body body) {
   for (; i < count; ++i) body(T(), i);
 }
 
+// Calls body(Pack, channel) over channels that come in whole vectors.
+template <class Acc, class Body>
+DETOPS_INLINE void for_each_pack(int64_t channels, Body body) {
+  int64_t c = 0;
+  for (; c + kLanes<Block<Acc>> <= channels; c += kLanes<Block<Acc>>) body(Block<Acc>(), c);
+  for (; c < channels; c += kLanes<Vec<Acc>>) body(Vec<Acc>(), c);
+}
+
 // Calls body(std::integral_constant) with `count`, which must lie in [1, kMax].
 template <int kMax, class Body>
 DETOPS_INLINE void with_constant(int count, Body body) {
@@ -166,6 +199,13 @@ DETOPS_INLINE void with_constant(int count, Body body) {
     if (count < kMax) return with_constant<kMax - 1>(count, body);
   }
   body(std::integral_constant<int, kMax>{});
+}
+
+// The same where `count` lies there, and otherwise body(count).
+template <int kMax, class Body>
+DETOPS_INLINE void with_small_constant(int count, Body body) {
+  if (count < 1 || count > kMax) return body(count);
+  with_constant<kMax>(count, body);
 }
 
 }  // namespace DETOPS_ISA

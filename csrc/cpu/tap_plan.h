@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "core/policies.h"
-#include "cpu/buffer.h"
+#include "cpu/arena.h"
 #include "cpu/parallel.h"
 #include "cpu/schedule.h"
 
@@ -16,6 +16,9 @@ inline namespace DETOPS_ISA {
 template <class Acc>
 using SeparableTypes = std::conditional_t<std::is_same_v<Acc, double>, Types<double>,
                                           Types<float, Half, BFloat16, uint8_t>>;
+
+// Two samples per bin never touch more pixels of an axis.
+inline constexpr int kUsualTaps = 4;
 
 template <class Acc>
 struct Tap {
@@ -55,28 +58,6 @@ struct TapPlan {
       visit(columns[taps[i].index - kFirstColumnSlot], taps[i].weight);
     }
   }
-};
-
-// Holds many short lists in a few allocations.
-class Arena {
- public:
-  template <class T>
-  std::span<const T> keep(const std::vector<T>& list) {
-    const size_t bytes = ceil_div(list.size() * sizeof(T), alignof(double)) * alignof(double);
-    if (bytes > room_.size()) {
-      const size_t size = max_of(bytes, kMinBlock);
-      room_ = {blocks_.emplace_back(size).data(), size};
-    }
-    T* kept = reinterpret_cast<T*>(room_.data());
-    room_ = room_.subspan(bytes);
-    return {kept, std::uninitialized_copy(list.begin(), list.end(), kept)};
-  }
-
- private:
-  static constexpr size_t kMinBlock = 8 << 10;
-
-  std::vector<Buffer<std::byte>> blocks_;
-  std::span<std::byte> room_;
 };
 
 // The taps of one axis of one box, bin after bin.

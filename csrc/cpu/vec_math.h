@@ -15,7 +15,7 @@ class VecMath {
 
   // For x <= 0. It is flushed to zero below the normal numbers.
   static DETOPS_INLINE V exp_of_negative(V x) {
-    const V rounded = fused(x, O::kPerUnit, O::kRounder), octaves = rounded - O::kRounder;
+    const V rounded = fused(x, O::kLog2E, O::kRounder), octaves = rounded - O::kRounder;
     const V rest = fused(octaves, -O::kLn2Low, fused(octaves, -O::kLn2High, x));
     V series(inverse_factorial(O::kDegree));
     [&]<int... kStep>(std::integer_sequence<int, kStep...>) {
@@ -34,7 +34,7 @@ class VecMath {
   }
 
  private:
-  using O = Octaves<T>;
+  using O = ExpConstants<T>;
   using Word = typename O::Bits;
   using Bits = native::Register<Word>;
   using Register = typename V::Register;

@@ -48,7 +48,7 @@ class Divisor {
     }
   }
 
-  // As the function of that name.
+  // Like unravel in core/scalar.h.
   __device__ Index unravel(Index& index) const {
     const Index rest = divide(index), coordinate = index - rest * divisor_;
     index = rest;

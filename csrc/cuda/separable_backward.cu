@@ -393,17 +393,15 @@ BoxSets box_sets_for(const Pyramid& maps, const Maps& pooled, int patch_side) {
 template <class T>
 Maps interleaved(const Maps& pooled, Context& context) {
   if (has_vectors_of(kChannelsPerLane, pooled)) return pooled;
-  const int64_t groups = ceil_div(pooled.channels, Vector<T>::kSize);
+  const ChannelGroups vectors(pooled, Vector<T>::kSize);
   Maps target = pooled;
   target.channel_stride = 1;
-  target.pixel_stride = groups * Vector<T>::kSize;
+  target.pixel_stride = vectors.step * Vector<T>::kSize;
   target.row_stride = target.pixel_stride * pooled.width;
   target.image_stride = target.row_stride * pooled.height;
   target.data = context.scratch<T>(target.image_stride * pooled.batch);
-  for_each<kMinBlocks<AccType<T>>>(
-      pooled.batch * groups * pooled.area(), context,
-      Interleave<T>{
-          pooled, target, {groups, pooled.height, pooled.width, pooled.channels_innermost()}});
+  for_each<kMinBlocks<AccType<T>>>(vectors.threads, context,
+                                   Interleave<T>{pooled, target, vectors.order});
   return target;
 }
 

@@ -33,7 +33,7 @@ struct Single {
 template <class T, class Access>
 struct PoolBin {
   using Acc = AccType<T>;
-  using Out = std::conditional_t<std::is_integral_v<T>, float, T>;
+  using Out = SampledType<T>;
   using Index = typename Access::Index;
   static constexpr int kChannels = Access::kChannels, kTapsAtOnce = Access::kTapsAtOnce;
   using Values = Vector<T, kChannels>;

@@ -31,7 +31,7 @@ def _watch_imports() -> None:
 
 
 def _step_aside() -> None:
-    """For the sitecustomize that this one hides, if there is any."""
+    """Imports the sitecustomize that this one hides, if there is any."""
     sys.path[:] = [folder for folder in sys.path if os.path.abspath(folder) != _HERE]
     ours = sys.modules.pop(__name__)
     try:

@@ -12,10 +12,12 @@ from torch import nn
 
 from .._private import constant_when_compiled
 
+OWN_CODE = "is your own"
+
 
 class Obstacle(NamedTuple):
     place: str  # a full name, or one within the module that starts with a dot
-    reason: str = "is your own"
+    reason: str = OWN_CODE
 
 
 Condition = Callable[[Any], list[Obstacle]]

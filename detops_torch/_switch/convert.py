@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from torch import jit, nn
 
 from ..ops.max_pool import MaxPool2d
-from .conditions import Obstacle, package_of
+from .conditions import OWN_CODE, Obstacle, package_of
 from .rule import HasSteps, Step, steps_of
 from .tensors import advice_for, has_kernels
 
@@ -93,7 +93,7 @@ def _place(name: str, obstacle: Obstacle) -> str:
 
 
 def _warning(name: str, obstacle: Obstacle) -> str:
-    is_own = obstacle.reason == Obstacle("").reason
+    is_own = obstacle.reason == OWN_CODE
     return _place(name, obstacle) + ("" if is_own else f" (which {obstacle.reason})")
 
 

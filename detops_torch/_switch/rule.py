@@ -42,7 +42,7 @@ class HasSteps:
 
 
 class Converted(HasSteps, nn.Module):
-    """The same for a module."""
+    """The second base of a module's class that has steps."""
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         # As a leaf of an FX graph, the module still runs its hooks and decides on each call.

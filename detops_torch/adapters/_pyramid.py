@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
-from ..ops._regions import pair
+from ..ops._regions import MAX_LEVELS, MAX_SAMPLING_RATIO, pair
 from ..ops.multi_scale_roi_align import multi_scale_roi_align
 
 
@@ -16,9 +16,11 @@ def _options(layer: Any) -> tuple[Any, ...]:
 def are_fusable(layers: Sequence[Any]) -> bool:
     """Alike but for their scales, which run from fine to coarse."""
     scales = [layer.spatial_scale for layer in layers]
-    is_pyramid = 0 < len(scales) <= 8 and scales == sorted(scales, reverse=True) and scales[-1] > 0
+    is_pyramid = (
+        0 < len(scales) <= MAX_LEVELS and scales == sorted(scales, reverse=True) and scales[-1] > 0
+    )
     alike = all(_options(layer) == _options(layers[0]) for layer in layers)
-    return is_pyramid and alike and layers[0].sampling_ratio <= 1024
+    return is_pyramid and alike and layers[0].sampling_ratio <= MAX_SAMPLING_RATIO
 
 
 def are_alike(features: Sequence[Tensor]) -> bool:

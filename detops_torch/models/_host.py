@@ -6,33 +6,13 @@ import warnings
 import torchvision
 from torch import nn
 
-from . import anchors, deform_conv, dense, dense_losses, pooler, roi_heads, rpn, ssd, transform
-
-_SUBCLASSES = [
-    anchors.AnchorGenerator,
-    anchors.DefaultBoxGenerator,
-    deform_conv.DeformConv2d,
-    dense.FCOS,
-    dense.RetinaNet,
-    dense_losses.FCOSHead,
-    dense_losses.RetinaNetClassificationHead,
-    dense_losses.RetinaNetRegressionHead,
-    pooler.MultiScaleRoIAlign,
-    pooler.PSRoIAlign,
-    pooler.PSRoIPool,
-    pooler.RoIAlign,
-    pooler.RoIPool,
-    roi_heads.RoIHeads,
-    rpn.RegionProposalNetwork,
-    ssd.SSD,
-    transform.GeneralizedRCNNTransform,
-]
+from .. import models
 
 _TESTED = ("0.26", "0.27", "0.28", "0.29")
 
 
 def subclasses() -> list[type[nn.Module]]:
-    return [*_SUBCLASSES]
+    return [getattr(models, name) for name in models.__all__]
 
 
 def check_version() -> None:

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 from torchvision.models.detection import _utils
 
-from .._switch.tensors import from_kernels, to_kernels
 from ..ops.nms import batched_nms
+from ._devices import from_kernels, to_kernels
 
 
 def clip_boxes(boxes: Tensor, image_size: tuple[int, int]) -> Tensor:

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 from torchvision.models.detection import _utils
 
-from .._switch.tensors import from_kernels, to_kernels
 from ..ops.box_iou import match_boxes
+from ._devices import from_kernels, to_kernels
 
 
 def match_anchors(matcher: _utils.Matcher, targets: Tensor, anchors: Tensor) -> Tensor:

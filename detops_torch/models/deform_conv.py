@@ -6,8 +6,8 @@ from torch import Tensor, nn
 
 from .._switch.conditions import Obstacle
 from .._switch.rule import Converted
-from .._switch.tensors import from_kernels, to_kernels
 from ..ops._regions import pair
+from ._devices import from_kernels, to_kernels
 from ._stock import functions, step
 
 

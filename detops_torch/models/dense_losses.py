@@ -7,9 +7,9 @@ from torchvision.models.detection import _utils, fcos, retinanet
 
 from .._switch import conditions
 from .._switch.rule import Converted
-from .._switch.tensors import from_kernels, to_kernels
 from ..ops import losses
 from . import _stock
+from ._devices import from_kernels, to_kernels
 from ._stock import ops_module, step
 
 _FOCAL_LOSS = (

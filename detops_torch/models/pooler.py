@@ -11,16 +11,16 @@ from torchvision.ops import poolers
 
 from .._switch.conditions import Obstacle, constructed
 from .._switch.rule import Converted
-from .._switch.tensors import from_kernels, to_kernels
-from ..ops._regions import BroadcastingList2, pair
+from ..ops._regions import MAX_LEVELS, MAX_SAMPLING_RATIO, BroadcastingList2, pair
 from ..ops.multi_scale_roi_align import multi_scale_roi_align
 from ..ops.ps_roi import ps_roi_align, ps_roi_pool
 from ..ops.roi_align import roi_align
 from ..ops.roi_pool import roi_pool
 from . import _stock
+from ._devices import from_kernels, to_kernels
 from ._stock import step
 
-_SAMPLING_RATIO = _stock.setting("sampling_ratio", lambda ratio: ratio <= 1024)
+_SAMPLING_RATIO = _stock.setting("sampling_ratio", lambda ratio: ratio <= MAX_SAMPLING_RATIO)
 _SPATIAL_SCALE = _stock.setting("spatial_scale", lambda scale: scale > 0)
 _LEVEL_STEPS = "_setup_scales", "_infer_scale", "initLevelMapper", "box_area"
 _POOLING_STEPS = "_filter_input", "_multiscale_roi_align", "_convert_to_roi_format", "roi_align"
@@ -122,7 +122,7 @@ class MultiScaleRoIAlign(torchvision.ops.MultiScaleRoIAlign, Converted):
         _stock.functions(poolers, *_LEVEL_STEPS, *_POOLING_STEPS),
         _stock.roi_internals("roi_align"),
         _level_mapping,
-        _stock.setting("featmap_names", lambda names: len(names) <= 8),
+        _stock.setting("featmap_names", lambda names: len(names) <= MAX_LEVELS),
         _SAMPLING_RATIO,
     )
     def forward(

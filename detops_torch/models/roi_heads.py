@@ -5,11 +5,11 @@ from torch import Tensor, nn
 from torchvision.models.detection import roi_heads
 
 from .._switch.rule import Converted
-from .._switch.tensors import from_kernels, to_kernels
 from .._tracing import exporting_to_onnx
 from ..ops.keypoints import heatmaps_to_keypoints
 from ..ops.roi_align import roi_align
 from . import _stock
+from ._devices import from_kernels, to_kernels
 from ._postprocess import clip_boxes, has_min_size, nms_and_gather, nonzero_indices
 from ._precision import at_least_float32, in_model_dtype
 from ._stock import step

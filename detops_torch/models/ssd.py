@@ -5,9 +5,9 @@ from torch import Tensor
 from torchvision.models.detection import _utils, ssd
 
 from .._switch.rule import Converted
-from .._switch.tensors import from_kernels, to_kernels
 from ..ops.box_iou import box_iou
 from . import _stock
+from ._devices import from_kernels, to_kernels
 from ._postprocess import clip_boxes, nms_and_gather
 from ._precision import all_at_least_float32
 from ._stock import step

@@ -7,11 +7,11 @@ from torch import Tensor, nn
 from torchvision.models.detection import roi_heads, transform
 
 from .._switch.rule import Converted
-from .._switch.tensors import from_kernels, to_kernels
 from .._tracing import exporting_to_onnx
 from ..ops._resize import exported_size, scripted_resize
 from ..ops.paste_masks import paste_masks
 from . import _stock
+from ._devices import from_kernels, to_kernels
 from ._stock import step
 
 _PASTING_STEPS = "expand_masks", "expand_boxes", "paste_mask_in_image"

@@ -124,8 +124,12 @@ def stacked(*parts: Value) -> Value:
     return op.Concat(*(op.Unsqueeze(part, [-1]) for part in parts), axis=-1)
 
 
+def float_range(count: Value) -> Value:
+    return to_float32(count_to(count))
+
+
 def indices_of(flags: Value) -> Value:
-    """Of one axis. TensorRT has NonZero, but no Compress."""
+    """The set flags of a 1-D tensor. TensorRT has NonZero, but no Compress."""
     return op.Reshape(op.NonZero(flags), [-1])
 
 

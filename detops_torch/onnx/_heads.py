@@ -32,7 +32,7 @@ def _paste_weights(
     half, middle = g.per_box((high - low) * 0.5 * growth), g.per_box((high + low) * 0.5)
     first, last = g.truncated(middle - half), g.truncated(middle + half)
     pixel, padded = (
-        op.Unsqueeze(g.to_float32(g.count_to(image_size)), [1]),
+        op.Unsqueeze(g.float_range(image_size), [1]),
         g.to_float32(size + 2 * padding),
     )
     source = padded / op.Max(last - first + 1.0, 1.0) * (pixel - first + 0.5) - 0.5

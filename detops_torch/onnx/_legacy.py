@@ -138,9 +138,9 @@ class _Builder:
     def CastLike(self, value: Any, like: _Value) -> Any:
         return self.Cast(value, to=like.dtype)
 
-    def Shape(self, value: _Value, start: int = 0, end: int | None = None) -> Any:
+    def Shape(self, value: _Value, end: int | None = None) -> Any:
         shape = self._node("Shape", value)
-        return shape if end is None else self.Slice(shape, [start], [end])
+        return shape if end is None else self.Slice(shape, [0], [end])
 
     def Reshape(self, value: Any, shape: Any, allowzero: int = 0) -> Any:
         options = {"allowzero": allowzero} if self.graph.opset >= 14 else {}

@@ -10,17 +10,13 @@ def _flags(masks: Value) -> Value:
     return g.to_float32(op.Cast(masks, to=g.BOOL))
 
 
-def _pixels(size: Value) -> Value:
-    return g.to_float32(g.count_to(size))
-
-
 def masks_to_boxes(masks: Value) -> Value:
     flags, firsts, lasts = _flags(masks), [], []
     for axis, other in ((2, 1), (1, 2)):
         used = op.ReduceMax(flags, [other], keepdims=0)
         # An empty mask has both at 0.
         firsts.append(g.to_float32(op.ArgMax(used, axis=1, keepdims=0)))
-        lasts.append(op.ReduceMax(used * _pixels(g.size_of(flags, axis)), [1], keepdims=0))
+        lasts.append(op.ReduceMax(used * g.float_range(g.size_of(flags, axis)), [1], keepdims=0))
     return g.stacked(*firsts, *lasts)
 
 
@@ -42,6 +38,6 @@ def assemble_masks(
     size = g.shape_of(1, g.size_of(mixed, 1), height, width)
     resized = op.Squeeze(op.Resize(mixed, None, None, size, mode="linear"), [0])
     x1, y1, x2, y2 = g.columns(op.Unsqueeze(g.geometry(boxes), [1, 2]))
-    x, y = _pixels(width), op.Unsqueeze(_pixels(height), [1])
+    x, y = g.float_range(width), op.Unsqueeze(g.float_range(height), [1])
     inside = op.And(op.And(x1 <= x, x < x2), op.And(y1 <= y, y < y2))
     return op.And(op.Slice(resized, [0], [-1], [0]) > 0.0, inside)

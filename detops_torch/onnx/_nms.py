@@ -59,7 +59,7 @@ def _ranked_flags(
         )
         keys = op.Where(passing, values, -math.inf)
     order = op.TopK(keys, g.shape_of(count))[1]
-    ranks = op.Expand(-g.to_float32(g.count_to(count)), op.Shape(order))
+    ranks = op.Expand(-g.float_range(count), op.Shape(order))
     priorities = op.ScatterElements(op.Expand(_OUT, op.Shape(values)), order, ranks, axis=1)
     if floor is not None:
         priorities = op.Where(passing, priorities, _OUT)
@@ -71,14 +71,14 @@ def _rounded_like(scores: Value, threshold: float) -> Value:
 
 
 def _distinct(labels: Value) -> Value:
-    """And perhaps a 0 besides, so never none. TensorRT has no Unique."""
+    """The distinct labels and 0, so never none. TensorRT has no Unique."""
     flat = op.Concat(op.Reshape(labels, [-1]), op.CastLike([0], labels), axis=0)
     ordered = op.TopK(flat, op.Shape(flat))[0]
     is_new = op.Not(op.Equal(op.Slice(ordered, [1], [_NO_LIMIT]), op.Slice(ordered, [0], [-1])))
     return op.Gather(ordered, op.Concat(g.shape_of(0), g.indices_of(is_new) + 1, axis=0))
 
 
-def _widened(labels: Value | None) -> Value | None:
+def _comparable_labels(labels: Value | None) -> Value | None:
     """Runtimes implement few operators for the narrower types."""
     if labels is None:
         return None
@@ -107,7 +107,7 @@ def _batch_of_one(value: Value) -> Value:
 def batched_nms(
     boxes: Value, scores: Value, idxs: Value | None, iou_threshold: float, max_output: Value = None
 ) -> Value:
-    labels = None if idxs is None else op.Unsqueeze(_widened(idxs), [0])
+    labels = None if idxs is None else op.Unsqueeze(_comparable_labels(idxs), [0])
     select = _by_label(_batch_of_one(g.geometry(boxes)), labels, iou_threshold, max_output)
     order, flags = _ranked_flags(_batch_of_one(scores), None, select)
     kept = op.Gather(op.Squeeze(order, [0]), g.indices_of(op.Squeeze(flags, [0])))
@@ -150,7 +150,9 @@ def nms_padded(
     score_threshold: float | None = None,
     labels: Value | None = None,
 ) -> tuple[Value, Value]:
-    select = _by_label(_upright("nms_padded", boxes), _widened(labels), iou_threshold, max_output)
+    select = _by_label(
+        _upright("nms_padded", boxes), _comparable_labels(labels), iou_threshold, max_output
+    )
     return _padded(*_ranked_flags(scores, score_threshold, select), max_output)
 
 

@@ -176,7 +176,7 @@ def _bin_edges(low: Value, high: Value, bins: int, size: Value, nnapi: bool) -> 
     else:
         first = g.truncated(low * size)
         length = g.truncated(high * size) - first
-    step, index = op.Max(length, 1.0) / g.to_float32(g.scalar(bins)), g.to_float32(g.count_to(bins))
+    step, index = op.Max(length, 1.0) / g.to_float32(g.scalar(bins)), g.float_range(bins)
     if nnapi:
         edges = op.Floor(index * step + first), op.Ceil((index + 1.0) * step + first)
     else:
@@ -223,7 +223,7 @@ def _crop_taps(
     """(pixel, weight) taps, and whether each sample is on the image, unsqueezed at `axes`."""
     low, high, last = op.Unsqueeze(low, [1]), op.Unsqueeze(high, [1]), g.to_float32(size - 1)
     if samples > 1:
-        steps = g.to_float32(g.count_to(samples - 1)) * ((high - low) * last / float(samples - 1))
+        steps = g.float_range(samples - 1) * ((high - low) * last / float(samples - 1))
         at = op.Concat(low * last + steps, high * last, axis=1)
     else:
         at = (low + high) * 0.5 * last

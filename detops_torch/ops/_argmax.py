@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ._autograd import Call, backward_of
-from ._fake import Checks, fake_of
+from ._fake import Checks, acc_dtype, fake_of
 from ._regions import empty_maps, empty_pooled, is_channels_last
 
 
@@ -18,7 +18,7 @@ def argmax_backward(grad: Tensor, argmax: Tensor, input: Tensor, images: Tensor)
 
 def empty_argmax(input: Tensor, rois: Tensor, planes: int, height: int, width: int) -> Tensor:
     argmax = empty_pooled(input, rois, planes * height, width)
-    return argmax.to(torch.promote_types(input.dtype, torch.float32))
+    return argmax.to(acc_dtype(input))
 
 
 @fake_of("_spread_to_winners")

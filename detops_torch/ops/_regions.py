@@ -16,6 +16,9 @@ if TYPE_CHECKING:
 else:
     BroadcastingList2 = find("torch.jit.annotations", "BroadcastingList2") or list
 
+# The kernels refuse more. Adapters leave such calls to the stock code.
+MAX_SAMPLING_RATIO, MAX_LEVELS = 1024, 8
+
 
 def pair(size: BroadcastingList2[int]) -> list[int]:
     if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips only a whole branch)

@@ -42,6 +42,11 @@ def window_axes(
     strides = strides or [1] * rank
     dilations = dilations or [1] * rank
     pads = pads or [0] * 2 * rank
+    if [len(strides), len(dilations), len(pads)] != [rank, rank, 2 * rank] or min(strides) < 1:
+        raise RuntimeError(
+            f"detops::max_pool: expected {rank} positive strides, {rank} dilations and "
+            f"{2 * rank} pads, got {strides}, {dilations} and {pads}"
+        )
     quotient, most, least = arithmetic.quotient, arithmetic.most, arithmetic.least
     axes = []
     for i, size in enumerate(sizes):

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ._autograd import Call, backward_of
-from ._fake import Checks, fake_of
+from ._fake import Checks, acc_dtype, fake_of
 from ._module import OperatorModule
 from ._regions import (
     BroadcastingList2,
@@ -109,7 +109,7 @@ def _crop_and_resize_backward_fake(
 def _box_gradient(call: Call, grad: Tensor) -> Tensor:
     if call.method == "nearest":
         return torch.zeros_like(call.boxes)
-    image = call.image.to(torch.promote_types(grad.dtype, torch.float32))
+    image = call.image.to(acc_dtype(grad))
     crop = call.boxes, call.box_indices, call.crop_height, call.crop_width
     by_corner = []
     for axis in (1, 2):

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from . import _bilinear
 from ._autograd import Call, backward_of, backward_of_backward
 from ._fake import Checks, fake_of
+from ._function import LIBRARY
 from ._module import OperatorModule
 from ._regions import BroadcastingList2, empty_maps, is_channels_last, pair, size_pair
 
@@ -96,7 +97,7 @@ def _autocast(
     device: str, input: Tensor, offset: Tensor, weight: Tensor, bias: Any, *rest: Any
 ) -> Tensor:
     """With `autocasts=False` it does as torchvision's does: float32, and the input's dtype out."""
-    autocasts = all(rest[4:])
+    autocasts = all(rest[4:])  # the dispatcher drops it when it is the default, True
 
     def cast(tensor: Any) -> Any:
         if tensor is None or not tensor.is_floating_point() or tensor.dtype == torch.float64:
@@ -111,15 +112,14 @@ def _autocast(
 
 
 def _without_autocast(device: str, *arguments: Any) -> Any:
-    """Or the products inside would be cast again, when backward runs under autocast."""
+    """Runs backward with autocast off, so that its products are not cast again."""
     with torch.autocast(device, enabled=False):
         return torch.ops.detops._deform_conv2d_backward(*arguments)
 
 
-_LIBRARY = torch.library.Library("detops", "FRAGMENT")
 for _device, _key in (("cpu", "AutocastCPU"), ("cuda", "AutocastCUDA")):
-    _LIBRARY.impl("deform_conv2d", functools.partial(_autocast, _device), _key)
-    _LIBRARY.impl("_deform_conv2d_backward", functools.partial(_without_autocast, _device), _key)
+    LIBRARY.impl("deform_conv2d", functools.partial(_autocast, _device), _key)
+    LIBRARY.impl("_deform_conv2d_backward", functools.partial(_without_autocast, _device), _key)
 
 
 def _output_size(

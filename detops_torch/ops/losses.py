@@ -122,6 +122,8 @@ def _focal_loss_fake(
     ignore_index: int | None = None,
 ) -> Tensor:
     _check_targets(check, inputs, targets)
+    has_labels = targets.dim() < inputs.dim()
+    check.expect(ignore_index is None or has_labels, lambda: "ignore_index only with labels")
     shape = inputs.shape if reduction == "none" else ()
     return inputs.new_empty(shape, dtype=acc_dtype(inputs, targets))
 

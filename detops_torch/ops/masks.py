@@ -69,10 +69,10 @@ def _masks_to_boxes_fake(check: Checks, masks: Tensor) -> Tensor:
 @fake_of("mask_overlap")
 def _mask_overlap_fake(check: Checks, masks1: Tensor, masks2: Tensor, *_: object) -> Tensor:
     check.shape("masks1", masks1, "N", "H", "W")
-    any_size = any(
+    either_is_empty = any(
         isinstance(m.size(0), int) and m.size(0) == 0 for m in (masks1, masks2) if m.dim()
     )
-    check.shape("masks2", masks2, "M", *(("H", "W") if any_size else masks1.shape[1:]))
+    check.shape("masks2", masks2, "M", *(("H", "W") if either_is_empty else masks1.shape[1:]))
     return masks1.new_empty(masks1.size(0), masks2.size(0), dtype=torch.float32)
 
 

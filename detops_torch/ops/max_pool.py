@@ -10,7 +10,7 @@ from .._switch.conditions import functions
 from .._switch.rule import Converted, step
 from .._tracing import variables
 from ._autograd import Call, backward_of
-from ._fake import Checks, fake_of
+from ._fake import Checks, acc_dtype, fake_of
 from ._module import OperatorModule
 from ._regions import BroadcastingList2, empty_maps, is_channels_last, pair
 from ._windows import window_axes
@@ -268,7 +268,7 @@ def _max_pool_with_indices_backward(
 
 @backward_of("spatial_pyramid_pool")
 def _spatial_pyramid_pool_backward(call: Call, grad: Tensor) -> dict[str, Tensor]:
-    wide = grad.to(torch.promote_types(grad.dtype, torch.float32))
+    wide = grad.to(acc_dtype(grad))
     total, *by_pool = wide.tensor_split(1 + len(call.kernel_sizes), 1)
     for size, part in zip(call.kernel_sizes, by_pool):
         window = [size, size], None, [size // 2] * 4, None, "NOTSET", False

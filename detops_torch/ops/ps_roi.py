@@ -82,6 +82,9 @@ def _ps_roi_align_fake(
 ) -> Tensor:
     check.pooling(input, rois, 5)
     check.expect(
+        (height > 0) & (width > 0), lambda: f"a positive output_size, got {height} x {width}"
+    )
+    check.expect(
         input.size(1) % (height * width) == 0,
         lambda: f"input with a multiple of {height} x {width} channels, got {input.size(1)}",
     )

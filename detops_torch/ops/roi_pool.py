@@ -32,7 +32,7 @@ def roi_pool(
 ) -> Tensor:
     """Rounds each box to whole pixels, cuts it into bins, and takes the maximum of each.
 
-    The arguments and the result are those of `roi_align`. `input` may hold integers. A box includes
+    Its arguments mean what those of `roi_align` do, and `input` may hold integers. A box includes
     the pixels of both its corners, and a bin with no pixel on the map gives 0.
 
     Examples:

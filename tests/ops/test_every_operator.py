@@ -217,3 +217,18 @@ def test_script_and_fx(device, name):
             torch.fx.symbolic_trace(sample.module),
         ):
             assert_identical(module(*sample.tensors), sample.call())
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: torch.ops.detops.ps_roi_pool(x, x.new_zeros(1, 5), 1.0, 0, 0),
+        lambda x: torch.ops.detops.max_pool(x, [2, 2], [0, 1]),
+        lambda x: torch.ops.detops.max_pool(x, [2, 2], None, [1]),
+        lambda x: torch.ops.detops.sigmoid_focal_loss(x, x, 0.25, 2, "none", 1),
+    ],
+)
+@pytest.mark.parametrize("place", ["cpu", "meta"])
+def test_fake_kernels_name_bad_options_too(call, place):
+    with pytest.raises(RuntimeError, match=r"detops::\w+: expected"):
+        call(torch.ones(1, 4, 4, 4, device=place))

@@ -92,3 +92,9 @@ def test_odd_boxes(device):
     assert not gradient.flatten()[:15].any()
     with pytest.raises(RuntimeError, match="batch index"):
         roi_pool(ramp(), torch.tensor([[1.0, 0, 0, 1, 1]]), 1)
+
+
+def test_gradient_of_a_large_map_for_no_boxes(device):
+    maps = torch.ones(1, 1, 500, 500, device=device, requires_grad=True)
+    torch.ops.detops.roi_pool(maps, torch.tensor([], device=device), 1.0, 2, 2).sum().backward()
+    assert not maps.grad.any()

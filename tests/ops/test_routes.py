@@ -87,10 +87,12 @@ def test_gradient_of_many_tiny_boxes(dtype, layout, side):
     blank = torch.tensor([[-1, 0, 0, 5, 5], [0, 0, torch.nan, 5, 5]])
 
     def pool(x):
-        return ops.roi_align(x, torch.cat([blank, rois]), (2, 3))[2:]
+        return ops.roi_align(x, torch.cat([blank, rois]), (2, 3), 1, 2)[2:]
 
     assert routes_of(pool(maps).sum().backward) == {"unplanned"}
-    assert_values_and_gradients_near(pool, lambda x: tv.roi_align(x, rois, (2, 3)), maps.detach())
+    assert_values_and_gradients_near(
+        pool, lambda x: tv.roi_align(x, rois, (2, 3), 1, 2), maps.detach()
+    )
     with threads(1):
         alone = value_and_gradient(pool, maps)[1]
     with threads(5):
@@ -136,3 +138,18 @@ def test_position_sensitive_slabs(pool, dtype, channels, size, count):
     assert routes_of(lambda: pool(last, rois, size)) == ({"slab"} if count > 3 else set())
     results = [value_and_gradient(lambda x: pool(x, rois, size), x) for x in (last, maps)]
     torch.testing.assert_close(*results, rtol=0, atol=0, equal_nan=True)
+
+
+def test_large_boxes_with_tiny_results_are_planned():
+    maps, rois = torch.randn(1, 16, 90, 90, requires_grad=True), random_rois(1100, 1, 90)
+    assert routes_of(lambda: ops.roi_align(maps, rois, 1).sum().backward()) == {"band"}
+
+
+def test_slabs_of_a_large_map_and_of_none():
+    maps, rois = torch.randn(1, 50, 300, 300), random_rois(3000, 1, 300)
+    last = laid_out(maps, "channels_last")
+    assert routes_of(lambda: ops.ps_roi_pool(last, rois, 5)) == {"slab"}
+    results = [value_and_gradient(lambda x: ops.ps_roi_pool(x, rois, 5), x) for x in (last, maps)]
+    torch.testing.assert_close(*results, rtol=0, atol=0)
+    rois[:, 0] = -1
+    assert not ops.ps_roi_pool(last[:0], rois, 5).any()

@@ -161,7 +161,7 @@ DETOPS_INLINE Gradient<Coord, 4> intersection_by_y(Quad<Coord> a, const Quad<Coo
 // Of the intersection, by the values of `a`.
 template <class Coord>
 DETOPS_INLINE Gradient<Coord, 8> intersection_gradient(Quad<Coord> a, Quad<Coord> b) {
-  // One copy of the code serves both axes: the first pass finds y, and the second moves it along.
+  // The second pass transposes both outlines, so one copy of the code gives both derivatives.
   auto by_x = Gradient<Coord, 4>::zero(), by_y = by_x;
   DETOPS_ROLLED
   for (int axis = 0; axis < 2; ++axis, a = a.transposed(), b = b.transposed()) {

@@ -5,15 +5,12 @@ namespace detops {
 
 template <>
 void CropForward::run<kTarget>(Context&) const {
-  with_type(ComputeTypes{}, boxes.boxes.dtype, [&]<class Coord>(Coord) {
-    pool_separable<Coord>(image, boxes, crops, extrapolation_value);
-  });
+  pool_separable(image, boxes, boxes.boxes.dtype, crops, extrapolation_value);
 }
 
 template <>
 void CropBackward::run<kTarget>(Context&) const {
-  with_type(ComputeTypes{}, boxes.boxes.dtype,
-            [&]<class Coord>(Coord) { separable_backward<Coord>(grad_crops, boxes, grad_image); });
+  separable_backward(grad_crops, boxes, boxes.boxes.dtype, grad_image);
 }
 
 }  // namespace detops

@@ -51,12 +51,6 @@ struct CropAxis {
       emit(min_of(low, size - 2) + 1, 1);
     }
   }
-
-  DETOPS_INLINE Span pixel_span(Span some) const {
-    const Coord a = position(some.begin), b = position(some.end - 1);
-    return {static_cast<int>(clamp<Coord>(min_of(a, b) - 2, 0, size)),
-            static_cast<int>(clamp<Coord>(max_of(a, b) + 3, 0, size))};
-  }
 };
 
 struct CropBoxes {

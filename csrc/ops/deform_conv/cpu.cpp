@@ -100,8 +100,8 @@ void for_each_batch(const ConvTile& tile, Body body) {
       std::ssize(runs) * tile.groups, cycles_of(tile), [&](int64_t job, State& sampler) {
         const int group = unravel(job, tile.groups);
         const Run& run = runs[job];
-        const Pixels<const T> map{tile.input.as<T>() + tile.offset_of(run.image, group),
-                                  tile.pixel_stride()};
+        const PixelChannels<const T> map{tile.input.as<T>() + tile.offset_of(run.image, group),
+                                         tile.pixel_stride()};
         sampler.for_each_tap(tile, run, group, [&](int tap) {
           sampler.batch.read_from(map, tile.channels);
           body(sampler, run, tap, group,
@@ -117,7 +117,7 @@ void scatter_columns(const SampleColumnsBackward& task) {
   const std::vector<Run> runs = runs_of(tile);
   const int64_t first_image = runs.front().image, images = runs.back().image + 1 - first_image;
   const int wanted = ceil_div(threads_for(cycles_of(tile)), images * tile.groups);
-  const int length = ceil_div(ceil_div(tile.channels, wanted), kChannelStep) * kChannelStep;
+  const int length = round_up(ceil_div(tile.channels, wanted), kChannelStep);
   const int parts = ceil_div(tile.channels, length);
   const auto job = [&](int64_t image, Sampler<Acc>& sampler) {
     const Span channels = nth_span(unravel(image, parts), length, tile.channels);
@@ -126,7 +126,7 @@ void scatter_columns(const SampleColumnsBackward& task) {
         std::equal_range(runs.begin(), runs.end(), Run{first_image + image, 0, 0},
                          [](const Run& a, const Run& b) { return a.image < b.image; });
     for (const Run& run : std::span(begin, end)) {
-      const Pixels<Acc> sums{
+      const PixelChannels<Acc> sums{
           task.grad_input.as<Acc>() + tile.offset_of(run.image, group) + channels.begin,
           tile.pixel_stride()};
       sampler.for_each_tap(tile, run, group, [&](int tap) {

@@ -22,14 +22,14 @@ struct Samples {
         kernel_height(tile.y.kernel) {}
 
   template <class Acc>
-  struct Placed {
+  struct SampleSite {
     Bilinear<Acc> sample;
     int64_t input;         // the offset of its channels in the first pixel
     int64_t offset, mask;  // its places in those two
   };
 
   template <class Acc>
-  __device__ __forceinline__ Placed<Acc> at(int index) const {
+  __device__ __forceinline__ SampleSite<Acc> at(int index) const {
     const int group = groups.unravel(index);
     const int tap_x = kernel_width.unravel(index), tap_y = kernel_height.unravel(index);
     int64_t image = tile.first + index;
@@ -121,7 +121,7 @@ void SampleColumnsBackward::run<Target::kCuda>(Context& context) const {
     using Acc = AccType<T>;
     if (grad_offset.data) {
       for_each<kMinBlocks<T>>(
-          ceil_div(samples.count * kLanesPerSample<T>, kWarp) * kWarp, context,
+          round_up(samples.count * kLanesPerSample<T>, kWarp), context,
           DifferentiateSamples<T>{samples, grad_offset.as<Acc>(), grad_mask.as<Acc>()});
     }
     if (!grad_input.data) return;

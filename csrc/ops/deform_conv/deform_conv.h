@@ -45,8 +45,8 @@ struct ConvTile {
            int64_t{tap} * pixel_stride() + group * channels;
   }
 
-  // Of a sample in `mask`. Its y in `offset` is at twice that, less the pixel, and its x a plane
-  // on.
+  // Where a tap's plane starts in `mask`. In `offset` its y plane starts at twice that, and its x
+  // plane follows.
   DETOPS_INLINE int64_t plane_of(int64_t image, int tap, int group) const {
     return ((image * groups + group) * taps() + tap) * offset.area();
   }

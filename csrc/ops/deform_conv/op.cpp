@@ -39,7 +39,7 @@ class GroupedProduct {
   }
 
  private:
-  // It changes nothing in a kernel of one pixel, but keeps torch on that library with one thread.
+  // It has no effect on a 1 x 1 kernel, but keeps torch on oneDNN when it has one thread.
   static constexpr std::array<int64_t, 2> kDilation{1, 2};
 
   int64_t groups() const { return filters_.size(0); }
@@ -140,7 +140,7 @@ class DeformConvCall {
         uses_cuda_kernels(device_) || (type == at::kBFloat16 && cpu_target() == Target::kAvx512);
     if (!has_fast_halves) type = acc;
     group_channels_ = channels / offset_groups;
-    input_ = with_whole_vectors(
+    input_ = with_padded_channels(
         to_nhwc(in_format(input, type, kLast)).unflatten(3, {offset_groups, group_channels_}));
     offset_ = offset.to(acc).contiguous();
     if (mask) mask_ = mask->to(acc).contiguous();
@@ -196,9 +196,9 @@ class DeformConvCall {
 
   at::Tensor by_tap(const at::Tensor& columns) const {
     const int64_t count = columns.size(0), taps = tile_.taps();
-    return with_whole_vectors(columns.reshape({count, groups_, taps, -1})
-                                  .transpose(1, 2)
-                                  .reshape({count, taps, tile_.groups, -1}));
+    return with_padded_channels(columns.reshape({count, groups_, taps, -1})
+                                    .transpose(1, 2)
+                                    .reshape({count, taps, tile_.groups, -1}));
   }
 
   at::Tensor new_grad_input() const {

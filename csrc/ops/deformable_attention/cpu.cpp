@@ -121,7 +121,8 @@ bool repays_copy(const Attention& task, int64_t queries, int bytes_per_channel) 
 }
 
 template <class T>
-DETOPS_OUTLINE void copy_pixels(Pixels<const T> from, Pixels<T> to, Span pixels, int channels) {
+DETOPS_OUTLINE void copy_pixels(PixelChannels<const T> from, PixelChannels<T> to, Span pixels,
+                                int channels) {
   constexpr int kAhead = 16;
   for (int64_t i = pixels.begin; i < pixels.end; ++i) {
     prefetch<Block<float>>(reinterpret_cast<const float*>(from.first + (i + kAhead) * from.stride));
@@ -139,7 +140,7 @@ class HeadAttender {
                int64_t end_query, bool copies) {
     const Attention& task = call.inputs;
     const int channels = task.channels;
-    const Pixels<const T> map = values_of(task, image, head, {0, task.pixels}, copies);
+    const PixelChannels<const T> map = values_of(task, image, head, {0, task.pixels}, copies);
     Acc* partial = sums_.reserve(channels);  // of a query with more points than a batch holds
     for_each_tile(
         task, image, head, first_query, end_query, {0, task.points}, [&](const Tile& tile) {
@@ -163,10 +164,10 @@ class HeadAttender {
     const int channels = task.channels;
     const AttentionLevel &first = task.levels[levels.begin], &last = task.levels[levels.end - 1];
     const Span pixels{first.first_pixel, last.first_pixel + last.height * last.width};
-    const Pixels<const T> map = values_of(task, image, head, pixels, copies);
-    const Pixels<Acc> target{call.grad_value.as<Acc>() + task.offset_of(image, head),
-                             task.pixel_stride()};
-    Pixels<Acc> sums = target;
+    const PixelChannels<const T> map = values_of(task, image, head, pixels, copies);
+    const PixelChannels<Acc> target{call.grad_value.as<Acc>() + task.offset_of(image, head),
+                                    task.pixel_stride()};
+    PixelChannels<Acc> sums = target;
     if (copies) {
       sums = {sums_.reserve(int64_t{task.pixels} * channels), channels};
       std::fill_n(sums.first + pixels.begin * sums.stride, pixels.size() * sums.stride, 0);
@@ -190,12 +191,13 @@ class HeadAttender {
   }
 
  private:
-  Pixels<const T> values_of(const Attention& task, int64_t image, int head, Span pixels,
-                            bool copies) {
-    const Pixels<const T> map{task.value.as<T>() + task.offset_of(image, head),
-                              task.pixel_stride()};
+  PixelChannels<const T> values_of(const Attention& task, int64_t image, int head, Span pixels,
+                                   bool copies) {
+    const PixelChannels<const T> map{task.value.as<T>() + task.offset_of(image, head),
+                                     task.pixel_stride()};
     if (!copies) return map;
-    const Pixels<T> copy{values_.reserve(int64_t{task.pixels} * task.channels), task.channels};
+    const PixelChannels<T> copy{values_.reserve(int64_t{task.pixels} * task.channels),
+                                task.channels};
     copy_pixels(map, copy, pixels, task.channels);
     return {copy.first, copy.stride};
   }
@@ -235,11 +237,7 @@ void AttentionBackward::run<kTarget>(Context&) const {
   const bool copies =
       repays_copy(inputs, inputs.queries, grad_output.dtype.bytes + grad_value.dtype.bytes);
   if (!copies) {
-    constexpr int kRun = 1 << 16;
-    const int64_t bytes = inputs.offset_of(inputs.batch, 0) * grad_value.dtype.bytes;
-    parallel_for(ceil_div(bytes, kRun), kRun / 8, [&](int64_t i, Stateless) {
-      std::memset(grad_value.as<char>() + i * kRun, 0, min_of<int64_t>(kRun, bytes - i * kRun));
-    });
+    parallel_zero(grad_value.data, inputs.offset_of(inputs.batch, 0) * grad_value.dtype.bytes);
   }
   with_type(Floats{}, grad_output.dtype, [&]<class T>(T) {
     const auto job = [&](int64_t image, HeadAttender<T>& attender) {

@@ -119,7 +119,7 @@ template <>
 void AttentionBackward::run<Target::kCuda>(Context& context) const {
   const int64_t rows = inputs.batch * inputs.queries * inputs.heads;
   with_type(Floats{}, grad_output.dtype, [&]<class T>(T) {
-    for_each<kMinBlocks<T>>(ceil_div(rows * kLanesPerSample<T>, kWarp) * kWarp, context,
+    for_each<kMinBlocks<T>>(round_up(rows * kLanesPerSample<T>, kWarp), context,
                             DifferentiatePoints<T>{*this, rows});
     const Scatter<AccType<T>> scatter{.sums = grad_value.as<AccType<T>>(),
                                       .elements = inputs.offset_of(inputs.batch, 0),

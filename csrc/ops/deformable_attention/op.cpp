@@ -50,8 +50,8 @@ class AttentionCall {
 
     // Geometry is never narrowed, so float64 anywhere makes everything float64.
     const at::ScalarType acc = c10::promoteTypes(acc_type(value), acc_type(locations, weights));
-    value_ = with_whole_vectors(acc == at::kDouble ? value.to(acc) : value);
-    locations_ = aligned(locations.to(acc));
+    value_ = with_padded_channels(acc == at::kDouble ? value.to(acc) : value);
+    locations_ = as_aligned(locations.to(acc));
     weights_ = weights.to(acc).contiguous();
     task.value = array_of(value_);
     task.locations = array_of(locations_);
@@ -137,7 +137,7 @@ std::tuple<at::Tensor, at::Tensor, at::Tensor> deformable_attention_backward(
   const Attention& task = call.task;
   check.shape("grad", grad, {task.batch, task.queries, task.heads * value.size(3)});
   check.floating("grad", grad);
-  const at::Tensor incoming = with_whole_vectors(
+  const at::Tensor incoming = with_padded_channels(
       grad.reshape({task.batch, task.queries, task.heads, value.size(3)}).to(call.value().dtype()));
   const at::Tensor grad_value = allocate(call.value().sizes(), call.acc_options());
   const at::Tensor grad_locations = allocate(locations.sizes(), call.acc_options());

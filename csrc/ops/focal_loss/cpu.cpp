@@ -22,7 +22,7 @@ class FocalTile {
     first_ = first;
     count_ = static_cast<int>(min_of<int64_t>(kTile, task.count - first));
     const Acc* logits = read(task.logits, logits_);
-    const Acc* targets = task.labels ? spread_labels(task) : read(task.targets, targets_);
+    const Acc* targets = task.labels ? one_hot(task) : read(task.targets, targets_);
     const bool in_place = !task.sums && is_direct(task.output);
     Acc* out = in_place ? task.output.as<Acc>() + first : results_;
 
@@ -60,7 +60,7 @@ class FocalTile {
         store(buffer + i, load<Pack>(from + i));
       });
     });
-    std::fill(buffer + count_, buffer + ceil_div(count_, kLanes<V>) * kLanes<V>, 0);
+    std::fill(buffer + count_, buffer + round_up(count_, kLanes<V>), 0);
     return buffer;
   }
 
@@ -85,8 +85,8 @@ class FocalTile {
     }
   }
 
-  const Acc* spread_labels(const FocalLoss& task) {
-    std::fill_n(targets_, ceil_div(count_, kLanes<V>) * kLanes<V>, 0);
+  const Acc* one_hot(const FocalLoss& task) {
+    std::fill_n(targets_, round_up(count_, kLanes<V>), 0);
     for_each_row(task, [&](uint64_t label, int start) {
       const uint64_t at = start + label;
       if (label < static_cast<uint64_t>(task.classes) && at < kTile) targets_[at] = 1;
@@ -103,7 +103,7 @@ class FocalTile {
 
   double sum_of_results() {
     using B = Block<Acc>;
-    const int end = ceil_div(count_, kLanes<B>) * kLanes<B>;
+    const int end = round_up(count_, kLanes<B>);
     std::fill(results_ + count_, results_ + end, 0);
     B sums(0);
     for (int i = 0; i < end; i += kLanes<B>) sums = sums + load<B>(results_ + i);

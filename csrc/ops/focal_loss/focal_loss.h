@@ -26,28 +26,28 @@ class FocalTerms {
     const auto negative = logit < zero;
     positive_ = choose(negative, unlikelier, likelier);
     negative_ = choose(negative, likelier, unlikelier);
-    entropy_ = choose(negative, target_, other_) * size + Math::log1p(odds);
-    miss_ = positive_ * other_ + negative_ * target_;
+    cross_entropy_ = choose(negative, target_, other_) * size + Math::log1p(odds);
+    one_minus_pt_ = positive_ * other_ + negative_ * target_;
     const Pack weight =
         Pack(settings.positive_weight) * target_ + Pack(settings.negative_weight) * other_;
-    factor_ = weight * Math::pow(miss_, gamma_);
+    factor_ = weight * Math::pow(one_minus_pt_, gamma_);
   }
 
-  DETOPS_INLINE Pack loss() const { return factor_ * entropy_; }
+  DETOPS_INLINE Pack loss() const { return factor_ * cross_entropy_; }
 
   // By the logit. The power of gamma - 1 would be infinite where nothing is missed.
   DETOPS_INLINE Pack slope() const {
     const Pack zero(0);
-    const Pack spread = choose(miss_ == zero, zero, positive_ * negative_ / miss_);
+    const Pack spread = choose(one_minus_pt_ == zero, zero, positive_ * negative_ / one_minus_pt_);
     const Pack by_entropy = positive_ * other_ - negative_ * target_;
-    return factor_ * (by_entropy + entropy_ * Pack(gamma_) * (other_ - target_) * spread);
+    return factor_ * (by_entropy + cross_entropy_ * Pack(gamma_) * (other_ - target_) * spread);
   }
 
  private:
   T gamma_;
   Pack target_, other_;       // how much it is a positive, and a negative
   Pack positive_, negative_;  // the probabilities given to each
-  Pack entropy_, miss_, factor_;
+  Pack cross_entropy_, one_minus_pt_, factor_;
 };
 
 // One pass over the logits. With `grad` it writes their gradient, and otherwise the loss.

@@ -15,7 +15,7 @@ template <class Acc>
 class PeakFinder {
  public:
   Peak<Acc> find(const Maps& heatmaps, int64_t map, Grid grid) {
-    pitch_ = whole_vectors(grid.x.points);
+    pitch_ = round_up(grid.x.points, kLanes<V>);
     gather_rows(heatmaps.at<Acc>(0, 0) + map * heatmaps.area(), grid);
     stretch_rows(grid.x);
     const int row = first_highest_row();
@@ -29,8 +29,6 @@ class PeakFinder {
 
  private:
   using V = Vec<Acc>;
-
-  static int whole_vectors(int count) { return ceil_div(count, kLanes<V>) * kLanes<V>; }
 
   // Keeps only the rows that the grid taps, and renumbers the taps to match.
   void gather_rows(const Acc* heatmap, Grid grid) {
@@ -52,7 +50,7 @@ class PeakFinder {
   // With the rows transposed, vectors run down their columns and share their taps. The last point
   // repeats to fill the pitch.
   void stretch_rows(GridAxis across) {
-    const int height = height_, width = across.size, lanes = whole_vectors(height);
+    const int height = height_, width = across.size, lanes = round_up(height, kLanes<V>);
     Acc* columns = columns_.reserve(int64_t{width} * lanes);
     Acc* points = points_.reserve(pitch_ * lanes);
     interleave({{tapped_.data(), kDType<Acc>}, width, 1, height, width, 0}, columns, lanes);

@@ -92,7 +92,7 @@ struct FindKeypoints {
  private:
   template <class Coord>
   DETOPS_INLINE Box<Coord> box(int64_t map) const {
-    return Box<Coord>::from(boxes.as<Coord>() + 4 * quotient(map, heatmaps.channels));
+    return box_at<Coord>(boxes, quotient(map, heatmaps.channels));
   }
 
   template <class Coord>

@@ -31,7 +31,7 @@ at::Tensor mask_overlap(const at::Tensor& masks1, const at::Tensor& masks2,
   const Checks check("mask_overlap", masks1);
   check_masks(check, "masks1", masks1);
   check_masks(check, "masks2", masks2);
-  // No masks have any size, since decode_rle cannot know theirs.
+  // An empty set may have any height and width, since decode_rle cannot know them.
   if (masks1.size(0) > 0 && masks2.size(0) > 0) {
     check.shape("masks2", masks2, {"M", masks1.size(1), masks1.size(2)}, Elements::kNumbersOrBool);
   }

@@ -66,7 +66,7 @@ struct WindowAxis {
   DETOPS_INLINE Taps taps(int64_t window, int64_t size) const {
     int64_t first = start(window);
     const int64_t end = min_of(first + extent(), size);
-    if (first < 0) first = dilation == 1 ? 0 : first + ceil_div(-first, dilation) * dilation;
+    if (first < 0) first = dilation == 1 ? 0 : first + round_up(-first, dilation);
     return {first, end, dilation};
   }
 

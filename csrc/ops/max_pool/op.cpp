@@ -72,12 +72,11 @@ struct Geometry {
       axis.pad = (total + (padding == AutoPad::kSameLower)) / 2;
       return windows;
     }
-    const bool round_up = ceil_mode && padding == AutoPad::kExplicit;
-    const int64_t room =
-        size + axis.pad + pad_end - axis.extent() + (round_up ? axis.stride - 1 : 0);
+    const bool ceils = ceil_mode && padding == AutoPad::kExplicit;
+    const int64_t room = size + axis.pad + pad_end - axis.extent() + (ceils ? axis.stride - 1 : 0);
     if (room < 0) return 0;
     const int64_t last = room / axis.stride;
-    return last + !(round_up && axis.start(last) >= size);
+    return last + !(ceils && axis.start(last) >= size);
   }
 };
 

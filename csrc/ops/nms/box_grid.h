@@ -118,10 +118,7 @@ class BoxGrid {
   DETOPS_INLINE void prefetch_bucket(int bucket) const { __builtin_prefetch(&buckets_[bucket]); }
 
   DETOPS_INLINE void prefetch_chunk(int bucket) const {
-    const auto* chunk = &chunks_[buckets_[bucket].newest];
-    for (size_t byte = 0; byte < sizeof(*chunk); byte += kCacheLine) {
-      __builtin_prefetch(reinterpret_cast<const char*>(chunk) + byte);
-    }
+    prefetch_object(chunks_[buckets_[bucket].newest]);
   }
 
  private:

@@ -43,7 +43,8 @@ class LabelGroups {
   std::vector<int> starts_;
 };
 
-// Keeps its memory from one group to the next. Only this part is compiled for each shape.
+// Hides the shape, so that only ShapeSuppressor is compiled for each. Keeps its memory from one
+// group to the next.
 class GroupSuppressor {
  public:
   virtual ~GroupSuppressor() = default;

@@ -106,9 +106,7 @@ struct Extent {
   Coord min_area = kFar, max_area = 0;
 
   void include(const Extent& other) {
-    const Box<Coord>&a = bounds, &b = other.bounds;
-    *this = {{min_of(a.x1, b.x1), min_of(a.y1, b.y1), max_of(a.x2, b.x2), max_of(a.y2, b.y2)},
-             min_of(min_area, other.min_area),
+    *this = {bounds.hull(other.bounds), min_of(min_area, other.min_area),
              max_of(max_area, other.max_area)};
   }
 };
@@ -218,14 +216,8 @@ class DecayTree {
   }
 
   DETOPS_INLINE void prefetch_node(int level, int node) const {
-    const auto fetch = [](const auto& lanes) {
-      DETOPS_UNROLL
-      for (size_t byte = 0; byte < sizeof lanes; byte += kCacheLine) {
-        __builtin_prefetch(reinterpret_cast<const char*>(&lanes) + byte);
-      }
-    };
-    if (level == 0) return fetch(leaves_[node]);
-    fetch(branch_at(level, node));
+    if (level == 0) return prefetch_object(leaves_[node]);
+    prefetch_object(branch_at(level, node));
   }
 
   // The best of the root's other children is most likely the next to be selected.

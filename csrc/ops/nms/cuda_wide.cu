@@ -153,7 +153,7 @@ __global__ void __launch_bounds__(kThreads, kMinBlocks<typename Shape::Coord>)
   if (index >= task.candidates.count || __any_sync(kAllLanes, task.owners[index] >= 0)) return;
   const auto candidate = Candidate<Shape>::of(task.candidates, 0, index, call.criterion);
   const Rule<Shape, kPlain> rule{call.criterion};
-  // A box that spans many cells meets a good one early in the list.
+  // The best kept boxes first: a large box would search many cells, and its owner is usually one.
   int best = call.sorted.first_suppressor(candidate, min_of(kept, 4 * kWarp), rule);
   if (best >= 0) {
     if (lane() == 0) task.owners[index] = task.kept[best];

@@ -46,7 +46,7 @@ struct GroupSummary {
     if (task.weighted) {
       return {{a.x1 + b.x1, a.y1 + b.y1, a.x2 + b.x2, a.y2 + b.y2}, weight + other.weight};
     }
-    return {{min_of(a.x1, b.x1), min_of(a.y1, b.y1), max_of(a.x2, b.x2), max_of(a.y2, b.y2)}, 0};
+    return {a.hull(b), 0};
   }
 
   // A group whose mean is undefined gives its kept box.

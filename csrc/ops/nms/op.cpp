@@ -37,7 +37,7 @@ at::Tensor leading(const at::Tensor& buffer, int64_t count) {
   if (count == buffer.size(0)) return buffer;
   const at::Tensor copy = allocate({count}, buffer.options());
   if (!buffer.is_cpu()) return copy.copy_(buffer.narrow(0, 0, count));
-  // Those two operators would add a tenth to a small call.
+  // narrow and copy_ would add a tenth to the time of a small call.
   std::copy_n(array_of(buffer).as<char>(), copy.nbytes(), array_of(copy).as<char>());
   return copy;
 }
@@ -209,7 +209,7 @@ Suppression grouping(const Checks& check, const at::Tensor& boxes, BoxFormat for
                      const at::Tensor& scores, double threshold, std::string_view metric,
                      const std::optional<at::Tensor>& idxs) {
   Metric chosen = metric_named(check, metric, format);
-  // The two differ only for boxes without area, which then take no part.
+  // kPlainIou is faster, and differs only for boxes without area, which then take no part.
   if (chosen == Metric::kIou && is_upright(format) && threshold >= 0) chosen = Metric::kPlainIou;
   const Threshold wanted{threshold, chosen, "threshold"};
   check_one_image(check, boxes, format, scores, idxs, wanted, {});

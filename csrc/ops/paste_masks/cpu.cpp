@@ -97,8 +97,7 @@ void PasteMasksRle::run<kTarget>(Context&) const {
 
 template <>
 void PasteMasksBackward::run<kTarget>(Context&) const {
-  with_type(ComputeTypes{}, boxes.boxes.dtype,
-            [&]<class Coord>(Coord) { pool_separable<Coord>(grad_images, boxes, grad_masks, 0); });
+  pool_separable(grad_images, boxes, boxes.boxes.dtype, grad_masks, 0);
 }
 
 }  // namespace detops

@@ -7,7 +7,13 @@
 namespace detops {
 namespace {
 
-// Checks what forward and backward share, and returns the boxes that `describe` takes.
+void check_pasting(const Checks& check, const at::Tensor& masks, int64_t height, int64_t width) {
+  check.shape("masks", masks, {"K", 1, "height", "width"});
+  check.floating("masks", masks);
+  check.output_size(height, width, "image_size");
+}
+
+// Checks what forward and backward share, and returns the boxes that `paste_boxes_of` takes.
 at::Tensor checked_boxes(const Checks& check, const at::Tensor& boxes, at::IntArrayRef masks_size,
                          int64_t padding) {
   check.shape("boxes", boxes, {masks_size[0], 4});
@@ -16,7 +22,7 @@ at::Tensor checked_boxes(const Checks& check, const at::Tensor& boxes, at::IntAr
   return as_geometry(boxes);
 }
 
-MaskBoxes describe(const at::Tensor& corners, int64_t mask_width, int64_t padding) {
+PasteBoxes paste_boxes_of(const at::Tensor& corners, int64_t mask_width, int64_t padding) {
   return {.boxes = array_of(corners),
           .padding = static_cast<int>(padding),
           .growth = static_cast<double>(mask_width + 2 * padding) / mask_width};
@@ -27,9 +33,7 @@ template <class Body>
 auto with_pasting(const Checks& check, const at::Tensor& masks, const at::Tensor& boxes,
                   int64_t height, int64_t width, int64_t padding, std::optional<double> threshold,
                   Body body) {
-  check.shape("masks", masks, {"K", 1, "height", "width"});
-  check.floating("masks", masks);
-  check.output_size(height, width, "image_size");
+  check_pasting(check, masks, height, width);
   check.not_nan("threshold", threshold);
   const at::Tensor corners = checked_boxes(check, boxes, masks.sizes(), padding);
   const at::Tensor wide = masks.to(acc_type(masks)).contiguous();
@@ -37,7 +41,7 @@ auto with_pasting(const Checks& check, const at::Tensor& masks, const at::Tensor
   image.height = static_cast<int>(height);
   image.width = static_cast<int>(width);
   return body(Pasting{.masks = maps_of(wide),
-                      .boxes = describe(corners, masks.size(3), padding),
+                      .boxes = paste_boxes_of(corners, masks.size(3), padding),
                       .threshold = threshold.value_or(0),
                       .images = Pyramid::of(image)});
 }
@@ -71,14 +75,13 @@ std::vector<std::string> paste_masks_rle(const at::Tensor& masks, const at::Tens
 at::Tensor paste_aligned_masks(const at::Tensor& masks, const at::Tensor& boxes, int64_t height,
                                int64_t width, double threshold, bool cropped) {
   const Checks check("_paste_aligned_masks", masks);
-  check.shape("masks", masks, {"K", 1, "height", "width"});
-  check.floating("masks", masks);
-  check.output_size(height, width, "image_size");
+  check_pasting(check, masks, height, width);
   check.expect(static_cast<float>(threshold) > 0, "a threshold above 0, got ", threshold);
   const at::Tensor corners = checked_boxes(check, boxes, masks.sizes(), 0).to(at::kFloat);
   const at::Tensor sources = masks.to(at::kFloat).contiguous();
   const auto [images, zeroed] =
       allocate_canvas({masks.size(0), height, width}, masks.options().dtype(at::kBool));
+  // The libraries test >=, and the kernel tests >.
   run(check.device(),
       PasteAlignedMasks{.masks = maps_of(sources),
                         .boxes = corners.const_data_ptr<float>(),
@@ -120,7 +123,7 @@ at::Tensor paste_masks_backward(const at::Tensor& grad, const at::Tensor& boxes,
   const at::Tensor grad_masks = allocate(size, grad.options());
   if (grad_masks.numel() == 0) return grad_masks;
   run(check.device(), PasteMasksBackward{.grad_images = pyramid_of(grad),
-                                         .boxes = describe(corners, width, padding),
+                                         .boxes = paste_boxes_of(corners, width, padding),
                                          .grad_masks = maps_of(grad_masks)});
   // The pooling kernel gives NaN for a non-finite box, which has no gradient.
   return grad_masks.masked_fill_(corners.isfinite().all(1).logical_not_().view({-1, 1, 1, 1}), 0);

@@ -56,7 +56,7 @@ struct PasteAxis {
   }
 };
 
-struct MaskBoxes {
+struct PasteBoxes {
   Array boxes;  // [K, 4]
   int padding;
   double growth;  // padded over unpadded width, which torchvision applies to both axes
@@ -65,7 +65,7 @@ struct MaskBoxes {
   DETOPS_INLINE Region<PasteAxis<Coord>> region_of(int64_t row, const Pyramid& images,
                                                    const Maps& masks) const {
     using Axis = PasteAxis<Coord>;
-    const auto box = Box<Coord>::from(boxes.as<Coord>() + 4 * row);
+    const auto box = box_at<Coord>(boxes, row);
     const Maps& image = images.level[0];
     const auto factor = static_cast<Coord>(growth);
     const Axis y = Axis::over(box.y1, box.y2, factor, masks.height, padding, image.height);
@@ -77,7 +77,7 @@ struct MaskBoxes {
 
 struct Pasting {
   Maps masks;  // contiguous, in float32 or float64
-  MaskBoxes boxes;
+  PasteBoxes boxes;
   double threshold;
   Pyramid images;  // contiguous
 
@@ -113,7 +113,7 @@ struct PasteMasksRle : Pasting {
 
 struct PasteMasksBackward {
   Pyramid grad_images;
-  MaskBoxes boxes;
+  PasteBoxes boxes;
   Maps grad_masks;
 
   template <Target>

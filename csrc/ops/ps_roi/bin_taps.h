@@ -179,12 +179,15 @@ class Slabs {
   Slabs(const Maps& maps, const Maps& pooled)
       : maps_(maps),
         bins_(pooled.area()),
-        per_group_(max_of<int64_t>(bins_ / kLeastBins, 1)),
+        least_bins_(min_of<int64_t>(
+            kBinsInLine,
+            kMaxPixelBytes / sizeof(Acc) / (2 * kGroup * max_of<int64_t>(maps.area(), 1)))),
+        per_group_(max_of<int64_t>(bins_ / max_of<int64_t>(least_bins_, 1), 1)),
         groups_(ceil_div(pooled.channels, kGroup)) {}
 
   bool suit() const {
     return maps_.channels_innermost() && maps_.channels * maps_.dtype.bytes > 2 * kCacheLine &&
-           maps_.area() * 2 * kLeastBins * kGroup <= kMaxPixelBytes / int64_t{sizeof(Acc)};
+           maps_.numel() > 0 && least_bins_ > 0;
   }
 
   int64_t count() const { return maps_.batch * groups_ * per_group_; }
@@ -214,10 +217,12 @@ class Slabs {
   }
 
  private:
-  static constexpr int kLeastBins = 16;  // a cache line of float32
+  static constexpr int kBinsInLine = 16;  // of the cache, in float32
 
   Maps maps_;
-  int64_t bins_, per_group_, groups_;
+  int64_t bins_;
+  int64_t least_bins_;  // a slab has fewer than twice as many, and must fit the scratch
+  int64_t per_group_, groups_;
 };
 
 }  // namespace DETOPS_ISA

@@ -61,14 +61,6 @@ void sum_and_transpose(const Bins<Taps>& bins, const BinGroup group, int64_t ima
   deinterleave(sums, kWidth, strip);
 }
 
-void clear(const Maps& dense) {
-  constexpr int64_t kRun = 1 << 14;
-  parallel_for(ceil_div(dense.numel(), kRun), kRun / 4, [&](int64_t run, Stateless) {
-    const Array first = Array{dense.data, dense.dtype}.from(run * kRun);
-    fill_with_zeros(Strip::flat(first, min_of(kRun, dense.numel() - run * kRun)));
-  });
-}
-
 template <class T, class Taps>
 void backward(const Bins<Taps>& bins, const Maps& output) {
   using Acc = AccType<T>;
@@ -78,7 +70,7 @@ void backward(const Bins<Taps>& bins, const Maps& output) {
   const bool in_place =
       std::is_same_v<T, Acc> && (bins.are_sparse(output) || !(by_groups || slabs.suit()));
   if (in_place) {
-    clear(output);
+    parallel_zero(output.data, output.numel() * output.dtype.bytes);
   } else if (slabs.suit()) {
     return backward_by_slabs<T>(bins, slabs, output);
   }

@@ -5,14 +5,12 @@ namespace detops {
 
 template <>
 void RoiAlignForward::run<kTarget>(Context&) const {
-  with_type(ComputeTypes{}, boxes.rois.dtype,
-            [&]<class Coord>(Coord) { pool_separable<Coord>(input, boxes, output, 0); });
+  pool_separable(input, boxes, boxes.rois.dtype, output, 0);
 }
 
 template <>
 void RoiAlignBackward::run<kTarget>(Context&) const {
-  with_type(ComputeTypes{}, boxes.rois.dtype,
-            [&]<class Coord>(Coord) { separable_backward<Coord>(grad_output, boxes, grad_input); });
+  separable_backward(grad_output, boxes, boxes.rois.dtype, grad_input);
 }
 
 }  // namespace detops

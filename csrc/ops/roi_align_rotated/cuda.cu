@@ -10,7 +10,7 @@ namespace {
 using namespace cuda;
 
 template <class Coord>
-struct PlacedBox {
+struct RegionAndFootprint {
   RotatedRegion<Coord> region;
   Rectangle footprint;  // empty unless it is pooled
 };
@@ -20,10 +20,10 @@ template <class Coord>
 struct Call {
   Maps maps, pooled;
   RotatedRois rois;
-  PlacedBox<Coord>* boxes;
+  RegionAndFootprint<Coord>* boxes;
 
   static Call of(const Maps& maps, const RotatedRois& rois, const Maps& pooled, Context& context) {
-    const Call call{maps, pooled, rois, context.scratch<PlacedBox<Coord>>(pooled.batch)};
+    const Call call{maps, pooled, rois, context.scratch<RegionAndFootprint<Coord>>(pooled.batch)};
     for_each(pooled.batch, context, call);
     return call;
   }

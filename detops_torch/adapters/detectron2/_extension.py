@@ -48,7 +48,7 @@ _KERNELS = nms_rotated, box_iou_rotated, roi_align_rotated_forward, roi_align_ro
 
 @functools.cache
 def _register() -> torch.library.Library:
-    """For good, since a scripted model that calls these may outlive uninstall()."""
+    """They stay defined, since a scripted model that calls them may outlive uninstall()."""
     library = torch.library.Library("detectron2", "FRAGMENT")
     for kernel in _KERNELS:
         if not hasattr(torch.ops.detectron2, kernel.__name__):

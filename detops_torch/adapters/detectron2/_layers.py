@@ -10,9 +10,10 @@ import detops_torch as ops
 
 from ..._switch.conditions import Condition
 from ..._switch.fingerprints import as_tested
-from ...ops._regions import size_pair
+from ...ops._regions import MAX_SAMPLING_RATIO, size_pair
 from ...ops.paste_masks import _paste_aligned_masks
-from .._conventions import as_ids, check_offset_groups, on_outer_edge, to_float32
+from .._conventions import as_ids, to_float32
+from .._deform_conv import check_offset_groups, on_outer_edge
 from ._extension import box_iou_rotated, roi_align_rotated_forward
 
 
@@ -37,7 +38,7 @@ def roi_align(
     sampling_ratio: int = -1,
     aligned: bool = False,
 ) -> Any:
-    if not input.is_floating_point() or spatial_scale <= 0 or sampling_ratio > 1024:
+    if not input.is_floating_point() or spatial_scale <= 0 or sampling_ratio > MAX_SAMPLING_RATIO:
         return NotImplemented
     pooled = ops.roi_align(input, boxes, output_size, spatial_scale, sampling_ratio, aligned)
     return pooled.contiguous()

@@ -11,7 +11,7 @@ from torch import Tensor
 import detops_torch as ops
 
 from .._attention import MAX_LEVELS, attend_as_grid_sample
-from .._conventions import check_offset_groups, on_outer_edge
+from .._deform_conv import check_offset_groups, on_outer_edge
 
 
 class _Window(NamedTuple):
