@@ -28,7 +28,9 @@ def layer_of(name):
     folder, *_, file = name.split("/")
     if folder != "ops":
         return folder
-    return "binding" if file == "op.cpp" else "cuda" if file.startswith("cuda") else "cpu"
+    if re.match(r"op[._]", file):
+        return "binding"
+    return "cuda" if file.startswith("cuda") else "cpu"
 
 
 @pytest.mark.parametrize("name", SOURCES)
@@ -37,6 +39,7 @@ def test_includes_run_one_way(name):
     reached = reached_from(name) - {name}
     assert {path.split("/")[0] for path in reached if not path.startswith(family)} <= ALLOWED[layer]
     if layer != "binding":
+        assert "binding" not in map(layer_of, reached)
         assert not re.findall(r"#include <(?:ATen|c10|torch)/", SOURCES[name])
 
 

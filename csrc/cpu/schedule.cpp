@@ -111,8 +111,7 @@ std::vector<int64_t> spatial_order(std::span<const Footprint> footprints) {
     return int64_t{footprint.row_bucket() / Footprint::kBucketRows} * width +
            footprint.columns.begin;
   });
-  sorter.sort_by(
-      [&](int64_t box) { return footprints[box].level * images + footprints[box].image; });
+  sorter.sort_by([&](int64_t box) { return footprints[box].map_index(images); });
   std::vector<int64_t> order(footprints.size());
   std::ranges::transform(sorter.items(), order.begin(), [](auto& item) { return item.index; });
   return order;

@@ -41,6 +41,9 @@ struct Footprint {
 
   // Neither this box nor a later one of its map touches a row above this.
   int row_bucket() const { return rows.begin & -kBucketRows; }
+
+  // Orders the maps of a pyramid by level, then image.
+  int64_t map_index(int64_t images) const { return level * images + image; }
 };
 
 double total_cycles(std::span<const Footprint> footprints);

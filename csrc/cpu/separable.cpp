@@ -6,8 +6,7 @@ namespace detops {
 inline namespace DETOPS_ISA {
 namespace {
 
-constexpr int kRowsAtOnce = kUsualTaps;  // that one pass over the line blends
-
+// The rows that one pass over the line blends: at most kUsualTaps.
 template <class Acc, int kRows>
 struct RowGroup {
   static constexpr int kCount = kRows;
@@ -46,9 +45,9 @@ DETOPS_INLINE void for_each_column(const TapPlan<Acc>& plan, const Image& image,
 template <class Acc, class Image>
 DETOPS_INLINE void blend_rows(const TapPlan<Acc>& plan, std::span<const Tap<Acc>> taps,
                               const Image image, Acc* line) {
-  for (int first = 0; first < std::ssize(taps); first += kRowsAtOnce) {
-    const int count = min_of(kRowsAtOnce, static_cast<int>(taps.size()) - first);
-    with_constant<kRowsAtOnce>(count, [&](auto rows) {
+  for (int first = 0; first < std::ssize(taps); first += kUsualTaps) {
+    const int count = min_of(kUsualTaps, static_cast<int>(taps.size()) - first);
+    with_constant<kUsualTaps>(count, [&](auto rows) {
       const RowGroup<Acc, rows()> group(image, &taps[first]);
       for_each_column(plan, image, line, [&]<class Pack>(Pack, Acc* slot, int x) {
         Pack sum = first == 0 ? Pack(0) : load<Pack>(slot);
@@ -133,9 +132,9 @@ void blend_slots_backward(const TapPlan<Acc>& plan, const Gradients<Pack> gradie
 template <class Acc, class Image>
 DETOPS_INLINE void blend_rows_backward(const TapPlan<Acc>& plan, std::span<const Tap<Acc>> taps,
                                        Acc* line, const Image image) {
-  for (int first = 0; first < std::ssize(taps); first += kRowsAtOnce) {
-    const int count = min_of(kRowsAtOnce, static_cast<int>(taps.size()) - first);
-    with_constant<kRowsAtOnce>(count, [&](auto rows) {
+  for (int first = 0; first < std::ssize(taps); first += kUsualTaps) {
+    const int count = min_of(kUsualTaps, static_cast<int>(taps.size()) - first);
+    with_constant<kUsualTaps>(count, [&](auto rows) {
       const RowGroup<Acc, rows()> group(image, &taps[first]);
       for_each_column(plan, image, line, [&]<class Pack>(Pack, Acc* slot, int x) {
         const Pack gradient = load<Pack>(slot);

@@ -113,8 +113,7 @@ void pool_channels_last(const Pyramid& input, const TapPlans<Acc>& plans, const 
     return taps.empty() ? 0 : taps[0].index;
   });
   sorter.sort_by([&](int64_t job) {
-    const Footprint& footprint = plans.footprints[box_and_row(job).first];
-    return footprint.image * input.levels + footprint.level;
+    return plans.footprints[box_and_row(job).first].map_index(input.level[0].batch);
   });
 
   with_type(SeparableTypes<Acc>{}, input.level[0].dtype, [&]<class T>(T) {

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ..ops.deformable_attention import multi_scale_deformable_attention
 
-MAX_LEVELS = 32
+MAX_ATTENTION_LEVELS = 32
 
 
 def attend_as_grid_sample(

@@ -25,7 +25,7 @@ from .._switch.conditions import Condition, Obstacle
 from .._switch.fingerprints import UNTESTED, definitions, fingerprint
 from .._switch.rebinding import Holding, Rebound
 from .._switch.rule import Converted, step
-from ._attention import MAX_LEVELS, attend_as_grid_sample
+from ._attention import MAX_ATTENTION_LEVELS, attend_as_grid_sample
 
 _MODELING = re.compile(r"transformers\.models\.(\w+)\.modeling_\1")
 _MODULE, _ATTRIBUTE = "MultiScaleDeformableAttention", "ms_deformable_attn_core"
@@ -67,7 +67,7 @@ def _step_for(home: ModuleType, name: str, *more: Condition) -> Callable[..., An
     return step("transformers", *sampler, *more)
 
 
-_FEW_LEVELS = conditions.setting("n_levels", lambda levels: levels <= MAX_LEVELS)
+_FEW_LEVELS = conditions.setting("n_levels", lambda levels: levels <= MAX_ATTENTION_LEVELS)
 
 
 def _for_module(home: ModuleType) -> Any:
@@ -82,7 +82,7 @@ def _for_module(home: ModuleType) -> Any:
         im2col_step: Any,
     ) -> Tensor:
         shapes, samples = value_spatial_shapes_list, (sampling_locations, attention_weights)
-        if len(shapes) > MAX_LEVELS:
+        if len(shapes) > MAX_ATTENTION_LEVELS:
             return self._stock_forward(
                 value, value_spatial_shapes, shapes, level_start_index, *samples, im2col_step
             )

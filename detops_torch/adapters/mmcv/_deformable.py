@@ -10,7 +10,7 @@ from torch import Tensor
 
 import detops_torch as ops
 
-from .._attention import MAX_LEVELS, attend_as_grid_sample
+from .._attention import MAX_ATTENTION_LEVELS, attend_as_grid_sample
 from .._deform_conv import check_offset_groups, on_outer_edge
 
 
@@ -213,7 +213,7 @@ def _levels(shapes: Tensor, starts: Tensor) -> list[Any] | None:
     rows = torch.cat([shapes, starts[:, None]], 1).tolist()
     ends = itertools.accumulate(height * width for height, width, _ in rows)
     is_packed = [start for *_, start in rows] == [0, *ends][:-1]
-    return [row[:2] for row in rows] if is_packed and len(rows) <= MAX_LEVELS else None
+    return [row[:2] for row in rows] if is_packed and len(rows) <= MAX_ATTENTION_LEVELS else None
 
 
 def ms_deform_attn_forward(
@@ -274,6 +274,6 @@ def multi_scale_deformable_attn_pytorch(
     value: Tensor, value_spatial_shapes: Any, sampling_locations: Tensor, attention_weights: Tensor
 ) -> Any:
     """For the plain torch that mmcv runs on the CPU."""
-    if len(value_spatial_shapes) > MAX_LEVELS:
+    if len(value_spatial_shapes) > MAX_ATTENTION_LEVELS:
         return NotImplemented
     return attend_as_grid_sample(value, value_spatial_shapes, sampling_locations, attention_weights)

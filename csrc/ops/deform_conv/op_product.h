@@ -1,0 +1,68 @@
+// The product of columns [pixels, groups, depth] with filters [groups, outputs, depth], which is
+// [pixels, groups, outputs], and its two gradients.
+//
+// On the CPU it runs as a 1 x 1 convolution, since torch's library for those is up to twice as fast
+// as its BLAS. On CUDA that would round to TF32 by default, which a matrix product does not.
+#pragma once
+
+#include <ATen/ops/convolution.h>
+#include <ATen/ops/convolution_backward.h>
+
+#include "binding/binding.h"
+
+namespace detops {
+
+class GroupedProduct {
+ public:
+  explicit GroupedProduct(const at::Tensor& filters)
+      : filters_(filters), convolves_(!uses_cuda_kernels(filters.device())) {}
+
+  at::Tensor forward(const at::Tensor& columns) const {
+    if (!convolves_) return columns.transpose(0, 1).bmm(filters_.mT()).transpose(0, 1);
+    return from_image(
+        at::convolution(as_image(columns), as_kernel(), {}, 1, 0, kDilation, false, 0, groups()));
+  }
+
+  at::Tensor grad_columns(const at::Tensor& grad) const {
+    if (!convolves_) return grad.transpose(0, 1).bmm(filters_).transpose(0, 1);
+    // Only its shape is read.
+    const at::Tensor columns = allocate({grad.size(0), groups(), filters_.size(2)}, grad.options());
+    return from_image(std::get<0>(convolution_backward(grad, columns, {true, false, false})));
+  }
+
+  at::Tensor grad_filters(const at::Tensor& grad, const at::Tensor& columns) const {
+    if (!convolves_) return grad.permute({1, 2, 0}).bmm(columns.transpose(0, 1));
+    return std::get<1>(convolution_backward(grad, columns, {false, true, false}))
+        .reshape(filters_.sizes());
+  }
+
+ private:
+  // It has no effect on a 1 x 1 kernel, but keeps torch on oneDNN when it has one thread.
+  static constexpr std::array<int64_t, 2> kDilation{1, 2};
+
+  int64_t groups() const { return filters_.size(0); }
+
+  // One column of pixels, in channels_last.
+  static at::Tensor as_image(const at::Tensor& rows) {
+    return to_nchw(rows.reshape({1, rows.size(0), 1, rows.size(1) * rows.size(2)}));
+  }
+
+  at::Tensor from_image(const at::Tensor& image) const {
+    return to_nhwc(image).reshape({image.size(2), groups(), image.size(1) / groups()});
+  }
+
+  at::Tensor as_kernel() const {
+    return to_nchw(filters_.view({groups() * filters_.size(1), 1, 1, filters_.size(2)}));
+  }
+
+  std::tuple<at::Tensor, at::Tensor, at::Tensor> convolution_backward(
+      const at::Tensor& grad, const at::Tensor& columns, std::array<bool, 3> wanted) const {
+    return at::convolution_backward(as_image(grad), as_image(columns), as_kernel(), {}, 1, 0,
+                                    kDilation, false, 0, groups(), wanted);
+  }
+
+  at::Tensor filters_;
+  bool convolves_;
+};
+
+}  // namespace detops
