@@ -64,7 +64,9 @@ def check(row: Row) -> Tensor:
 def memory_floor(inputs: list[Tensor], result: Tensor) -> Call:
     """Reads each input once, and writes as much as the result into memory already mapped."""
     output = torch.empty_like(result)
-    return lambda: ([tensor.max() for tensor in inputs], output.fill_(1))
+    # torch's max of bool is far slower than its memory.
+    read = [tensor.view(torch.uint8) if tensor.dtype == torch.bool else tensor for tensor in inputs]
+    return lambda: ([tensor.max() for tensor in read], output.fill_(1))
 
 
 def seconds(call: Call, device: str) -> float:
