@@ -34,10 +34,13 @@ def package_of(cls: type) -> str:
     return cls.__module__.partition(".")[0]
 
 
+def _written_in(function: FunctionType) -> str:
+    """Empty for generated code, such as FX's, whose globals belong to no module."""
+    return function.__globals__.get("__name__", "")
+
+
 def _behind_our_wrapper(function: Any) -> Any:
-    is_ours = (
-        isinstance(function, FunctionType) and function.__globals__["__name__"] == _OUR_WRAPPERS
-    )
+    is_ours = isinstance(function, FunctionType) and _written_in(function) == _OUR_WRAPPERS
     return getattr(function, "__wrapped__", None) if is_ours else function
 
 
@@ -52,7 +55,7 @@ def _is_stock(function: Any, package: str, name: str) -> bool:
     claimed = function.__module__
     if not isinstance(claimed, str) or not claimed.startswith(f"{package}."):
         return False
-    written_in = function.__globals__["__name__"]
+    written_in = _written_in(function)
     if written_in in _TRANSPARENT_WRAPPERS or written_in == _OWN_DECORATORS.get(package):
         return _is_stock(getattr(function, "__wrapped__", None), package, name)
     # Source that was edited and run again with exec() has the right globals, but not the file.

@@ -74,7 +74,7 @@ def places_to_patch(call):
         for owner in [*homes, *classes]
         for name, member in vars(owner).items()
         if inspect.isfunction(member)
-        and member.__module__.startswith("torchvision.")
+        and str(member.__module__).startswith("torchvision.")  # torch.compile's have None
         and inspect.unwrap(member).__code__ in codes
         and name not in BOOKKEEPING
     ]
@@ -187,6 +187,8 @@ print(["stock" in detops_torch.explain(model) for model in models])
         torch.no_grad()(box_ops.batched_nms),
         functools.partial(box_ops.batched_nms),
         mock.Mock(),
+        eval("lambda *args: None", {}),  # its globals have no __name__
+        functools.wraps(box_ops.batched_nms)(eval("lambda *args: None", {})),
     ],
 )
 def test_lookalikes_count_as_patches(monkeypatch, replacement):
