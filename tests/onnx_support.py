@@ -70,5 +70,6 @@ def quantized_result(path, image):
         def get_next(self):
             return next(self.feeds, None)
 
-    quantization.quantize_static(path, path.with_stem("quantized"), Reader())
+    # Without VNNI, onnxruntime's sums of 8-bit products saturate unless weights have 7 bits.
+    quantization.quantize_static(path, path.with_stem("quantized"), Reader(), reduce_range=True)
     return runner(onnx.load(path.with_stem("quantized")))(image)[0]
