@@ -5,10 +5,6 @@
 
 namespace detops {
 
-// The scalar type of a Pack's lanes.
-template <class Pack>
-using LaneOf = typename Order<Pack>::Lane;
-
 template <class Mask, class Pack>
 DETOPS_INLINE Pack choose(Mask first, Pack a, Pack b) {
   return Order<Pack>::choose(first, a, b);

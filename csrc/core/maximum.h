@@ -24,8 +24,6 @@ inline constexpr T kLowest =
 // cpu/order.h specialises this for vectors.
 template <class Pack>
 struct Order {
-  using Lane = Pack;
-
   static DETOPS_INLINE bool beats(Pack value, Pack best) {
     return (best == best) & !(value <= best);
   }
@@ -40,7 +38,7 @@ struct Order {
 // A maximum and kPlanes planes of its argmax. With none, it keeps only the value.
 template <class Pack, int kPlanes>
 struct Maximum {
-  using Lane = typename Order<Pack>::Lane;
+  using Lane = LaneOf<Pack>;
 
   struct Argmax {
     Lane plane[3];

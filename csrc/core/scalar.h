@@ -9,6 +9,15 @@
 
 namespace detops {
 
+// A Pack is a scalar, or a vector of them such as cpu/simd.h has. This is the type of its lanes.
+template <class Pack>
+struct PackTraits {
+  using Lane = Pack;
+};
+
+template <class Pack>
+using LaneOf = typename PackTraits<Pack>::Lane;
+
 template <class T>
 inline constexpr T kNaN = std::numeric_limits<T>::quiet_NaN();
 

@@ -48,7 +48,7 @@ DETOPS_OUTLINE void store_long_sum(Acc* to, const Image& image, ForEachTap for_e
 // The gradients of one box's bins in row-major order, a Pack each.
 template <class Pack>
 struct Gradients {
-  const Lane<Pack>* first;
+  const LaneOf<Pack>* first;
   int64_t stride;
   int64_t next;  // elements from here to those of the next box
 
@@ -63,7 +63,7 @@ struct Gradients {
 template <class Pack>
 class Band {
  public:
-  using Acc = Lane<Pack>;
+  using Acc = LaneOf<Pack>;
 
   Band(const Maps& maps, const Job& job, Buffer<Acc>& memory)
       : maps_(maps), job_(job), live_{job.rows.begin, job.rows.begin} {

@@ -8,7 +8,6 @@ namespace detops {
 
 template <class T>
 struct Order<Vec<T>> {
-  using Lane = T;
   using V = Vec<T>;
 
   static DETOPS_INLINE auto beats(V value, V best) {
@@ -36,7 +35,6 @@ struct Order<Vec<T>> {
 
 template <class T>
 struct Order<Block<T>> {
-  using Lane = T;
   using B = Block<T>;
   using Part = Order<Vec<T>>;
 

@@ -86,8 +86,8 @@ void pool_regions(const Pyramid& input, std::span<const Footprint> footprints, c
 
 // In place where the strip already consists of Packs.
 template <class Pack>
-Gradients<Pack> gradients_of(const Strip& strip, Buffer<Lane<Pack>>& tile) {
-  using Acc = Lane<Pack>;
+Gradients<Pack> gradients_of(const Strip& strip, Buffer<LaneOf<Pack>>& tile) {
+  using Acc = LaneOf<Pack>;
   if (strip.first.dtype == kDType<Acc> && strip.channels == kLanes<Pack> &&
       (Scalar<Pack> || strip.channel_stride == 1)) {
     return {strip.first.as<Acc>(), strip.pixel_stride, strip.next};

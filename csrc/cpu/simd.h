@@ -39,10 +39,7 @@ struct Block {
   }
 };
 
-template <class Pack>
-struct PackTraits {
-  using Lane = Pack;
-};
+}  // namespace DETOPS_ISA
 
 template <class T>
 struct PackTraits<Vec<T>> {
@@ -54,19 +51,18 @@ struct PackTraits<Block<T>> {
   using Lane = T;
 };
 
-template <class Pack>
-using Lane = typename PackTraits<Pack>::Lane;
+inline namespace DETOPS_ISA {
 
 template <class Pack>
-inline constexpr int kLanes = sizeof(Pack) / sizeof(Lane<Pack>);
+inline constexpr int kLanes = sizeof(Pack) / sizeof(LaneOf<Pack>);
 
 template <class Pack>
-concept Scalar = std::is_same_v<Pack, Lane<Pack>>;
+concept Scalar = std::is_same_v<Pack, LaneOf<Pack>>;
 
 // Reads kLanes<Pack> values and converts them to the pack's type.
 template <class Pack, class T>
 DETOPS_INLINE Pack load(const T* from) {
-  using Acc = Lane<Pack>;
+  using Acc = LaneOf<Pack>;
   if constexpr (Scalar<Pack>) {
     return convert<Acc>(*from);
   } else if constexpr (std::is_same_v<Pack, Block<Acc>>) {
@@ -79,8 +75,8 @@ DETOPS_INLINE Pack load(const T* from) {
 }
 
 template <class Pack>
-DETOPS_INLINE void store(Lane<Pack>* to, const Pack& values) {
-  using Acc = Lane<Pack>;
+DETOPS_INLINE void store(LaneOf<Pack>* to, const Pack& values) {
+  using Acc = LaneOf<Pack>;
   if constexpr (Scalar<Pack>) {
     *to = values;
   } else if constexpr (std::is_same_v<Pack, Block<Acc>>) {
@@ -103,7 +99,7 @@ DETOPS_INLINE void store_up_to(int64_t room, T* to, Vec<T> values) {
 
 // Starts to fetch a Pack into the outer caches. `from` need not be valid.
 template <class Pack>
-DETOPS_INLINE void prefetch(const Lane<Pack>* from) {
+DETOPS_INLINE void prefetch(const LaneOf<Pack>* from) {
   DETOPS_UNROLL
   for (size_t byte = 0; byte < sizeof(Pack); byte += kCacheLine) {
     __builtin_prefetch(reinterpret_cast<const char*>(from) + byte, 0, 2);
@@ -161,10 +157,10 @@ DETOPS_INLINE void store_rounded(T* to, Vec<Acc> values) {
 
 // weight * values + sum. All widths round alike, so a result never depends on the route taken.
 template <class Pack>
-DETOPS_INLINE Pack multiply_add(Lane<Pack> weight, const Pack& values, const Pack& sum) {
+DETOPS_INLINE Pack multiply_add(LaneOf<Pack> weight, const Pack& values, const Pack& sum) {
   if constexpr (Scalar<Pack>) {
     return native::kHasFma ? std::fma(weight, values, sum) : weight * values + sum;
-  } else if constexpr (std::is_same_v<Pack, Block<Lane<Pack>>>) {
+  } else if constexpr (std::is_same_v<Pack, Block<LaneOf<Pack>>>) {
     return Pack::generate([&](int i) { return multiply_add(weight, values.part[i], sum.part[i]); });
   } else {
     return native::multiply_add(Pack(weight).lanes, values.lanes, sum.lanes);
@@ -172,7 +168,7 @@ DETOPS_INLINE Pack multiply_add(Lane<Pack> weight, const Pack& values, const Pac
 }
 
 template <class Pack>
-DETOPS_INLINE void add_scaled(Lane<Pack>* to, Lane<Pack> weight, const Pack& values) {
+DETOPS_INLINE void add_scaled(LaneOf<Pack>* to, LaneOf<Pack> weight, const Pack& values) {
   store(to, multiply_add(weight, values, load<Pack>(to)));
 }
 
