@@ -9,9 +9,10 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import detops_torch
-from detops_torch._check.samples import Sample as Sample
-from detops_torch._check.samples import Sizes, all_samples, results_and_gradients
-from detops_torch._check.samples import with_gradients as with_gradients
+from detops_torch._check.sample import Sample as Sample
+from detops_torch._check.sample import results_and_gradients
+from detops_torch._check.sample import with_gradients as with_gradients
+from detops_torch._check.samples import Sizes, all_samples
 
 
 def names_where(test):

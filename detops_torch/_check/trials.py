@@ -13,7 +13,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .samples import MODEL, Sample, all_samples, leaves, results_and_gradients, with_gradients
+from .sample import Sample, leaves, results_and_gradients, with_gradients
+from .samples import MODEL, all_samples
 
 # A dtype, and whether maps are channels_last.
 FORMATS = {
