@@ -92,12 +92,15 @@ def median_milliseconds(
 ) -> dict[str, float]:
     """The calls take turns, so a machine that drifts slows them alike."""
     samples: dict[str, list[float]] = {name: [] for name in calls}
+    if device != "cpu":
+        turn_seconds /= 8  # calls there are far shorter, and steadier
     for _ in range(rounds):
         for name, call in calls.items():
             if sum(samples[name]) > patience_seconds:
                 continue
             prepare(name)
-            time.sleep(0.02)  # lets the last library's threads stop spinning
+            if device == "cpu":
+                time.sleep(0.02)  # lets the last library's threads stop spinning
             turn = [seconds(call, device)]
             while sum(turn) < turn_seconds:
                 turn.append(seconds(call, device))

@@ -19,6 +19,9 @@ def installed(*modules: str) -> bool:
     return all(importlib.util.find_spec(module) for module in modules)
 
 
+coco: Any = importlib.import_module("pycocotools.mask") if installed("pycocotools") else None
+
+
 def onnx_runtimes(
     operator: str, inputs: list[Tensor], constants: list[Tensor], **attributes: Any
 ) -> dict[str, Call | None]:

@@ -14,13 +14,13 @@ from typing import Any
 
 import torch
 import torchvision.ops
-from pycocotools import mask as coco
 from torch import Tensor, nn
 
 import detops_torch
 
 from .inputs import aerial_detections, at_random_angles, ellipses, generator, proposals, uniform
 from .measure import Call, both_ways, table_row, verdict
+from .peers import coco
 from .rows.deformable import by_grid_sample
 from .rows.masks import assemble_in_torch, for_pycocotools
 
@@ -156,7 +156,7 @@ def _focal_loss(backward: bool, classes: int = 80, dtype: torch.dtype = torch.fl
 def _masks(name: str, side: int) -> Case:
     masks = ellipses(20, side, side)
     array = for_pycocotools(masks)
-    rles = coco.encode(array)
+    rles = detops_torch.encode_rle(masks)
     arguments, theirs = {
         "masks_to_boxes": ([masks], lambda: torchvision.ops.masks_to_boxes(masks)),
         "encode_rle": ([masks], lambda: coco.encode(array)),
@@ -166,7 +166,8 @@ def _masks(name: str, side: int) -> Case:
             lambda: coco.iou(*map(coco.encode, [array] * 2), [0] * 20),
         ),
     }[name]
-    return partial(getattr(detops_torch, name), *arguments), theirs
+    has_peer = coco or name == "masks_to_boxes"
+    return partial(getattr(detops_torch, name), *arguments), theirs if has_peer else None
 
 
 def _assembly(prototypes: int = 32, side: int = 160, covered: float = 1) -> Case:

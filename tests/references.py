@@ -3,7 +3,6 @@
 import itertools
 import math
 
-import pytest
 import torch
 
 
@@ -128,11 +127,37 @@ def corners(boxes):
 
 def polygon_areas(outlines):
     """Of [N, corners, 2] outlines: each one's [N, 1], and each pair's intersection [N, N]."""
-    shapely = pytest.importorskip("shapely")
-    polygons = shapely.polygons((outlines.double() - outlines[0, 0]).numpy())
-    # On a grid, since Shapely's floating-point overlay can fail on edges that nearly coincide.
-    shared = shapely.area(shapely.intersection(polygons[:, None], polygons, grid_size=1e-11))
-    return torch.from_numpy(shapely.area(polygons))[:, None], torch.from_numpy(shared)
+    outlines = outlines.double() - outlines[0, 0]
+    areas, shared = _signed_area(outlines), 0
+    # Every outline is clipped to each triangle of every other's fan, which may be concave.
+    for i in range(1, outlines.size(1) - 1):
+        triangles, clipped = outlines[:, [0, i, i + 1]], outlines[:, None]
+        turn = _signed_area(triangles).sign()
+        for start, end in zip(triangles.unbind(1), triangles.roll(-1, 1).unbind(1)):
+            clipped = _left_part(clipped, start[:, None], ((end - start) * turn[:, None])[:, None])
+        shared = shared + _signed_area(clipped) * turn
+    shared = shared * areas.sign() * areas.sign()[:, None]
+    return areas.abs()[:, None], shared.where(shared > 1e-11, 0)
+
+
+def _cross(a, b):
+    return a[..., 0] * b[..., 1] - a[..., 1] * b[..., 0]
+
+
+def _signed_area(outlines):
+    spokes = outlines - outlines[..., :1, :]
+    return _cross(spokes, spokes.roll(-1, -2)).sum(-1) / 2
+
+
+def _left_part(outlines, start, direction):
+    """Cuts each edge where it crosses a line, and moves the corners on its right onto it."""
+    normal = torch.nn.functional.normalize(direction.flip(-1) * torch.tensor([-1, 1]), dim=-1)
+    heights = ((outlines - start) * normal).sum(-1, keepdim=True)
+    moved = outlines - heights.clamp(max=0) * normal
+    following = heights.roll(-1, -2)
+    cuts = outlines + (outlines.roll(-1, -2) - outlines) * heights / (heights - following)
+    cuts = cuts.where((heights < 0) != (following < 0), moved)
+    return torch.stack([moved, cuts], -2).flatten(-3, -2)
 
 
 def area_ratio(metric, shared, first, second):
@@ -193,3 +218,25 @@ def soft_nms(overlaps, scores, iou_threshold, sigma, score_threshold, method):
         scores = (scores * factors[kept[-1]]).where(alive, -math.inf)
         scores[kept[-1]] = -math.inf
     return torch.tensor(kept, dtype=torch.int64), torch.tensor(final, dtype=scores.dtype)
+
+
+def run_lengths(mask):
+    """COCO's uncompressed counts: down the columns, and zeros first."""
+    values, runs = mask.T.flatten().bool().unique_consecutive(return_counts=True)
+    return [0] * int(values[0]) + runs.tolist()
+
+
+def rle_text(runs):
+    """Five bits to a character, low ones first. From the fourth on, runs are differences."""
+    codes = []
+    for i, run in enumerate(runs):
+        value = run - runs[i - 2] if i > 2 else run
+        while not -16 <= value < 16:
+            codes.append(value % 32 + 32)
+            value >>= 5
+        codes.append(value % 32)
+    return "".join(chr(48 + code) for code in codes)
+
+
+def encode_rle(masks):
+    return [{"size": [*m.shape], "counts": rle_text(run_lengths(m))} for m in masks.cpu()]

@@ -1,10 +1,10 @@
 import zlib
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
 import torch
 import torchvision
-from pycocotools import mask as coco
 from torch import Tensor
 from torch.nn import functional
 from torchvision.models.detection import roi_heads
@@ -12,7 +12,8 @@ from torchvision.models.detection import roi_heads
 import detops_torch
 
 from ..inputs import HEIGHT, WIDTH, detections, ellipses, generator, proposals, uniform
-from ..measure import Load, Row
+from ..measure import Call, Load, Row
+from ..peers import coco
 
 
 def _instances(load: Load) -> Tensor:
@@ -22,6 +23,10 @@ def _instances(load: Load) -> Tensor:
 def for_pycocotools(masks: Tensor) -> Any:
     """It takes columns first, so a torch user pays for this copy too."""
     return masks.mT.contiguous().view(torch.uint8).cpu().numpy().T
+
+
+def _if_pycocotools(peers: Mapping[str, Call]) -> dict[str, Call | None]:
+    return {name: call if coco else None for name, call in peers.items()}
 
 
 def _checksums(rles: list[Any]) -> Tensor:
@@ -39,7 +44,8 @@ def _mask_overlap(load: Load) -> Row:
     first, second = _instances(load), _instances(load)
     arrays = [for_pycocotools(masks) for masks in (first, second)]
     peers = {"pycocotools": lambda: coco.iou(*map(coco.encode, arrays), [0] * len(first))}
-    return Row(partial(detops_torch.mask_overlap, first, second), peers, [first, second])
+    ours = partial(detops_torch.mask_overlap, first, second)
+    return Row(ours, _if_pycocotools(peers), [first, second])
 
 
 def _mask_nms(load: Load) -> Row:
@@ -55,7 +61,7 @@ def _mask_nms(load: Load) -> Row:
         return kept
 
     ours = partial(detops_torch.mask_nms, masks, scores, 0.5)
-    return Row(ours, {"pycocotools": theirs}, [masks])
+    return Row(ours, _if_pycocotools({"pycocotools": theirs}), [masks])
 
 
 def _encode_rle(load: Load) -> Row:
@@ -65,7 +71,7 @@ def _encode_rle(load: Load) -> Row:
         "pycocotools": lambda: _checksums(coco.encode(array)),
         "pycocotools with its copy": lambda: _checksums(coco.encode(for_pycocotools(masks))),
     }
-    return Row(lambda: _checksums(detops_torch.encode_rle(masks)), peers, [masks])
+    return Row(lambda: _checksums(detops_torch.encode_rle(masks)), _if_pycocotools(peers), [masks])
 
 
 def _decode_rle(load: Load) -> Row:
@@ -73,7 +79,7 @@ def _decode_rle(load: Load) -> Row:
     peers = {
         "pycocotools": lambda: torch.from_numpy(coco.decode(rles)).permute(2, 0, 1).to(load.device)
     }
-    return Row(partial(detops_torch.decode_rle, rles, load.device), peers, [])
+    return Row(partial(detops_torch.decode_rle, rles, load.device), _if_pycocotools(peers), [])
 
 
 def _boxes(usual: int, load: Load) -> Tensor:
@@ -100,7 +106,7 @@ def _paste_masks_rle(load: Load) -> Row:
     def ours() -> Tensor:
         return _checksums(detops_torch.paste_masks_rle(*arguments))
 
-    return Row(ours, {}, [masks], yardsticks={"torchvision, pycocotools": theirs})
+    return Row(ours, {}, [masks], yardsticks=_if_pycocotools({"torchvision, pycocotools": theirs}))
 
 
 def assemble_in_torch(prototypes: Tensor, coefficients: Tensor, boxes: Tensor, side: int) -> Tensor:

@@ -103,7 +103,7 @@ def outlines(name, count):
 @pytest.mark.parametrize(
     "name", ["random", "shared edges", "nearly shared edges", "triangles", "concave", "far away"]
 )
-def test_quadrilaterals_match_shapely(device, name):
+def test_quadrilaterals_match_polygon_clipping(device, name):
     quads = outlines(name, 45)
     areas, shared = references.polygon_areas(quads)
     boxes = quads.flatten(1).to(device)
@@ -116,7 +116,7 @@ def test_quadrilaterals_match_shapely(device, name):
 
 
 @pytest.mark.parametrize("metric", RATIOS)
-def test_rotated_boxes_match_shapely(device, metric):
+def test_rotated_boxes_match_polygon_clipping(device, metric):
     boxes = in_format("cxcywhr", 50)
     areas, shared = references.polygon_areas(references.corners(boxes))
     overlaps = box_overlap(boxes.to(device), boxes.to(device), metric, fmt="cxcywhr").cpu()

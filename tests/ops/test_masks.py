@@ -60,16 +60,6 @@ def test_overlaps_are_exact(device, metric, size):
     assert mask_overlap(same, decode_rle([], device), metric).shape == (17, 0)
 
 
-def test_overlaps_are_pycocotools(device):
-    coco = pytest.importorskip("pycocotools.mask")
-    masks = scene(12, (40, 90))
-    rles = coco.encode(masks.byte().mT.contiguous().numpy().T)
-    ours = masks.to(device)
-    assert_same(mask_overlap(ours, ours), torch.tensor(coco.iou(rles, rles, [0] * 12)).float())
-    crowds = torch.tensor(coco.iou(rles, rles, [1] * 12)).float()
-    assert_same(mask_overlap(ours, ours, "iof"), crowds)
-
-
 @not_emulated
 def test_counts_past_what_float32_holds(device):
     masks = torch.ones(2, 4200, 4200, dtype=torch.bool, device=device)

@@ -4,6 +4,7 @@ import re
 
 import numpy
 import pytest
+import references
 import torch
 from support import (
     FLOATS,
@@ -17,30 +18,22 @@ from support import (
 
 from detops_torch import decode_rle, encode_rle, paste_masks, paste_masks_rle
 
-coco = pytest.importorskip("pycocotools.mask")
-
-
-def by_pycocotools(masks):
-    rles = coco.encode(masks.cpu().byte().mT.contiguous().numpy().T)
-    return [{"size": rle["size"], "counts": rle["counts"].decode()} for rle in rles]
-
 
 def listed(mask):
     """The uncompressed form, in which COCO's files hold crowds."""
-    values, runs = mask.T.flatten().unique_consecutive(return_counts=True)
-    return {"size": list(mask.shape), "counts": [0] * int(values[0]) + runs.tolist()}
+    return {"size": list(mask.shape), "counts": references.run_lengths(mask)}
 
 
 @pytest.mark.parametrize("size", [(1, 1), (1, 70), (70, 1), (9, 64), (130, 300)])
-def test_texts_are_pycocotools(device, size):
+def test_texts_match_the_contract(device, size):
     masks = random_masks(9, *size)
     masks[0], masks[1], masks[2], masks[3] = False, True, False, torch.rand(size) < 0.5
     masks[2, -1, -1] = True
-    expected = by_pycocotools(masks)
+    expected = references.encode_rle(masks)
     assert encode_rle(masks.to(device)) == encode_rle((masks.byte() * 7).to(device)) == expected
     assert encode_rle(masks.mT.contiguous().to(device).mT) == expected
-    forms = json.loads(json.dumps(expected)), coco.frPyObjects([*map(listed, masks)], *size)
-    for rles in (*forms, map(listed, masks)):
+    as_bytes = [rle | {"counts": rle["counts"].encode()} for rle in expected]
+    for rles in (json.loads(json.dumps(expected)), as_bytes, map(listed, masks)):
         decoded = decode_rle(rles, device)
         assert decoded.device.type == device
         assert_same(decoded, masks)
@@ -74,7 +67,7 @@ def test_pasting_equals_encoding_the_pasted(device, dtype, padding, threshold):
         [[-9, -9, 400, 400], [NAN, 0, 5, 5], [500, 0, 600, 9], [0, 500, 9, 600]]
     )
     arguments = masks, boxes.to(device), (150, 290), padding, threshold
-    assert paste_masks_rle(*arguments) == by_pycocotools(paste_masks(*arguments)[:, 0])
+    assert paste_masks_rle(*arguments) == references.encode_rle(paste_masks(*arguments)[:, 0])
 
 
 GOOD = {"size": [2, 3], "counts": "123"}
@@ -162,7 +155,7 @@ def test_damaged_texts_raise_or_give_their_mask(device):
 
     def check():
         size = [random.randint(1, 40), random.randint(1, 40)]
-        [rle] = by_pycocotools(random_masks(1, *size))
+        [rle] = references.encode_rle(random_masks(1, *size))
         for _ in range(30):
             text = list(rle["counts"])
             for _ in range(random.randint(1, 3)):
@@ -184,11 +177,11 @@ def test_random_masks_and_pastings(device):
     def check():
         count, size = random.randint(1, 6), (random.randint(1, 140), random.randint(1, 140))
         masks = random_masks(count, *size)
-        assert encode_rle(masks.to(device)) == by_pycocotools(masks)
-        assert_same(decode_rle(by_pycocotools(masks), device), masks)
+        assert encode_rle(masks.to(device)) == references.encode_rle(masks)
+        assert_same(decode_rle(references.encode_rle(masks), device), masks)
         small = torch.rand(count, 1, random.randint(1, 9), random.randint(1, 9)).to(device)
         boxes = random_boxes(count, max(size), (0.3, 200)).to(device)
         arguments = small, boxes, size, random.randint(0, 2), random.uniform(-0.1, 1)
-        assert paste_masks_rle(*arguments) == by_pycocotools(paste_masks(*arguments)[:, 0])
+        assert paste_masks_rle(*arguments) == references.encode_rle(paste_masks(*arguments)[:, 0])
 
     for_each_seed(check)

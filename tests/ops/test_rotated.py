@@ -45,7 +45,7 @@ SCENES = ["random", "shared edges", "next to right angles", "thin", "far away", 
 
 @pytest.mark.parametrize("dtype", FLOATS[:2], ids=str)
 @pytest.mark.parametrize("name", SCENES)
-def test_iou_matches_shapely(device, name, dtype):
+def test_iou_matches_polygon_clipping(device, name, dtype):
     boxes = scene(name, 67).to(dtype)
     overlaps = box_iou_rotated(boxes.to(device), boxes.to(device)).cpu()
     assert overlaps.dtype == dtype and (overlaps.diagonal() == 1).all()
