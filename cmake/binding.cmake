@@ -31,7 +31,8 @@ foreach(folder ${torch_folders})
   detops_add_torch(${name}_torch ${folder})
 
   add_library(${name}_operators OBJECT ${PROJECT_BINARY_DIR}/operators.cpp)
-  target_link_libraries(${name}_operators PUBLIC detops_settings ${name}_torch detops_kernels)
+  target_link_libraries(${name}_operators PUBLIC detops_settings ${name}_torch detops_kernels
+    ${CMAKE_DL_LIBS})
   target_compile_options(${name}_operators PUBLIC -O1)
   set_target_properties(${name}_operators PROPERTIES OPTIMIZE_DEPENDENCIES ON)
 

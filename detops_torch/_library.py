@@ -46,29 +46,24 @@ BUILD = _read_build()
 LIBRARY = _find_library()
 torch.ops.load_library(str(LIBRARY))
 
+_native = ctypes.CDLL(str(LIBRARY))
+_native.detops_gpu_obstacle.restype = ctypes.c_char_p
+_native.detops_openmp_in_doubt.restype = ctypes.c_bool
+
 
 def gpu_obstacle(index: int | None) -> str:
     """Why the kernels cannot run on a GPU, and what to do about it. Empty if they can.
 
     None is the current GPU.
     """
-    ask = ctypes.CDLL(str(LIBRARY)).detops_gpu_obstacle
-    ask.restype = ctypes.c_char_p
-    return (ask(-1 if index is None else index) or b"").decode()
-
-
-_parent_has_threads = False
-
-
-def _before_fork() -> None:
-    global _parent_has_threads
-    _parent_has_threads = torch.ops.detops._started_threads()
+    return (_native.detops_gpu_obstacle(-1 if index is None else index) or b"").decode()
 
 
 def _after_fork() -> None:
-    """Once our kernels have started OpenMP's threads, torch would wait for them in a child too."""
-    if _parent_has_threads:
+    """Our operators call torch's, which would wait for threads that the child lacks."""
+    if _native.detops_openmp_in_doubt():
         torch.set_num_threads(1)
 
 
-os.register_at_fork(before=_before_fork, after_in_child=_after_fork)
+# See Note [Forks] in the C++ source.
+os.register_at_fork(before=_native.detops_stop_openmp, after_in_child=_after_fork)

@@ -1,4 +1,4 @@
-"""Forks, address-space limits and the recycling of memory, each in a process of its own."""
+"""Forks, peak memory, address-space limits and recycling, each in a process of its own."""
 
 import sys
 
@@ -9,38 +9,93 @@ pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reas
 
 FORK = """
 import multiprocessing, torch
-from support import random_boxes, random_rois
+
+def work():
+    from samples import all_samples, results_and_gradients
+    from detops_torch._check.samples import MODEL
+    samples = all_samples("cpu", sizes=MODEL, channels=32, count=200, image=(200, 300))
+    results = [r for sample in samples.values() for r in results_and_gradients(sample)]
+    return [float(r.numpy().astype(float).mean()) for r in results], torch.get_num_threads()
+
 torch.set_num_threads(2)
-boxes, scores, ids = random_boxes(4000, 900), torch.rand(4000), torch.randint(20, (4000,))
-maps, rois = torch.randn(1, 64, 50, 50), random_rois(400, 1, 50)
-
-def work(_=None):
-    import detops_torch as ops
-    kept = ops.batched_nms(boxes, scores, ids, 0.5).tolist()
-    pooled, overlaps = ops.roi_align(maps, rois, 7), ops.box_iou(boxes, boxes)
-    if {torch_too}:
-        torch.ones(999, 999).sum()
-    return kept, pooled[-1, -1].tolist(), overlaps[7].tolist()
-
-{before}
-with multiprocessing.get_context("fork").Pool(2) as pool:
-    results = pool.map_async(work, range(2)).get(timeout=100)
-print(results == [work()] * 2)
+expected = work()
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    torch.testing.assert_close(pool.apply_async(work).get(timeout=100), expected)
+torch.testing.assert_close(work(), expected)
 """
 
 
-@pytest.mark.parametrize(
-    "before", ["work()", "torch.rand(999, 999).exp()"], ids=["our threads", "import after the fork"]
-)
-def test_a_forked_child_does_not_wait_for_its_parents_threads(before):
-    assert (
-        output_of(
-            run_python(
-                "-c", FORK.format(before=before, torch_too=before == "work()"), PYTHONPATH="tests"
-            )
-        )
-        == "True\n"
-    )
+def test_every_operator_runs_in_a_forked_child_on_all_threads():
+    output_of(run_python("-c", FORK, PYTHONPATH="tests"))
+
+
+IMPORT_AFTER_FORK = """
+import multiprocessing, os, sys, torch
+
+def work(boxes):
+    import detops_torch
+    torch.set_num_threads(2)
+    boxes = torch.tensor(boxes)
+    before = len(os.listdir("/proc/self/task"))
+    overlaps = detops_torch.box_iou(boxes, boxes)
+    return overlaps[-1].tolist(), len(os.listdir("/proc/self/task")) - before
+
+def work_in_child(method, boxes):
+    with multiprocessing.get_context(method).Pool(1) as pool:
+        return pool.apply_async(work, [boxes]).get(timeout=100)
+
+if __name__ == "__main__":
+    torch.set_num_threads(2)
+    boxes = torch.rand(999, 999).exp()[:, :4].cumsum(1).tolist()
+    overlaps, new_threads = work_in_child(sys.argv[1], boxes)
+    assert new_threads == 1 and overlaps == work(boxes)[0]
+"""
+
+
+@pytest.mark.parametrize("method", ["fork", "forkserver"])
+def test_a_child_that_imports_detops_itself_has_all_threads(method, tmp_path):
+    (tmp_path / "main.py").write_text(IMPORT_AFTER_FORK)
+    output_of(run_python(tmp_path / "main.py", method, PYTHONPATH="."))
+
+
+BROADCAST = """
+import re, torch
+from samples import all_samples, leaves, with_gradients
+
+def peak_of(call):
+    def read(field):
+        return int(re.search(field + r":\\s+(\\d+)", open("/proc/self/status").read())[1]) << 10
+    open("/proc/self/clear_refs", "w").write("5")
+    before, result = read("VmRSS"), call()
+    return result, read("VmHWM") - before
+
+tried = 0
+torch.ones(1, requires_grad=True).backward(torch.ones(1))  # the first one imports much
+for name, sample in all_samples("cpu", count=1500, batch=1, instances=1).items():
+    first, second = leaves(sample.tensors)[0], leaves(sample.tensors)[-1]
+    if first.shape != second.shape or first.dim() != 2 or len(sample.tensors) != 2:
+        continue
+    interleaved = first.view(500, 1, 3, -1), second.view(500, 3, -1)
+    for pair in [(first[:, None], second), interleaved]:
+        tensors, inputs = with_gradients(sample._replace(tensors=list(pair)))
+        try:
+            result, peak = peak_of(lambda: sample.call(*tensors))
+        except RuntimeError as error:
+            assert "expected" in str(error)  # it does not broadcast
+            continue
+        tried, size = tried + 1, max(result.nbytes, 1500 * 1500 * 4)
+        assert peak < 1.4 * size, (name, peak / size)
+        if inputs:
+            grad = torch.ones_like(result)
+            peak = peak_of(lambda: torch.autograd.grad(result, inputs, grad))[1]
+            assert peak < 1.4 * size, (name, "backward", peak / size)
+print(tried)
+"""
+
+
+def test_a_broadcast_takes_the_memory_of_its_result():
+    settings = {"DETOPS_RECYCLE_MB": "0", "MALLOC_MMAP_THRESHOLD_": "65536"}
+    assert int(output_of(run_python("-c", BROADCAST, PYTHONPATH="tests", **settings))) >= 24
 
 
 BLOCKS = """
