@@ -103,8 +103,7 @@ class PenaltyTerms {
 
   // Between the diagonals, in radians.
   DETOPS_INLINE Coord aspect_angle() const {
-    const Box<Coord> a = a_.bounds(), b = b_.bounds();
-    return arctan(a.width() / a.height()) - arctan(b.width() / b.height());
+    return arctan(aspect_ratio(a_.bounds())) - arctan(aspect_ratio(b_.bounds()));
   }
 
   // CIoU's weight of `mismatch`, which is kAspectScale times the squared angle.
@@ -113,6 +112,11 @@ class PenaltyTerms {
   }
 
  private:
+  // A point has that of any other box without width.
+  static DETOPS_INLINE Coord aspect_ratio(const Box<Coord>& box) {
+    return choose(box.width() == Coord(0), Coord(0), box.width() / box.height());
+  }
+
   static DETOPS_INLINE Coord sum_of_squares(Coord x, Coord y, Coord z) {
     return Shape::kAxes == 2 ? x * x + y * y : x * x + y * y + z * z;
   }

@@ -130,9 +130,10 @@ DETOPS_INLINE Coord least_penetration(Quad<Coord> a, const Quad<Coord>& b) {
   return least;
 }
 
-// Exactly 0 for convex outlines that are apart. See Note [Polygon overlap].
+// Exactly 0 for convex outlines that are apart. The smaller loop of an outline that crosses itself
+// counts against the larger, so this may be negative, or exceed the area of either.
 template <class Coord>
-DETOPS_INLINE Coord intersection(Quad<Coord> a, const Quad<Coord>& b) {
+DETOPS_INLINE Coord signed_intersection(Quad<Coord> a, const Quad<Coord>& b) {
   const Coord zero(0);
   const auto near = (intersection(a.bounds(), b.bounds()) > zero) & (a.area() * b.area() > zero);
   if (!any_lane<Coord>(near)) return zero;
@@ -145,7 +146,12 @@ DETOPS_INLINE Coord intersection(Quad<Coord> a, const Quad<Coord>& b) {
       sum = sum + only_if(gap.exists(), gap.direction * gap.area());
     });
   }
-  return only_if(meets, min_of(magnitude(sum) * Coord(0.5), min_of(a.area(), b.area())));
+  return only_if(meets, sum * Coord(-0.5) * sign(a.signed_area) * sign(b.signed_area));
+}
+
+template <class Coord>
+DETOPS_INLINE Coord intersection(const Quad<Coord>& a, const Quad<Coord>& b) {
+  return min_of(magnitude(signed_intersection(a, b)), min_of(a.area(), b.area()));
 }
 
 }  // namespace detops

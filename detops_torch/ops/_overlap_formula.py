@@ -44,6 +44,14 @@ def _squared_length(sides: Sequence[Any]) -> Any:
     return functools.reduce(operator.add, [side * side for side in sides])
 
 
+def _slant(f: Functions, width: Any, height: Any) -> Any:
+    """atan(width / height), and 0 for a point. Its derivatives are finite where a side is 0."""
+    is_flat, is_thin = height * height <= 0.0, width * width <= 0.0
+    right_angle = f.detach(f.atan(width / f.where(is_thin, 1.0, height)))
+    lying = right_angle - f.atan(height / f.where(is_thin, math.inf, width))
+    return f.where(is_flat, lying, f.atan(width / f.where(is_flat, 1.0, height)))
+
+
 def overlap(
     f: Functions, columns1: Sequence[Any], columns2: Sequence[Any], options: Options
 ) -> Any:
@@ -74,7 +82,7 @@ def overlap(
         offsets = [((a1 + a2) - (b1 + b2)) * 0.5 for a1, a2, b1, b2 in axes]
         value = iou - _squared_length(offsets) / (_squared_length(hull) + guard)
     if metric == "ciou":
-        angle = f.atan(sides[0][0] / sides[0][1]) - f.atan(sides[1][0] / sides[1][1])
+        angle = _slant(f, *sides[0]) - _slant(f, *sides[1])
         mismatch = angle * angle * (4 / math.pi**2)
         value = value - f.detach(mismatch / (1.0 - iou + mismatch + eps)) * mismatch
     return 1.0 - value if options.as_loss else value

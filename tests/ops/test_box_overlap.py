@@ -13,6 +13,7 @@ from support import (
     assert_same,
     assert_values_and_gradients_near,
     for_each_seed,
+    not_emulated,
     random_boxes,
     random_cuboids,
     random_quads,
@@ -67,7 +68,10 @@ def test_variants_have_the_gradients_of_torchvision(device, name, whole):
 def test_variants_of_odd_boxes(device, name):
     odd = [[1, 1, 1, 1], [0, 0, 0, 5], [0, 0, 5, 0], [6, 6, 2, 3], [5, 1, 3, 4], [NAN, 0, 1, 1]]
     boxes = torch.tensor([[0, 0, 4, 4], *odd])
-    assert_near(getattr(ops, name)(*[boxes.to(device)] * 2), getattr(tv, name)(boxes, boxes))
+    # To torchvision a point has no aspect ratio. To us it has that of a box without width.
+    theirs = boxes.double()
+    theirs[1, 3] += 1e-9 * (name == "complete_box_iou")
+    assert_near(getattr(ops, name)(*[boxes.to(device)] * 2), getattr(tv, name)(theirs, theirs))
     whole = boxes[:1].long()
     assert_near(getattr(ops, name)(*[whole.to(device)] * 2), getattr(tv, name)(whole, whole))
 
@@ -292,3 +296,54 @@ def test_random_quadrilaterals(device):
         torch.testing.assert_close(overlaps, expected, rtol=0, atol=1e-8)
 
     for_each_seed(check)
+
+
+@pytest.mark.parametrize("metric", RATIOS)
+def test_gradients_of_outlines_that_cross_themselves(device, metric):
+    pairs = torch.rand(2, 60 if EMULATED else 1000, 8, dtype=torch.float64) * 10
+    pairs[:, 0] = torch.tensor(
+        [[2.5, 5.5, 5.5, -2.5, 3.5, 3.5, -0.5, 8.5], [0, 0, 4, 0, 4, 4, 0, 4]]
+    )
+    pairs, direction = pairs.to(device), torch.randn_like(pairs).to(device)
+
+    def overlaps(pairs):
+        return box_overlap(*pairs, metric, True, "xyxyxyxy")
+
+    [gradient] = torch.autograd.grad(overlaps(pairs.requires_grad_()).sum(), pairs)
+    slopes = (overlaps(pairs + 1e-7 * direction) - overlaps(pairs - 1e-7 * direction)) / 2e-7
+    torch.testing.assert_close((gradient * direction).sum((0, 2)), slopes, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("paired", [False, True])
+def test_random_broadcasts_equal_their_copies(device, paired):
+    def check():
+        fmt, metric = random.choice(FORMATS), random.choice(RATIOS)
+        sizes = [random.randint(1, 4) for _ in range(random.randint(0, 4))]
+        own = [[], []] if paired else [[random.randint(1, 5)] for _ in range(2)]
+        shapes = [
+            [random.choice([1, n, n]) for n in sizes][random.randint(0, 1) :] + o for o in own
+        ]
+        inputs = [
+            in_format(fmt, torch.Size(shape).numel(), 6)
+            .view(*shape, -1)
+            .to(device)
+            .requires_grad_()
+            for shape in shapes
+        ]
+        first, second = inputs if paired else (inputs[0].unsqueeze(-2), inputs[1].unsqueeze(-3))
+        expected = box_overlap(*torch.broadcast_tensors(first, second), metric, True, fmt)
+        actual, grad = box_overlap(*inputs, metric, paired, fmt), torch.randn_like(expected)
+        assert actual.is_contiguous()
+        assert_same(actual, expected)
+        torch.testing.assert_close(
+            *(torch.autograd.grad(r, inputs, grad) for r in (actual, expected))
+        )
+
+    for_each_seed(check, weight=3)
+
+
+@not_emulated
+def test_a_large_broadcast_whose_axes_interleave(device):
+    first = random_boxes(3 * 701).view(3, 1, 701, 4).to(device)
+    second = random_boxes(5 * 503).view(5, 503, 4).to(device)
+    assert_same(box_iou(first, second), tv.box_iou(first.cpu(), second.cpu()))

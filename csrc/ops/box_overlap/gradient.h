@@ -106,9 +106,12 @@ DETOPS_INLINE GradientOf<Shape> overlap_gradient(const Shape& a, const Shape& b,
     const Coord angle = terms.aspect_angle(), width = own_side(0), height = own_side(1);
     const Coord scaled = Coord(PenaltyTerms<Shape>::kAspectScale) * angle;
     const Coord weight = terms.aspect_weight(shared / united, scaled * angle);
-    const Coord by_angle = Coord(2) * grad * weight * scaled / (width * width + height * height);
-    by_side.by[0] = zero - by_angle * height;
-    by_side.by[1] = by_angle * width;
+    const Coord by_angle = Coord(2) * grad * weight * scaled;
+    const Coord squared = width * width + height * height;
+    const Coord least(std::numeric_limits<LaneOf<Coord>>::min());
+    const Coord inverse = choose(squared < least, zero, Coord(1) / squared);
+    by_side.by[0] = zero - by_angle * (height * inverse);
+    by_side.by[1] = by_angle * (width * inverse);
   }
 
   const auto shared_side = [&](int k) {
@@ -133,7 +136,7 @@ DETOPS_INLINE GradientOf<Shape> overlap_gradient(const Shape& a, const Shape& b,
   return gradient;
 }
 
-// Of the intersection, by the y of each corner of `a`. See Note [Polygon overlap].
+// Of signed_intersection, by the y of each corner of `a`. See Note [Polygon overlap].
 template <class Coord>
 DETOPS_INLINE Gradient<Coord, 4> intersection_by_y(Quad<Coord> a, const Quad<Coord>& b) {
   const Coord half(0.5), scale = Coord(-0.5) * sign(a.signed_area) * sign(b.signed_area);
@@ -158,7 +161,7 @@ DETOPS_INLINE Gradient<Coord, 4> intersection_by_y(Quad<Coord> a, const Quad<Coo
   return corners;
 }
 
-// Of the intersection, by the values of `a`.
+// Of signed_intersection, by the values of `a`.
 template <class Coord>
 DETOPS_INLINE Gradient<Coord, 8> intersection_gradient(Quad<Coord> a, Quad<Coord> b) {
   // The second pass transposes both outlines, so one copy of the code gives both derivatives.
@@ -213,20 +216,41 @@ DETOPS_INLINE Gradient<Coord, 5> area_gradient(const RotatedBox<Coord>& a) {
   return {{zero, zero, two * a.half_height, two * a.half_width, zero}};
 }
 
+// The shared area, with its derivatives by signed_intersection and by the first box's area.
+template <class Coord>
+struct Intersection {
+  Coord area, by_outlines, by_own;
+
+  static DETOPS_INLINE Intersection of(const RotatedBox<Coord>& a, const RotatedBox<Coord>& b) {
+    return {intersection(a, b), Coord(1), Coord(0)};
+  }
+
+  static DETOPS_INLINE Intersection of(const Quad<Coord>& a, const Quad<Coord>& b) {
+    const Coord whole = signed_intersection(a, b), cap = min_of(a.area(), b.area());
+    // An outline inside another meets the cap too, to rounding, and must keep its edges' gradient.
+    const Coord rounding = Coord(1e-12) * (a.bounds().area() + b.bounds().area());
+    const auto capped = magnitude(whole) > cap + rounding;
+    return {min_of(magnitude(whole), cap), choose(capped, Coord(0), sign(whole)),
+            only_if(capped, share_of_minimum(a.area(), b.area()))};
+  }
+};
+
 // Rotated boxes and quadrilaterals that share no area, non-finite ones too, have no gradient.
 template <class Shape, class Coord = typename Shape::Coord>
   requires(!AxisAligned<Shape>)
 DETOPS_INLINE GradientOf<Shape> overlap_gradient(const Shape& a, const Shape& b,
                                                  const Measure<double>& measure, Coord grad) {
-  const Coord shared = intersection(a, b);
-  const auto meets = shared > Coord(0);
+  const auto shared = Intersection<Coord>::of(a, b);
+  const auto meets = shared.area > Coord(0);
   if (!any_lane<Coord>(meets)) return GradientOf<Shape>::zero();
-  const auto by = ByAreas<Coord>::of_ratio(measure.metric, grad, shared, a.area(), b.area());
+  const auto by = ByAreas<Coord>::of_ratio(measure.metric, grad, shared.area, a.area(), b.area());
+  const Coord by_outlines = by.shared * shared.by_outlines;
+  const Coord by_own = by.own + by.shared * shared.by_own;
   GradientOf<Shape> gradient = intersection_gradient(a, b);
   const GradientOf<Shape> own = area_gradient(a);
   DETOPS_UNROLL
   for (int i = 0; i < Shape::kValues; ++i) {
-    gradient.by[i] = only_if(meets, by.shared * gradient.by[i] + by.own * own.by[i]);
+    gradient.by[i] = only_if(meets, by_outlines * gradient.by[i] + by_own * own.by[i]);
   }
   return gradient;
 }

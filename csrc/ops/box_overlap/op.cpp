@@ -1,86 +1,10 @@
-#include <ATen/ExpandUtils.h>
-
 #include "binding/binding.h"
 #include "binding/box_formats.h"
 #include "binding/reduction.h"
-#include "ops/box_overlap/box_overlap.h"
+#include "ops/box_overlap/op_pairing.h"
 
 namespace detops {
 namespace {
-
-// Two checked sets of boxes, broadcast against each other.
-class Pairing {
- public:
-  Pairing(const Checks& check, const at::Tensor& boxes1, const at::Tensor& boxes2, BoxFormat format,
-          bool paired)
-      : type_(acc_type(boxes1, boxes2)), format_(format), paired_(paired) {
-    const int width = values_per_box(format), own_axes = paired ? 1 : 2;
-    const auto leading = [&](const char* name, const at::Tensor& boxes) {
-      check.tensor(name, boxes);
-      check.expect(boxes.dim() >= own_axes && boxes.size(-1) == width, name, " of shape [..., ",
-                   paired ? "" : "N, ", width, "], got ", boxes.sizes());
-      return boxes.sizes().slice(0, boxes.dim() - own_axes);
-    };
-    const at::IntArrayRef batch1 = leading("boxes1", boxes1), batch2 = leading("boxes2", boxes2);
-    check.expect(at::are_expandable(batch1, batch2), "leading dimensions that broadcast, got ",
-                 boxes1.sizes(), " and ", boxes2.sizes());
-    sizes_ = at::infer_size_dimvector(batch1, batch2);
-    batch_ = c10::multiply_integers(sizes_);
-    at::DimVector expanded = sizes_;
-    expanded.append(own_axes, -1);
-    const auto prepare = [&](const at::Tensor& boxes) {
-      return as_boxes(batch1 == batch2 ? boxes : boxes.expand(expanded), format, type_);
-    };
-    first_ = prepare(boxes1);
-    second_ = prepare(boxes2);
-    if (!paired) sizes_.append({first_.size(-2), second_.size(-2)});
-  }
-
-  at::IntArrayRef sizes() const { return sizes_; }
-
-  at::Tensor overlaps(const Measure<double>& measure) const {
-    const at::Tensor output = allocate(sizes_, first_.options().dtype(type_));
-    if (output.numel() == 0) return output;
-    run(output.device(), BoxOverlap{pairs(first_, second_, measure), array_of(output)});
-    return output;
-  }
-
-  // Of the first boxes or the second, as broadcast.
-  at::Tensor gradient(const at::Tensor& grad, Measure<double> measure, bool of_second) const {
-    const at::Tensor &own = of_second ? second_ : first_, &other = of_second ? first_ : second_;
-    const at::Tensor result = allocate(own.sizes(), own.options());
-    if (grad.numel() == 0) return result.zero_();
-    if (of_second) measure.metric = swapped(measure.metric);
-    const BoxPairs task = pairs(own, other, measure);
-    const at::Tensor matrices = (of_second && !paired_ ? grad.mT() : grad)
-                                    .to(acc_type(grad))
-                                    .reshape({task.batch, task.rows, task.columns});
-    run(result.device(),
-        BoxOverlapBackward{task, array_of(matrices), matrices.stride(0), matrices.stride(1),
-                           matrices.stride(2), array_of(result)});
-    return result;
-  }
-
- private:
-  BoxPairs pairs(const at::Tensor& first, const at::Tensor& second,
-                 const Measure<double>& measure) const {
-    return {.first = array_of(first),
-            .second = array_of(second),
-            .format = format_,
-            .measure = measure,
-            .paired = paired_,
-            .batch = paired_ ? 1 : batch_,
-            .rows = paired_ ? batch_ : first.size(-2),
-            .columns = paired_ ? 1 : second.size(-2)};
-  }
-
-  at::Tensor first_, second_;
-  at::DimVector sizes_;  // of the result
-  int64_t batch_;
-  at::ScalarType type_;
-  BoxFormat format_;
-  bool paired_;
-};
 
 // Only torchvision's losses guard the areas, and its CIoU loss keeps the default for the diagonal.
 Measure<double> measure_of(const Checks& check, Metric metric, double eps, bool as_loss) {
@@ -161,9 +85,8 @@ at::Tensor box_overlap_backward(const at::Tensor& grad, const at::Tensor& boxes1
                grad.sizes());
   const at::Tensor& boxes = of_second ? boxes2 : boxes1;
   check.floating(of_second ? "boxes2" : "boxes1", boxes);
-  const at::Tensor gradient =
-      pairing.gradient(grad, measure_of(check, chosen, eps, as_loss), of_second);
-  return gradient.sum_to_size(boxes.sizes()).to(boxes.scalar_type());
+  return pairing.gradient(grad, measure_of(check, chosen, eps, as_loss), of_second)
+      .to(boxes.scalar_type());
 }
 
 }  // namespace

@@ -40,7 +40,8 @@ class FocalTerms {
     const Pack zero(0);
     const Pack spread = choose(one_minus_pt_ == zero, zero, positive_ * negative_ / one_minus_pt_);
     const Pack by_entropy = positive_ * other_ - negative_ * target_;
-    return factor_ * (by_entropy + cross_entropy_ * Pack(gamma_) * (other_ - target_) * spread);
+    // The cross entropy comes last: it is huge only where the spread is 0.
+    return factor_ * (by_entropy + cross_entropy_ * (Pack(gamma_) * (other_ - target_) * spread));
   }
 
  private:
