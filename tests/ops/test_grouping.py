@@ -225,3 +225,31 @@ def test_random_merges_and_cuboids(device):
         assert_same(merged[1], kept)
 
     for_each_seed(check)
+
+
+def test_class_ids_may_be_bool(device):
+    boxes, scores = random_boxes(60, 20).to(device), torch.rand(60, device=device)
+    for call in (
+        lambda ids: ops.batched_nms(boxes, scores, ids, 0.2),
+        lambda ids: ops.soft_nms(boxes, scores, idxs=ids),
+        lambda ids: group_boxes(boxes, scores, 0.2, idxs=ids),
+        lambda ids: nms_padded(boxes[None], scores[None], 0.2, 60, labels=ids[None]),
+    ):
+        ids = torch.rand(60, device=device) < 0.5
+        torch.testing.assert_close(call(ids), call(ids.long()), rtol=0, atol=0)
+
+
+@not_emulated
+@pytest.mark.parametrize("threshold", [0.02, 0.5])
+@pytest.mark.parametrize("metric", ["iou", "ios"])
+@pytest.mark.parametrize("fmt", ["xyxy", "xyzxyz", "cxcywhr", "xyxyxyxy"])
+def test_groups_of_very_mixed_sizes(device, fmt, metric, threshold):
+    axes = 3 if fmt == "xyzxyz" else 2
+    sides = 3 * 256 ** torch.rand(3000, 1) * (1 + torch.rand(3000, axes))
+    lows = torch.rand(3000, axes) * 12_000 ** (2 / axes) * 2
+    boxes = torch.cat([lows, lows + sides], 1)
+    boxes[1::2] = boxes[::2] + sides[::2].repeat(1, 2) * torch.rand(1500, 2 * axes) * 0.4
+    if fmt != "xyzxyz":
+        shapes = {"cxcywhr": turned(boxes), "xyxyxyxy": boxes[:, [0, 1, 2, 1, 2, 3, 0, 3]]}
+        boxes = shapes.get(fmt, boxes)
+    check_groups(device, boxes, threshold, metric, fmt)

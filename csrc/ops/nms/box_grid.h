@@ -17,7 +17,8 @@
 // as densely as an upright box's. So a candidate looks in the same middle part, a kept box is
 // stored whole, and the bound on the ratio halves. A 3-D box has cells along z too. The metrics
 // with a penalty never exceed the IoU, and so keep its bounds. All else takes t = 0: the bounds
-// must meet.
+// must meet. For every shape, the ratio of the areas lies between t and 1 / t too, which rules out
+// whole levels.
 #pragma once
 
 #include <algorithm>
@@ -47,13 +48,16 @@ class BoxGrid {
     const Coord t = criterion.grid_threshold();
     min_ratio_ = criterion.min_size_ratio();
     max_ratio_ = 1 / min_ratio_;
+    min_area_ratio_ = criterion.min_area_ratio();
     kept_inset_ = kIs<Shape, RotatedBox> ? 0 : max_of(t - Coord(0.5), Coord(0));
     probe_inset_ = clamp(t, Coord(0), Coord(0.5));
 
     for (int axis = 0; axis < kAxes; ++axis) per_side_[axis] = 1 / median_side(sample, axis);
+    has_fine_levels_ = false;
+    if constexpr (kAxes == 3) has_fine_levels_ = sizes_vary_widely(sample);
     const Coord cell_size = kCellSize * (1 - 2 * kept_inset_);
     for (int level = 0; level < kLevels; ++level) {
-      const Coord scale = std::ldexp(1 / cell_size, (kTypicalLevel - level) * kOctavesPerLevel);
+      const Coord scale = std::ldexp(1 / cell_size, (kTypicalLevel - level) * octaves_per_level());
       levels_[level] = {};
       for (int axis = 0; axis < kAxes; ++axis) {
         levels_[level].cells_per_unit[axis] = per_side_[axis] * scale;
@@ -75,6 +79,8 @@ class BoxGrid {
     const auto box = extent_of(shape);
     const int level = level_of(size_of(box));
     occupied_ |= 1u << level;
+    levels_[level].least_area = min_of(levels_[level].least_area, shape.area());
+    levels_[level].largest_area = max_of(levels_[level].largest_area, shape.area());
     if (++levels_[level].boxes <= kFewBoxes) append(level_list(level), shape, number);
     const Cells cells = cells_of(box, kept_inset_, level);
     if (cells.count() > kMaxCells) return append(overflow_bucket(), shape, number);
@@ -97,12 +103,13 @@ class BoxGrid {
   // or a level would take more than `max_cells` of them.
   DETOPS_FLATTEN int least_suppressor(const Shape& shape, int64_t max_cells) const {
     unsigned least = ~0u;
-    const Search outcome = search(shape, max_cells, [&](int chunk) {
-      unsigned lanes = suppressors(chunks_[chunk], shape, criterion_);
-      for (; lanes != 0; lanes &= lanes - 1) {
-        least = min_of<unsigned>(least, numbers_[chunk][std::countr_zero(lanes)]);
-      }
-      return false;
+    const Search outcome = with_probe(shape, criterion_, [&](auto probe) {
+      return search(shape, max_cells, [&](int chunk) {
+        for (unsigned lanes = probe(chunks_[chunk]); lanes != 0; lanes &= lanes - 1) {
+          least = min_of<unsigned>(least, numbers_[chunk][std::countr_zero(lanes)]);
+        }
+        return false;
+      });
     });
     return outcome == Search::kTooWide ? -1 : static_cast<int>(least);
   }
@@ -122,15 +129,16 @@ class BoxGrid {
   }
 
  private:
-  static constexpr int kLevels = 31, kTypicalLevel = 15, kOctavesPerLevel = 4;
+  static constexpr int kLevels = 31, kTypicalLevel = 15;
   static constexpr int kAxes = kIs<Shape, Cuboid> ? 3 : 2;
   // The side of a cell, in middle parts of a typical box. Wider vectors want fuller cells.
   static constexpr Coord kCellSize = Chunk<Shape>::kCapacity > 8 ? 4 : 2.5;
-  static constexpr int kMaxCells = 64, kFewBoxes = 256;
+  static constexpr int kMaxCells = 64, kFewBoxes = 256, kSampleSize = 63;
 
   struct Level {
     Coord cells_per_unit[kAxes];
     int boxes = 0;
+    Coord least_area = kInfinity<Coord>, largest_area = 0;
   };
 
   // Cells are numbered modulo 2^32, as the hash takes them, so they may lie anywhere.
@@ -167,6 +175,7 @@ class BoxGrid {
     const unsigned through = ~(~1u << level_of(min_of(kInfinity<Coord>, size * max_ratio_)));
     for (unsigned rest = occupied_ & from & through; rest != 0; rest &= rest - 1) {
       const int level = std::countr_zero(rest);
+      if (areas_rule_out(levels_[level], shape.area())) continue;
       const Cells cells = cells_of(box, probe_inset_, level);
       const int boxes = levels_[level].boxes;
       if (boxes <= kFewBoxes && boxes / Chunk<Shape>::kCapacity < cells.count()) {
@@ -179,8 +188,12 @@ class BoxGrid {
     return in_bucket(overflow_bucket()) ? Search::kStopped : Search::kComplete;
   }
 
+  DETOPS_INLINE bool areas_rule_out(const Level& level, Coord area) const {
+    return level.largest_area < area * min_area_ratio_ || area < level.least_area * min_area_ratio_;
+  }
+
   static Coord median_side(std::span<const Shape> boxes, int axis) {
-    std::array<Coord, 63> values;
+    std::array<Coord, kSampleSize> values;
     for (size_t i = 0; i < values.size(); ++i) {
       const auto box = extent_of(boxes[i * boxes.size() / values.size()]);
       values[i] = box.high(axis) - box.low(axis);
@@ -195,12 +208,24 @@ class BoxGrid {
                       : max_of(max_of(side(0), side(1)), side(kAxes - 1));
   }
 
-  // The typical level holds sizes from 1/4 to 4.
-  static DETOPS_INLINE int level_of(Coord size) {
+  // The smallest boxes of a level crowd its cells. In three dimensions that soon costs more than a
+  // search of several levels does.
+  bool sizes_vary_widely(std::span<const Shape> boxes) const {
+    int atypical = 0;
+    for (size_t i = 0; i < kSampleSize; ++i) {
+      atypical += level_of(size_of(boxes[i * boxes.size() / kSampleSize])) != kTypicalLevel;
+    }
+    return atypical > kSampleSize / 16;
+  }
+
+  DETOPS_INLINE int octaves_per_level() const { return kAxes == 3 && has_fine_levels_ ? 1 : 4; }
+
+  // The typical level holds sizes from 1/4 to 4, or if it is a fine one, from 1 to 2.
+  DETOPS_INLINE int level_of(Coord size) const {
     const int octave =
         static_cast<int>(std::bit_cast<uint32_t>(static_cast<float>(size)) >> 23 & 255) - 127;
-    const int from_lowest = octave + kOctavesPerLevel / 2 + kTypicalLevel * kOctavesPerLevel;
-    return clamp(from_lowest, 0, kLevels * kOctavesPerLevel - 1) / kOctavesPerLevel;
+    const int steps = octaves_per_level() == 1 ? octave : (octave + 2) >> 2;
+    return clamp(kTypicalLevel + steps, 0, kLevels - 1);
   }
 
   // Every step rounds monotonically, so intervals that meet still share a cell.
@@ -276,10 +301,12 @@ class BoxGrid {
 
   Criterion<Shape> criterion_;
   Coord min_ratio_, max_ratio_;  // of the sizes of two boxes that can suppress each other
+  Coord min_area_ratio_;
   // The share of a side that is cut from each end, leaving the middle part.
   Coord kept_inset_, probe_inset_;
   Coord per_side_[kAxes];  // of the typical box
   std::array<Level, kLevels> levels_;
+  bool has_fine_levels_;
   unsigned occupied_;  // a bit per level
   int bucket_shift_;
   Buffer<Bucket> buckets_;

@@ -37,6 +37,10 @@ struct Criterion {
                                  min_of(kept.pixels, candidate.pixels));
       return exceeds(most) && exceeds(SharedWords(masks, kept, masks, candidate).count());
     } else {
+      if constexpr (kIs<Shape, Quad>) {
+        const Coord a = kept.area(), b = candidate.area();
+        if (min_of(a, b) < max_of(a, b) * min_area_ratio()) return false;
+      }
       return overlap(kept, candidate, Measure<Coord>{metric}) > threshold;
     }
   }
@@ -45,17 +49,20 @@ struct Criterion {
   // lift the GIoU of two that are just apart above 0.
   bool is_local() const { return threshold >= (metric == Metric::kGiou ? Coord(1e-5) : 0); }
 
-  // The t of Note [Box grid]. The slack covers the rounding of the IoU, and cells would shrink to
-  // nothing towards 1.
+  // The t of Note [Box grid]. Cells would shrink to nothing towards 1.
   Coord grid_threshold() const {
-    if (divides_by_one_box(metric) || kIs<Shape, Quad> || kIs<Shape, MaskBox>) return 0;
-    return min_of(threshold * Coord(0.999) - Coord(1e-5), Coord(0.8));
+    return kIs<Shape, Quad> || kIs<Shape, MaskBox> ? 0 : min_of(min_area_ratio(), Coord(0.8));
+  }
+
+  // Of the areas of two boxes that can suppress each other. It holds for any outline, and its
+  // slack covers the rounding of the IoU.
+  DETOPS_INLINE Coord min_area_ratio() const {
+    return divides_by_one_box(metric) ? 0
+                                      : max_of(threshold * Coord(0.999) - Coord(1e-5), Coord(0));
   }
 
   // Of the sizes of two boxes that can suppress each other.
-  Coord min_size_ratio() const {
-    return max_of(grid_threshold() / (kIs<Shape, RotatedBox> ? 2 : 1), Coord(0));
-  }
+  Coord min_size_ratio() const { return grid_threshold() / (kIs<Shape, RotatedBox> ? 2 : 1); }
 };
 
 // The smallest Box around a shape, or the Cuboid itself.

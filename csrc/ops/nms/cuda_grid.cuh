@@ -23,6 +23,7 @@ class KeptGrid {
   // The criterion must be local.
   KeptGrid(const Suppress& task, Context& context)
       : min_ratio_(task.criterion<Shape>().min_size_ratio()),
+        min_area_ratio_(task.criterion<Shape>().min_area_ratio()),
         limit_(task.limit),
         slot_bits_(std::bit_width(uint64_t{4} * task.limit - 1)),
         slots_(context.scratch<int>(task.candidates.rows << slot_bits_)),
@@ -69,7 +70,7 @@ class KeptGrid {
     if (!has_cells<Shape>(candidate.box)) return {false, kept, kept_count};
     const State state = states_[row];
     const auto box = extent_of<Shape>(candidate.box);
-    const int lowest = min_of(level_of(size_of(box) * min_ratio_), kLevels - 1);
+    const int lowest = min_of(level_of(least_size(candidate.box)), kLevels - 1);
     const int highest = min_of(level_of(size_of(box) / min_ratio_), kLevels - 1);
     for (uint64_t rest = state.levels & ~0ull << lowest & ~(~1ull << highest); rest != 0;
          rest &= rest - 1) {
@@ -110,6 +111,13 @@ class KeptGrid {
     return kAxes == 2 ? max_of(side(0), side(1)) : max_of(max_of(side(0), side(1)), side(2));
   }
 
+  // Of a box that can suppress this one. An outline in the plane has at most its size squared.
+  __device__ Coord least_size(const Shape& shape) const {
+    const Coord by_sides = size_of(extent_of(shape)) * min_ratio_;
+    return AxisAligned<Shape> ? by_sides
+                              : max_of(by_sides, std::sqrt(shape.area() * min_area_ratio_));
+  }
+
   // From 0 to kLevels. Those two stand for any smaller and any larger size.
   static __device__ int level_of(Coord size) {
     return std::ilogb(clamp<Coord>(size, 0x1p-33, 0x1p31)) + 1 + kUnitLevel;
@@ -143,7 +151,7 @@ class KeptGrid {
     return false;
   }
 
-  Coord min_ratio_ = 0;
+  Coord min_ratio_ = 0, min_area_ratio_ = 0;
   int limit_ = 0, slot_bits_ = 0;
   int* slots_ = nullptr;  // [rows, 2^slot_bits], at most a quarter full
   State* states_ = nullptr;

@@ -159,7 +159,7 @@ std::tuple<at::Tensor, at::Tensor> nms_padded(const at::Tensor& boxes, const at:
   check.shape("boxes", boxes, {"B", "N", values_per_box(format)});
   const int64_t batch = boxes.size(0), count = boxes.size(1);
   check.shape("scores", scores, {batch, count});
-  if (labels) check.shape("labels", *labels, {batch, count});
+  if (labels) check.shape("labels", *labels, {batch, count}, Elements::kNumbersOrBool);
   check_options(check, count, {iou_threshold}, max_output, score_threshold);
   Suppression suppression(boxes, format, scores, count, {iou_threshold}, labels);
   suppression.candidates.rows = batch;

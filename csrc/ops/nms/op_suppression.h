@@ -62,7 +62,7 @@ inline int64_t check_ranking(const Checks& check, int64_t count, const at::Tenso
                              std::optional<int64_t> max_output,
                              std::optional<double> score_threshold = {}) {
   check.shape("scores", scores, {count});
-  if (idxs) check.shape("idxs", *idxs, {count});
+  if (idxs) check.shape("idxs", *idxs, {count}, Elements::kNumbersOrBool);
   check_options(check, count, threshold, max_output, score_threshold);
   return min_of(count, max_output.value_or(count));
 }

@@ -34,7 +34,16 @@ DETOPS_INLINE auto with_probe(const Shape& box, const Criterion<Shape>& criterio
       });
     }
   }
-  return body([&](const Chunk<Shape>& kept) { return suppressors(kept, box, criterion); });
+  return body([&](const Chunk<Shape>& kept) {
+    if constexpr (AxisAligned<Shape>) {
+      if (!has_penalty(criterion.metric)) {  // these are so short that a call would show
+        const auto &a = kept.boxes, b = Chunk<Shape>::repeating(box).boxes;
+        const auto ratio = area_ratio(criterion.metric, intersection(a, b), a.area(), b.area());
+        return true_lanes(ratio > criterion.threshold);
+      }
+    }
+    return suppressors(kept, box, criterion);
+  });
 }
 
 // The position of the first box in a list of chunks that suppresses `box`, or -1.
