@@ -4,6 +4,7 @@ import itertools
 import math
 
 import torch
+from torchvision.models.detection._utils import Matcher
 
 
 def _terms(maps, y, x, fade):
@@ -240,3 +241,10 @@ def rle_text(runs):
 
 def encode_rle(masks):
     return [{"size": [*m.shape], "counts": rle_text(run_lengths(m))} for m in masks.cpu()]
+
+
+def matches(overlaps, high, low, low_quality):
+    """torchvision's Matcher, but that a target which touches no anchor claims none."""
+    found = Matcher(high, low)(overlaps)
+    claimed = ((overlaps == overlaps.amax(1, keepdim=True)) & (overlaps > 0)).any(0)
+    return torch.where(claimed & low_quality, overlaps.argmax(0), found)

@@ -27,7 +27,7 @@ struct SampleGradient {
 template <class Coord>
 struct Bilinear {
   int pixel[4];        // of each corner in row-major order, or kOutside
-  Coord down, across;  // from the first corner; NaN if the position is not finite
+  Coord down, across;  // from the first corner; NaN if the position is
   Coord weight;
 
   // Pixel centres lie at whole positions. `first` is the number of the map's first pixel.
@@ -42,7 +42,12 @@ struct Bilinear {
                           (static_cast<unsigned>(column + right) < static_cast<unsigned>(width));
       return inside ? corner + below * width + right : kOutside;
     };
-    return {{pixel(0, 0), pixel(0, 1), pixel(1, 0), pixel(1, 1)}, y - top, x - left, weight};
+    // Off the map a sample is 0, even where its position is infinite and so has no fraction.
+    const bool is_off = (y < -1) | (y >= height) | (x < -1) | (x >= width);
+    return {{pixel(0, 0), pixel(0, 1), pixel(1, 0), pixel(1, 1)},
+            is_off ? 0 : y - top,
+            is_off ? 0 : x - left,
+            weight};
   }
 
   static DETOPS_INLINE Bilinear of_pixel(int pixel, Coord weight) {

@@ -9,8 +9,10 @@ namespace detops::cuda {
 // One thread per box should call this.
 __device__ __forceinline__ void assert_batch_index(RoiStatus status) {
   if (status != RoiStatus::kBadIndex) return;
-  __assert_fail("detops: expected a batch index of -1 or a whole number below the batch size",
-                __FILE__, __LINE__, __func__);
+  __assert_fail(
+      "detops: expected a batch index of -1 or a whole number below the batch size, "
+      "and likewise a level",
+      __FILE__, __LINE__, __func__);
 }
 
 }  // namespace detops::cuda

@@ -35,7 +35,7 @@ def multi_scale_roi_align(
     `canonical_scale` squared goes to the level of scale 2 ** -`canonical_level`, and each doubling
     of its sides moves it one level on.
 
-    For another rule, pass [K] `levels`, each an index into `features`. Any other gives zeros.
+    For another rule, pass [K] `levels`, each an index into `features`, or -1 for a row of zeros.
 
     Examples:
         >>> levels = [torch.zeros(1, 1, 64, 64), torch.ones(1, 1, 32, 32)]

@@ -97,10 +97,18 @@ def test_samples_at_the_border(device):
     assert_matches_torchvision(device, tensors, stride=4)
 
 
-@pytest.mark.parametrize("bad", [NAN, INF, -INF])
-def test_an_offset_that_is_not_finite_spoils_only_its_outputs(device, bad):
+@pytest.mark.parametrize("far", [INF, -INF, 3e38])
+def test_an_infinite_offset_samples_zero(device, far):
     tensors = moved(inputs(groups=2, offset_groups=2), device)
-    tensors["offset"][1, 13, 2, 3] = bad
+    tensors["offset"][1, 13, 2, 3] = 1000
+    expected = results(ops, tensors, ["input", "offset", "mask"])
+    tensors["offset"][1, 13, 2, 3] = far
+    torch.testing.assert_close(results(ops, tensors, ["input", "offset", "mask"]), expected)
+
+
+def test_an_offset_of_nan_spoils_only_its_outputs(device):
+    tensors = moved(inputs(groups=2, offset_groups=2), device)
+    tensors["offset"][1, 12:14, 2, 3] = NAN
     output, grad_input = results(ops, tensors, ["input"])
     assert output.isnan().nonzero().tolist() == [[1, channel, 2, 3] for channel in (3, 4, 5)]
     assert grad_input.isfinite().all()

@@ -113,7 +113,7 @@ def test_what_is_not_finite_stays_where_it_is_read(device):
     output, grad_value, *_ = results(
         attend, [t.to(device) for t in (value, locations, weights)], [(4, 4)]
     )
-    assert_near(output.flatten(), torch.tensor([NAN, NAN, 0, 1]))
+    assert_near(output.flatten(), torch.tensor([NAN, 0, 0, 1]))
     assert grad_value.isfinite().all()
 
 

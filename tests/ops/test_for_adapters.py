@@ -27,7 +27,9 @@ def test_assignment(device, min_claim):
         shared, union = torchvision.ops.boxes._box_inter_union(targets, anchors)
         overlaps = shared / union.clamp(min=4)
         best = overlaps.amax(1, keepdim=True)
-        claims = ((overlaps == best) & (best >= min_claim)) * torch.arange(1, 8)[:, None]
+        claims = ((overlaps == best) & (best >= min_claim) & (best > 0)) * torch.arange(1, 8)[
+            :, None
+        ]
         expected = overlaps.argmax(0), overlaps.amax(0), claims.amax(0) - 1
         actual = _assign_boxes(targets.to(device), anchors.to(device), 4, min_claim)
         torch.testing.assert_close(actual, expected, rtol=0, atol=0, check_device=False)
@@ -66,7 +68,7 @@ def test_continuous_roi_pool(device):
 
 
 def test_pyramid_with_chosen_levels(device):
-    rois, levels = random_rois(40, 2, 30), torch.randint(-1, 4, (40,), dtype=torch.int32)
+    rois, levels = random_rois(40, 2, 30), torch.randint(-1, 3, (40,), dtype=torch.int32)
     scales = [1.0, 0.5, 0.25]
 
     def pyramid(maps):
@@ -83,3 +85,10 @@ def test_pyramid_with_chosen_levels(device):
         return detops_torch.multi_scale_roi_align(*given, levels=levels.to(device))
 
     assert_values_and_gradients_near(ours, plain, torch.randn(2, 3, 30, 30, device=device))
+
+
+@pytest.mark.parametrize("level", [-2, 4, 7, 2**32])
+def test_a_level_off_the_pyramid_is_refused(level):
+    given = [torch.ones(1, 1, 4, 4)] * 4, random_rois(1, 1, 4), 2, [1, 0.5, 0.25, 0.125]
+    with pytest.raises(RuntimeError, match=r"expected .*level"):
+        detops_torch.multi_scale_roi_align(*given, levels=torch.tensor([level]))

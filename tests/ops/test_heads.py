@@ -3,6 +3,7 @@ import torch
 import torchvision.ops as tv
 from support import (
     FLOATS,
+    INF,
     NAN,
     assert_near,
     assert_same,
@@ -39,6 +40,9 @@ def test_matching_equals_the_matcher(device, dtype, odd_target, low_quality):
     targets, anchors = (random_boxes(n, 40, dtype=dtype).round() for n in (11, 989))
     targets[7] = targets[2] if odd_target is None else torch.tensor(odd_target)
     expected = _utils.Matcher(0.5, 0.3, low_quality)(tv.box_iou(targets, anchors))
+    if odd_target and odd_target[0] == 900:  # it touches no anchor, and so must change nothing
+        others = torch.cat([targets[:7], targets[:1], targets[8:]])
+        expected = _utils.Matcher(0.5, 0.3, low_quality)(tv.box_iou(others, anchors))
     assert_same(
         match_boxes(targets.to(device), anchors.to(device), 0.5, 0.3, low_quality), expected
     )
@@ -109,12 +113,24 @@ def test_keypoint_gradients_match_torchvision(device, dtype):
     torch.testing.assert_close(actual, expected, rtol=1e-4, atol=1e-4)
 
 
+def test_keypoints_of_a_tall_box_are_torchvisions(device):
+    maps, boxes = torch.randn(1, 3, 14, 14).double(), torch.tensor([[0, 0, 9, 3000.0]])
+    actual = heatmaps_to_keypoints(maps.to(device), boxes.to(device))
+    assert_near(actual[0], roi_heads.heatmaps_to_keypoints(maps, boxes)[0])
+
+
+@pytest.mark.parametrize("box", [[0, 0, 65536, 1], [0, -3e38, 1, 3e38]])
+def test_keypoints_of_a_box_past_any_image_are_refused(box):
+    with pytest.raises(RuntimeError, match="sides of at most 65535"):
+        heatmaps_to_keypoints(torch.ones(1, 1, 4, 4), torch.tensor([box]))
+
+
 def test_keypoints_of_odd_boxes(device):
     maps = torch.zeros(2, 1, 5, 5, device=device)
     maps[:, :, 2, 2] = 1
-    boxes = torch.tensor([[0, 0, 1e9, 1e9], [0, NAN, 4, 4]], device=device)
+    boxes = torch.tensor([[0, 0, 65535, 1], [0, 0, INF, INF]], device=device)
     keypoints, scores = heatmaps_to_keypoints(maps, boxes)
-    assert keypoints[0, 0].tolist() == pytest.approx([5e8, 5e8, 1], rel=1e-3)
+    assert keypoints[0, 0].tolist() == pytest.approx([32767.5, 0.5, 1], rel=1e-3)
     assert keypoints[1].isnan().all() and scores[1].isnan().all()
     results = heatmaps_to_keypoints(maps.requires_grad_(), boxes, True)
     torch.testing.assert_close(results, (keypoints, scores), rtol=0, atol=0, equal_nan=True)

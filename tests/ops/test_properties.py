@@ -24,7 +24,7 @@ from support import (
     turned,
     value_and_gradient,
 )
-from torchvision.models.detection import _utils, roi_heads
+from torchvision.models.detection import roi_heads
 
 import detops_torch as ops
 
@@ -274,7 +274,7 @@ def overlaps_and_matches(device):
     options = 0.5, random.random() / 2, choice([False, True])
     inputs = targets.to(device), anchors.to(device)
     assert_same(ops.box_iou(*inputs), overlaps)
-    assert_same(ops.match_boxes(*inputs, *options), _utils.Matcher(*options)(overlaps))
+    assert_same(ops.match_boxes(*inputs, *options), references.matches(overlaps, *options))
 
 
 def paste_masks(device):

@@ -22,7 +22,7 @@ class PeakFinder {
     const CubicTaps<Acc> taps = row_taps_[row];
     Peak<Acc> peak = Peak<Acc>::none();
     for (int x = 0; x < grid.x.points; ++x) {
-      peak.update({blend_rows<Acc>(taps, x), row * grid.x.points + x});
+      peak.update({blend_rows<Acc>(taps, x), grid.index_of(row, x)});
     }
     return peak;
   }
@@ -85,7 +85,7 @@ class PeakFinder {
     store(values, by_lane.value);
     store(rows, by_lane.argmax[0]);
     Peak<Acc> peak = Peak<Acc>::none();
-    for (int i = 0; i < kLanes<V>; ++i) peak.update({values[i], static_cast<int>(rows[i])});
+    for (int i = 0; i < kLanes<V>; ++i) peak.update({values[i], static_cast<unsigned>(rows[i])});
     return peak.index;
   }
 

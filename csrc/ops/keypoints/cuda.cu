@@ -17,7 +17,7 @@ __device__ Peak<Acc> search_own_points(const Acc* heatmap, Grid grid) {
           [&](int column) { return heatmap[row * grid.x.size + column]; });
     };
     for (int y = warp(); y < grid.y.points; y += kWarps) {
-      peak.update({grid.y.taps<Acc>(y).template blend<Acc>(stretched), y * grid.x.points + x});
+      peak.update({grid.y.taps<Acc>(y).template blend<Acc>(stretched), grid.index_of(y, x)});
     }
   }
   return peak;
@@ -27,8 +27,13 @@ template <class Acc>
 __global__ void __launch_bounds__(kThreads, kMinBlocks<Acc>)
     find_keypoints_kernel(int64_t maps, const __grid_constant__ FindKeypoints task) {
   for (int64_t map = blockIdx.x; map < maps; map += gridDim.x) {
+    const Grid grid = task.grid(map);
+    if (!grid.fits()) {
+      __assert_fail("detops: expected boxes for keypoints with sides of at most 65535", __FILE__,
+                    __LINE__, __func__);
+    }
     Peak<Acc> peak =
-        search_own_points(task.heatmaps.at<Acc>(0, 0) + map * task.heatmaps.area(), task.grid(map));
+        search_own_points(task.heatmaps.at<Acc>(0, 0) + map * task.heatmaps.area(), grid);
     peak = block_reduce<kThreads>(peak, [](Peak<Acc> a, Peak<Acc> b) {
       a.update(b);
       return a;

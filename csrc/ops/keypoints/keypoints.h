@@ -26,14 +26,14 @@ struct CubicTaps {
 };
 
 struct GridAxis {
-  // A larger box gets a coarser grid than its pixels, so that cost does not follow the box.
-  static constexpr int kMaxPoints = 2048;
+  // Cost follows the box, so a side that no JPEG can have is refused.
+  static constexpr int kMaxPoints = 65535;
 
   int points, size;  // size: of the heatmap
 
   template <class Coord>
   static DETOPS_INLINE GridAxis over(Coord length, int size) {
-    return {static_cast<int>(std::ceil(clamp<Coord>(length, 1, kMaxPoints))), size};
+    return {static_cast<int>(std::ceil(clamp<Coord>(length, 1, kMaxPoints + 1))), size};
   }
 
   template <class Acc>
@@ -51,14 +51,19 @@ struct GridAxis {
 
 struct Grid {
   GridAxis y, x;
+
+  DETOPS_INLINE bool fits() const { return max_of(y.points, x.points) <= GridAxis::kMaxPoints; }
+  DETOPS_INLINE unsigned index_of(unsigned row, unsigned column) const {
+    return row * x.points + column;
+  }
 };
 
 template <class Acc>
 struct Peak {
   Acc value;
-  int index;  // in row-major order
+  unsigned index;  // in row-major order
 
-  static DETOPS_INLINE Peak none() { return {kLowest<Acc>, INT32_MAX}; }
+  static DETOPS_INLINE Peak none() { return {kLowest<Acc>, UINT32_MAX}; }
 
   DETOPS_INLINE void update(Peak other) {
     const bool ties = !Order<Acc>::beats(value, other.value);
@@ -97,6 +102,7 @@ struct FindKeypoints {
 
   template <class Coord>
   DETOPS_INLINE Grid grid_in(const Box<Coord>& box) const {
+    if (!box.finite()) return {{1, heatmaps.height}, {1, heatmaps.width}};
     return {GridAxis::over(box.height(), heatmaps.height),
             GridAxis::over(box.width(), heatmaps.width)};
   }

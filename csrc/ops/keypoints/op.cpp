@@ -15,10 +15,17 @@ std::tuple<at::Tensor, at::Tensor> heatmaps_to_keypoints(const at::Tensor& maps,
   const at::TensorOptions options = maps.options().dtype(at::kFloat);
   const at::Tensor keypoints = allocate({maps.size(0), maps.size(1), 3}, options);
   const at::Tensor scores = allocate({maps.size(0), maps.size(1)}, options);
-  run(check.device(), FindKeypoints{.heatmaps = maps_of(wide),
-                                    .boxes = array_of(corners),
-                                    .keypoints = keypoints.data_ptr<float>(),
-                                    .scores = scores.data_ptr<float>()});
+  const FindKeypoints task{.heatmaps = maps_of(wide),
+                           .boxes = array_of(corners),
+                           .keypoints = keypoints.data_ptr<float>(),
+                           .scores = scores.data_ptr<float>()};
+  if (!uses_cuda_kernels(check.device())) {  // there, the kernel checks
+    for (int64_t map = 0; map < scores.numel(); map += task.heatmaps.channels) {
+      check.expect(task.grid(map).fits(), "boxes with sides of at most ", GridAxis::kMaxPoints,
+                   ", got a larger one in row ", map / task.heatmaps.channels);
+    }
+  }
+  run(check.device(), task);
   return {keypoints, scores};
 }
 

@@ -21,6 +21,8 @@ void match(const Checks& check, const at::Tensor& targets, const at::Tensor& anc
   task.anchors = array_of(second);
   task.target_count = static_cast<int>(first.size(0));
   task.anchor_count = second.size(0);
+  // A target that touches no anchor overlaps them all alike, and must not claim them all.
+  task.min_claim = max_of<double>(task.min_claim, std::numeric_limits<float>::min());
   if (task.anchor_count > 0) run(check.device(), task);
 }
 
@@ -32,7 +34,7 @@ at::Tensor match_boxes(const at::Tensor& targets, const at::Tensor& anchors, dou
                low_threshold, " and ", high_threshold);
   if (targets.numel() == 0) return matches.fill_(MatchBoxes::kBelowLow);
   match(check, targets, anchors,
-        {.min_claim = allow_low_quality_matches ? -kInfinity<double> : kInfinity<double>,
+        {.min_claim = allow_low_quality_matches ? 0 : kInfinity<double>,
          .high_threshold = high_threshold,
          .low_threshold = low_threshold,
          .matches = matches.data_ptr<int64_t>()});

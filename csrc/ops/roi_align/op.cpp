@@ -61,6 +61,7 @@ class Pooler {
                    rule.given->scalar_type());
       levels_ = rule.given->to(at::kLong).contiguous();
       boxes_.levels = levels_.const_data_ptr<int64_t>();
+      if (!uses_cuda_kernels(check.device())) check_given_levels(std::ssize(scales));
       return;
     }
     const auto level_of = [](double scale) { return static_cast<int>(-std::log2(scale)); };
@@ -124,6 +125,15 @@ class Pooler {
   }
 
  private:
+  // On CUDA, the kernel does this.
+  void check_given_levels(int64_t count) const {
+    for (int64_t row = 0, rows = levels_.numel(); row < rows; ++row) {
+      const int64_t level = boxes_.levels[row];
+      check_.expect(level >= -1 && level < count, "levels of -1 or an index into the ", count,
+                    " feature maps, got ", level, " in row ", row);
+    }
+  }
+
   const Checks& check_;
   at::Tensor rois_, levels_;
   RoiAlignBoxes boxes_;

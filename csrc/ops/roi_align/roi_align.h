@@ -22,7 +22,7 @@ struct RoiAlignBoxes {
   int sampling_ratio;
   double scale[kMaxLevels];
   double min_area[kMaxLevels];  // of a box that is pooled from this level or a later one
-  const int64_t* levels;        // [K], or null to go by area; a box off the pyramid is padding
+  const int64_t* levels;        // [K], or null to go by area; -1 marks a padding row
 
   DETOPS_INLINE OutOfRangeIndex out_of_range() const {
     return convention == Convention::kNormalized ? OutOfRangeIndex::kPadding
@@ -36,7 +36,9 @@ struct RoiAlignBoxes {
     const RoiStatus status = status_of_index(roi[0], pyramid.level[0].batch, out_of_range());
     if (status != RoiStatus::kPooled) return {status};
     const auto box = Box<Coord>::from(roi + 1);
-    if (levels && (levels[row] < 0 || levels[row] >= pyramid.levels)) return {RoiStatus::kPadding};
+    if (levels && (levels[row] < 0 || levels[row] >= pyramid.levels)) {
+      return {levels[row] == -1 ? RoiStatus::kPadding : RoiStatus::kBadIndex};
+    }
     const int level = levels ? static_cast<int>(levels[row]) : level_of(box.area(), pyramid.levels);
     const Maps& maps = pyramid.level[level];
     const auto y = axis(box.y1, box.y2, level, pooled.height, maps.height);
