@@ -2,7 +2,7 @@
 
 While torch.jit.trace runs, `x.size(0)` is a tensor. Given as a custom operator's integer, it would
 be recorded as a constant. Marked by these functions, it sends the call through a scripted function
-that converts it each time.
+that converts it each time. Outside a trace, a size that is a tensor just becomes its number.
 """
 
 import functools
@@ -65,8 +65,9 @@ class _TracedSize:
 
 @torch.jit.unused
 def _marked(size: Any) -> Any:
-    is_traced = type(size) is Tensor and torch.jit.is_tracing()
-    return _TracedSize(size) if is_traced else size
+    if not isinstance(size, Tensor):
+        return size
+    return _TracedSize(size) if torch.jit.is_tracing() else size.item()
 
 
 def variable(size: int) -> int:
@@ -78,6 +79,7 @@ def variable_or_none(size: int | None) -> int | None:
 
 
 def variables(sizes: list[int]) -> list[int]:
-    if not torch.jit.is_scripting() and torch.jit.is_tracing():
-        return [_marked(size) for size in sizes]
+    if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips only a whole branch)
+        if isinstance(sizes, (list, tuple)) or torch.jit.is_tracing():
+            return [_marked(size) for size in sizes]
     return sizes

@@ -29,8 +29,6 @@ void Checks::tensor(const char* name, const at::Tensor& tensor, Elements element
       tensor.scalar_type() == at::kBool ? takes_bool : dtype_of(tensor.scalar_type()).has_value(),
       name, " of a floating-point", takes_bool ? ", boolean" : "", " or integer dtype, got ",
       tensor.scalar_type());
-  // The tangent would otherwise be dropped, and read as zero.
-  expect(!tensor._fw_grad(0).defined(), name, " without a tangent: forward mode is not supported");
 }
 
 void Checks::shape(const char* name, const at::Tensor& given, std::initializer_list<Dim> shape,

@@ -9,9 +9,13 @@
 namespace detops {
 namespace {
 
-bool requires_grad(const c10::IValue& argument) {
-  if (argument.isTensorList()) return std::ranges::any_of(argument.toListRef(), requires_grad);
-  return argument.isTensor() && argument.toTensor().requires_grad();
+// Whether backward or forward mode needs to see a call with this argument.
+bool is_differentiated(const c10::IValue& argument) {
+  if (argument.isTensorList()) return std::ranges::any_of(argument.toListRef(), is_differentiated);
+  if (!argument.isTensor()) return false;
+  const at::Tensor& tensor = argument.toTensor();
+  return (tensor.requires_grad() && c10::GradMode::is_enabled()) ||
+         (tensor.defined() && tensor._fw_grad(/*level=*/0).defined());
 }
 
 // No device has this key. ops/_autograd.py puts a Python function there that records a call.
@@ -22,7 +26,7 @@ constexpr auto kRecordingKey = c10::DispatchKey::AutogradPrivateUse3;
 void enter_autograd(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                     torch::jit::Stack* stack) {
   const auto arguments = torch::jit::last(stack, op.schema().arguments().size());
-  if (c10::GradMode::is_enabled() && std::ranges::any_of(arguments, requires_grad)) {
+  if (std::ranges::any_of(arguments, is_differentiated)) {
     // A C++ program has no Python kernel. It gets torch's fallback, by a key that we leave free.
     const bool has_backward = op.hasKernelForDispatchKey(kRecordingKey);
     return op.callBoxedForDispatchKey(

@@ -1,5 +1,6 @@
 """Registers backward functions, which see an operator's arguments by name."""
 
+import math
 from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 from typing import Any
@@ -7,10 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._forward_mode import is_forward_mode
 from ._fake import acc_dtype
 from ._function import LIBRARY, Operator, function_of
 from ._regions import is_channels_last
-from ._transforms import support_transforms
+from ._transforms import is_transforming, support_transforms
 
 Call = SimpleNamespace
 _Backward = Callable[..., dict[str, Any]]
@@ -67,11 +69,43 @@ def backward_of(
             return [gradients.get(key) for key in operator.names]
 
         recorded = function_of(operator, save, differentiate)
-        LIBRARY.impl(name, lambda *args: recorded.apply(*operator.spread(args)), _RECORDING_KEY)
-        support_transforms(operator, recorded, save)
+        general = support_transforms(operator, recorded, save)
+
+        def record(*args: Any) -> Any:
+            return (general() if is_forward_mode() else recorded).apply(*operator.spread(args))
+
+        LIBRARY.impl(name, record, _RECORDING_KEY)
         return function
 
     return register
+
+
+def gradient_of_terms(grad: Tensor, shape: Sequence[int], reduction: str) -> Tensor:
+    """From that of a loss. It has this shape, but repeats one number without copying it."""
+    if reduction == "mean":
+        # torch cannot divide a tensor without axes under an empty vmap.
+        grad = grad.reshape([1] * len(shape)) / math.prod(shape)
+    return grad.expand(shape)
+
+
+def vjp(function: Callable[..., Any], *inputs: Tensor) -> Callable[[Any], tuple[Tensor, ...]]:
+    """The second result of torch.func.vjp, which itself refuses to run under saved-tensor hooks."""
+    if is_transforming():
+        return torch.func.vjp(function, *inputs)[1]
+    create_graph = torch.is_grad_enabled()
+    with torch.enable_grad():
+        # A view of its own keeps each input's gradient apart from those of its other uses.
+        own = [t.view_as(t) if t.requires_grad else t.detach().requires_grad_() for t in inputs]
+        results = function(*own)
+
+    def pull_back(grads: Any) -> tuple[Tensor, ...]:
+        pairs = [(results, grads)] if isinstance(results, Tensor) else zip(results, grads)
+        outputs, incoming = zip(*(pair for pair in pairs if pair[0].requires_grad))
+        return torch.autograd.grad(
+            outputs, own, incoming, create_graph=create_graph, materialize_grads=True
+        )
+
+    return pull_back
 
 
 def backward_of_backward(
@@ -88,9 +122,9 @@ def backward_of_backward(
     wide = acc_dtype(*given)
 
     def backward(grad: Tensor, *inputs: Tensor) -> tuple[Tensor, ...]:
-        return torch.func.vjp(forward, *inputs)[1](grad)
+        return vjp(forward, *inputs)(grad)
 
     with torch.autocast(grad.device.type, enabled=False):
-        pull_back = torch.func.vjp(backward, *(tensor.to(wide) for tensor in given))[1]
+        pull_back = vjp(backward, *(tensor.to(wide) for tensor in given))
         results = pull_back(tuple(tensor.to(wide) for tensor in grads_of_grads))
     return [result.to(tensor.dtype) for result, tensor in zip(results, given)]

@@ -14,6 +14,7 @@ def read(pixels: Tensor, y: Tensor, x: Tensor, height: int, width: int) -> Tenso
 
 def sample(pixels: Tensor, y: Tensor, x: Tensor, height: int, width: int) -> Tensor:
     """`read` at any positions."""
+    y, x = y.clamp(-2, height + 1), x.clamp(-2, width + 1)  # infinity has no fraction
     top, left = y.detach().floor(), x.detach().floor()
     upper, lower = (
         read(pixels, row, left, height, width).lerp(

@@ -1,13 +1,12 @@
 """What every operator on the one overlap kernel shares: its shapes and its derivatives."""
 
-import math
 from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
 from . import _overlap_formula as formula
-from ._autograd import Call, backward_of, backward_of_backward
+from ._autograd import Call, backward_of, backward_of_backward, gradient_of_terms
 from ._fake import Checks, acc_dtype, fake_of
 from ._overlap_formula import Options
 
@@ -41,7 +40,7 @@ def differentiate(name: str, options_of: Callable[[Call], Options]) -> None:
         options = options_of(call)
         if options.as_loss:
             shape = _result_shape(call.boxes1, call.boxes2, paired=True)
-            grad = (grad / math.prod(shape) if call.reduction == "mean" else grad).expand(shape)
+            grad = gradient_of_terms(grad, shape, call.reduction)
         arguments = grad, call.boxes1, call.boxes2, *options
         return {
             key: torch.ops.detops._box_overlap_backward(*arguments, key == "boxes2")
@@ -71,7 +70,9 @@ def _backward_fake(
 @backward_of("_box_overlap_backward", with_respect_to=["grad", *_BOXES])
 def _double_backward(call: Call, grad: Tensor) -> dict[str, Tensor]:
     if call.fmt in formula.ROTATED:
-        raise NotImplementedError(f"detops has no second derivative for the format {call.fmt!r}")
+        raise NotImplementedError(
+            f"detops has no second derivative, and no forward mode, for the format {call.fmt!r}"
+        )
     options = Options(*(getattr(call, field) for field in Options._fields))
 
     def forward(boxes1: Tensor, boxes2: Tensor) -> Tensor:

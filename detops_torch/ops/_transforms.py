@@ -1,7 +1,7 @@
-"""torch.func's grad, vmap and functionalize, for any operator.
+"""torch.func's grad, jvp, vmap and functionalize, for any operator.
 
 An autograd kernel does not work under a transform. So while one is active, a call is rerouted
-through a Function of the form that transforms take. It has no jvp, so forward mode raises.
+through a Function of the form that transforms take. Forward mode goes there too.
 """
 
 import contextlib
@@ -11,24 +11,73 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
-from .._private import require
+from .._private import find, require
 from ._function import LIBRARY, Operator
+
+_MAX_VMAP_LEVELS = 64
+
+
+def is_transforming() -> bool:
+    are_active = find("torch._C", "_are_functorch_transforms_active")
+    return are_active is None or are_active()
 
 
 def _item(argument: Any, dim: Any, index: int) -> Any:
     """No argument is nested deeper than a list."""
     if isinstance(dim, list | tuple):
         return [_item(*pair, index) for pair in zip(argument, dim)]
-    return argument if dim is None else argument.select(dim, index)
+    if dim is None:
+        return argument
+    # An empty batch has no item to give the result its shape, so the sum of none stands in.
+    is_empty = argument.size(dim) == 0
+    return argument.sum(dim).to(argument.dtype) if is_empty else argument.select(dim, index)
 
 
 def _one_at_a_time(call: Callable[..., Any], count: int, dims: Any, args: Sequence[Any]) -> Any:
     """A vmap rule. The kernels already spread each call over the whole device."""
-    results = [call(*_item(args, dims, i)) for i in range(count)]
+    results = [call(*_item(args, dims, i)) for i in range(max(count, 1))]
     if isinstance(results[0], Tensor):
-        return torch.stack(results), 0
-    return tuple(map(torch.stack, zip(*results))), (0,) * len(results[0])
+        return torch.stack(results)[:count], 0
+    return tuple(torch.stack(parts)[:count] for parts in zip(*results)), (0,) * len(results[0])
+
+
+def _over_batched_gradients(operator: Operator, *args: Any) -> Any:
+    """autograd's `is_grads_batched` has a vmap of its own, whose loop takes no lists of tensors."""
+    flat = operator.spread(args)
+    remove = require("torch", "_remove_batch_dim", "batched gradients")
+    add = require("torch", "_add_batch_dim", "batched gradients")
+    for level in range(_MAX_VMAP_LEVELS):
+        # A tensor that is not batched at this level comes back with a batch of none.
+        plain = [remove(x, level, 0, 0) if isinstance(x, Tensor) else () for x in flat]
+        if count := max(map(len, plain)):
+            break
+    dims = [0 if len(batch) else None for batch in plain]
+    given = [batch if len(batch) else x for batch, x in zip(plain, flat)]
+    result = _one_at_a_time(operator.call_spread, count, dims, given)[0]
+    return [add(r, 0, level) for r in result] if operator.returns_list else add(result, 0, level)
+
+
+def _push_forward(call: Callable[..., Any], inputs: Sequence[Any], tangents: Sequence[Any]) -> Any:
+    """A jvp rule. Backward is linear in its gradient, so its own backward is the tangent."""
+    stack = require("torch._C._functorch", "get_interpreter_stack", "forward mode")() or []
+    if sum(transform.key().name == "Jvp" for transform in stack) > 1:
+        # torch would take the second derivative of any Function for zero.
+        raise NotImplementedError("detops has no jvp of a jvp. Use jacfwd(jacrev(...)) instead.")
+    moving = [i for i, tangent in enumerate(tangents) if tangent is not None]
+    outputs: list[Any] = []
+
+    def floating_outputs(*values: Tensor) -> list[Tensor]:
+        changed = dict(zip(moving, values))
+        result = call(*(changed.get(i, value) for i, value in enumerate(inputs)))
+        outputs[:] = [result] if isinstance(result, Tensor) else result
+        return [output for output in outputs if output.is_floating_point()]
+
+    results, pull_back = torch.func.vjp(floating_outputs, *(inputs[i] for i in moving))[:2]
+    transposed = torch.func.vjp(pull_back, [*map(torch.zeros_like, results)])[1]
+    pushed = iter(transposed(tuple(tangents[i] for i in moving))[0])
+    return tuple(next(pushed) if output.is_floating_point() else None for output in outputs)
 
 
 def _functionalized(operator: Callable[..., Any], interpreter: Any, args: Any) -> Any:
@@ -48,36 +97,68 @@ def support_vmap(name: str) -> None:
     )
 
 
-def support_transforms(operator: Operator, function: Any, save: Callable[..., None]) -> None:
-    # This rests on torch's private parts, so it is put together only when a transform first calls.
-    rerouted = functools.cache(lambda: _rerouted(operator, function, save))
-    # If torch drops the dispatch key, its own error says that transforms are not supported.
+def support_transforms(
+    operator: Operator, function: Any, save: Callable[..., None]
+) -> Callable[[], Any]:
+    """Returns a getter of the Function that takes every transform, which is slower to call."""
+    # Most programs use no transform, so it is put together only when one first calls.
+    general = functools.cache(lambda: _general_function(operator, function, save))
+    # If torch drops a dispatch key, its own error says that transforms are not supported.
     with contextlib.suppress(RuntimeError):
         key = "FuncTorchDynamicLayerFrontMode"
-        LIBRARY.impl(operator.name, lambda *args: rerouted()(*args), key)
+        LIBRARY.impl(operator.name, lambda *args: _reroute(operator, general(), args), key)
+        if operator.takes_list or operator.returns_list:
+            LIBRARY.impl(
+                operator.name, functools.partial(_over_batched_gradients, operator), "Batched"
+            )
+    return general
 
 
-def _rerouted(operator: Operator, function: Any, save: Callable[..., None]) -> Callable[..., Any]:
-    current_interpreter, functionalizing = (
-        require("torch._functorch.pyfunctorch", member, "torch.func")
-        for member in ("retrieve_current_functorch_interpreter", "FunctionalizeInterpreter")
-    )
-
-    class Rerouted(function):
+def _general_function(operator: Operator, function: Any, save: Callable[..., None]) -> Any:
+    class General(function):
         forward = staticmethod(operator.call_spread)
 
         @staticmethod
         def setup_context(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
             save(ctx, operator.gathered(inputs), output)
+            ctx.options = [None if isinstance(x, Tensor) else x for x in inputs]
+            ctx.save_for_forward(*(x if isinstance(x, Tensor) else None for x in inputs))
+            # A tangent of zeros would ask for derivatives that an operator may lack.
+            ctx.set_materialize_grads(False)
+            outputs = [output] if isinstance(output, Tensor) else output
+            ctx.zeros = [
+                functools.partial(torch.zeros, t.shape, dtype=t.dtype, device=t.device)
+                for t in outputs
+            ]
+
+        @staticmethod
+        def backward(ctx: Any, *grads: Tensor | None) -> Any:
+            filled = [zeros() if grad is None else grad for grad, zeros in zip(grads, ctx.zeros)]
+            return function.backward(ctx, *filled)
+
+        @staticmethod
+        def jvp(ctx: Any, *tangents: Tensor | None) -> Any:
+            inputs = [
+                option if tensor is None else forward_ad.unpack_dual(tensor).primal
+                for tensor, option in zip(ctx.saved_tensors, ctx.options)
+            ]
+            pushed = _push_forward(operator.call_spread, inputs, tangents)
+            return pushed if len(pushed) > 1 or operator.returns_list else pushed[0]
 
         @staticmethod
         def vmap(info: Any, dims: Any, *flat: Any) -> Any:
-            return _one_at_a_time(Rerouted.apply, info.batch_size, dims, flat)
+            return _one_at_a_time(General.apply, info.batch_size, dims, flat)
 
-    def reroute(*args: Any) -> Any:
-        interpreter = current_interpreter()
-        if isinstance(interpreter, functionalizing):
-            return _functionalized(operator.call, interpreter, args)
-        return Rerouted.apply(*operator.spread(args))
+    return General
 
-    return reroute
+
+def _reroute(operator: Operator, general: Any, args: Any) -> Any:
+    interpreter = _from_functorch("retrieve_current_functorch_interpreter")()
+    if isinstance(interpreter, _from_functorch("FunctionalizeInterpreter")):
+        return _functionalized(operator.call, interpreter, args)
+    return general.apply(*operator.spread(args))
+
+
+@functools.cache
+def _from_functorch(name: str) -> Any:
+    return require("torch._functorch.pyfunctorch", name, "torch.func")

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from ._errors import raises_value_errors
 from ._fake import Checks, acc_dtype, fake_of
 from ._overlap import differentiate, fake_overlaps
 from ._overlap_formula import Options
@@ -21,7 +22,7 @@ def box_overlap(
             upright and 3-D boxes, and its "ciou" upright ones.
         paired: whether to compare row against row, which takes [..., 4] twice and gives [...].
         fmt: upright as "xyxy", "xywh" or "cxcywh"; rotated as "cxcywhr" or "xywhr", in degrees
-            counter-clockwise; any convex quadrilateral as "xyxyxyxy"; or 3-D as "xyzxyz".
+            counter-clockwise; any quadrilateral as "xyxyxyxy"; or 3-D as "xyzxyz".
 
     Returns:
         float32, or float64 if an input is. A box that is not finite gives no finite overlap.
@@ -34,6 +35,7 @@ def box_overlap(
     return torch.ops.detops.box_overlap(boxes1, boxes2, metric, paired, fmt)
 
 
+@raises_value_errors
 def box_iou(boxes1: Tensor, boxes2: Tensor, fmt: str = "xyxy") -> Tensor:
     """The intersection over union of [..., N, 4] with [..., M, 4] boxes, as [..., N, M].
 
@@ -104,7 +106,8 @@ def match_boxes(
 
     An IoU under `low_threshold` gives -1 instead, and one under `high_threshold` gives -2. With
     `allow_low_quality_matches`, the anchors that overlap a target most are exempt from that.
-    This is torchvision's `Matcher` on `box_iou(targets, anchors)`, without the matrix.
+    This is torchvision's `Matcher` on `box_iou(targets, anchors)`, without the matrix, except that
+    a target which touches no anchor exempts none.
 
     Examples:
         >>> anchors = torch.tensor([[0.0, 0, 4, 4], [0, 0, 4, 2], [6, 6, 8, 8]])
@@ -121,7 +124,7 @@ def _assign_boxes(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """For each anchor: its best target, their IoU, and the last target that claims it, or -1.
 
-    A target claims the anchors that it overlaps most, if that is by `min_claim` or more.
+    A target claims the anchors that it overlaps most, if that is above 0 and at least `min_claim`.
     """
     return torch.ops.detops._assign_boxes(targets, anchors, min_union, min_claim)
 

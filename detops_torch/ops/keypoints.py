@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from .._forward_mode import has_tangent
 from ._fake import Checks, fake_of
 from ._transforms import support_vmap
 
@@ -39,11 +40,14 @@ def _with_gradients(
     maps: Tensor, boxes: Tensor, keypoints: Tensor, scores: Tensor
 ) -> tuple[Tensor, Tensor]:
     # A trace must hold the same operators whether or not it was made with gradients.
-    if not (maps.requires_grad or boxes.requires_grad or torch.jit.is_tracing()):
+    is_needed = maps.requires_grad or boxes.requires_grad or torch.jit.is_tracing()
+    if not torch.jit.is_scripting():
+        is_needed = is_needed or has_tangent(maps) or has_tangent(boxes)
+    if not is_needed:
         return keypoints, scores
     corners = boxes.reshape(maps.size(0), 1, 4).to(torch.promote_types(boxes.dtype, torch.float32))
     start, sides = corners[..., :2], (corners[..., 2:] - corners[..., :2]).clamp(min=1)
-    points = sides.detach().ceil().clamp(max=2048)
+    points = sides.detach().ceil()
     # How far across its box each peak lies: the centre of one of the grid's cells.
     cells = ((keypoints[..., :2] - start.detach()) / sides.detach() * points).floor()
     shares = ((cells + 0.5) / points).nan_to_num()

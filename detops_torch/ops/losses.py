@@ -4,12 +4,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ._autograd import Call, backward_of, backward_of_backward
+from ._autograd import Call, backward_of, backward_of_backward, gradient_of_terms, vjp
+from ._errors import raises_value_errors
 from ._fake import Checks, acc_dtype, fake_of
 from ._overlap import differentiate, fake_overlaps
 from ._overlap_formula import Options
 
 
+@raises_value_errors
 def generalized_box_iou_loss(
     boxes1: Tensor, boxes2: Tensor, reduction: str = "none", eps: float = 1e-7
 ) -> Tensor:
@@ -25,6 +27,7 @@ def generalized_box_iou_loss(
     return torch.ops.detops.generalized_box_iou_loss(boxes1, boxes2, reduction, eps)
 
 
+@raises_value_errors
 def distance_box_iou_loss(
     boxes1: Tensor, boxes2: Tensor, reduction: str = "none", eps: float = 1e-7
 ) -> Tensor:
@@ -38,6 +41,7 @@ def distance_box_iou_loss(
     return torch.ops.detops.distance_box_iou_loss(boxes1, boxes2, reduction, eps)
 
 
+@raises_value_errors
 def complete_box_iou_loss(
     boxes1: Tensor, boxes2: Tensor, reduction: str = "none", eps: float = 1e-7
 ) -> Tensor:
@@ -57,6 +61,7 @@ def _refuse_learning(alpha: float, gamma: float) -> None:
         raise RuntimeError("detops::sigmoid_focal_loss: expected alpha and gamma without gradients")
 
 
+@raises_value_errors
 def sigmoid_focal_loss(
     inputs: Tensor,
     targets: Tensor,
@@ -151,15 +156,14 @@ def _plain_focal_loss(call: Call, logits: Tensor, targets: Tensor) -> Tensor:
 
 @backward_of("sigmoid_focal_loss", with_respect_to=["inputs", "targets"])
 def _focal_loss_backward(call: Call, grad: Tensor) -> dict[str, Tensor]:
-    grad = grad / call.inputs.numel() if call.reduction == "mean" else grad
-    grad, gradients = grad.expand(call.inputs.shape), {}
+    grad, gradients = gradient_of_terms(grad, call.inputs.shape, call.reduction), {}
     if "inputs" in call.needs:
         gradients["inputs"] = torch.ops.detops._sigmoid_focal_loss_backward(
             grad, call.inputs, call.targets, call.alpha, call.gamma, call.ignore_index
         )
     if "targets" in call.needs:
         logits, targets = call.inputs.to(grad.dtype), call.targets.to(grad.dtype)
-        pull_back = torch.func.vjp(lambda t: _plain_focal_loss(call, logits, t), targets)[1]
+        pull_back = vjp(lambda t: _plain_focal_loss(call, logits, t), targets)
         gradients["targets"] = pull_back(grad)[0].to(call.targets.dtype)
     return gradients
 

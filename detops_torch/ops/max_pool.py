@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from .._switch.conditions import functions
 from .._switch.rule import Converted, step
+from .._switch.tensors import uses
 from .._tracing import variables
 from ._autograd import Call, backward_of
 from ._fake import Checks, acc_dtype, fake_of
@@ -185,6 +186,7 @@ class MaxPool2d(nn.MaxPool2d, Converted):
 
     # TorchScript infers the result's type from the constant `return_indices`.
     @step("torch", functions(nn.functional, "max_pool2d"))
+    @uses("max_pool", "max_pool_with_indices")
     def forward(self, input: Tensor):  # type: ignore[no-untyped-def]
         if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips only a whole branch)
             if _is_transformed(input):
@@ -279,4 +281,4 @@ def _spatial_pyramid_pool_backward(call: Call, grad: Tensor) -> dict[str, Tensor
 @backward_of("_max_pool_backward", layout_only=["grad"])
 def _max_pool_double_backward(call: Call, grad: Tensor) -> dict[str, Tensor]:
     # The index -1 picks the zero at the end.
-    return {"grad": nn.functional.pad(grad.flatten(), (0, 1))[call.indices]}
+    return {"grad": nn.functional.pad(grad.reshape(-1), (0, 1))[call.indices]}

@@ -2,6 +2,8 @@
 
 import array
 import functools
+import math
+import numbers
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ParamSpec, TypeVar
@@ -63,9 +65,15 @@ def paste_masks_rle(
     return _with_size(texts, height, width)
 
 
+def _as_integer(value: Any) -> Any:
+    """Some writers of JSON give every number a decimal point."""
+    return math.floor(value) if isinstance(value, numbers.Real) and value % 1 == 0 else value
+
+
 def _integers(name: str, values: Any) -> list[int]:
     try:
-        return array.array("q", list(values)).tolist()
+        listed = values.tolist() if hasattr(values, "tolist") else values
+        return array.array("q", [v if type(v) is int else _as_integer(v) for v in listed]).tolist()
     except (TypeError, OverflowError) as error:
         raise ValueError(f"its {name} must be a list of 64-bit integers ({error})") from None
 

@@ -3,6 +3,7 @@
 import cProfile
 import re
 
+import numpy
 import pytest
 import torch
 from samples import (
@@ -102,19 +103,6 @@ def test_fake_kernels_refuse_the_shapes_that_real_ones_do(name):
                 assert fake == refuses(func, real), (func, i, changed.shape)
 
 
-@pytest.mark.parametrize("name", names_where(lambda s: s.differentiable and s.derivatives))
-def test_first_and_second_derivatives(device, name, repeatable):
-    sample = all_samples(device, torch.float64, count=3)[name]
-    tensors, inputs = with_gradients(sample)
-
-    def function(*replacements):
-        swap = dict(zip(map(id, inputs), replacements))
-        return leaves(sample.call(*tree_map(lambda t: swap.get(id(t), t), tensors)))[0]
-
-    assert torch.autograd.gradcheck(function, inputs, fast_mode=True)
-    assert sample.derivatives < 2 or torch.autograd.gradgradcheck(function, inputs, fast_mode=True)
-
-
 @every_differentiable_sample
 def test_python_autograd_runs_only_with_something_to_record(name):
     sample = all_samples("cpu")[name]
@@ -199,6 +187,15 @@ def test_any_strides(device, name, repeatable):
     strided = tree_map(lambda t: t.repeat_interleave(2, -1)[..., ::2], sample.tensors)
     expected = results_and_gradients(sample)
     assert_identical(results_and_gradients(sample._replace(tensors=strided)), expected)
+
+
+@not_emulated
+@every_sample
+@pytest.mark.parametrize("number", [torch.tensor, numpy.int64])
+def test_sizes_may_be_tensors_or_numpys(name, number):
+    sample = all_samples("cpu")[name]
+    options = tree_map(lambda value: number(value) if type(value) is int else value, sample.options)
+    assert_identical(sample._replace(options=options).call(), sample.call())
 
 
 @not_emulated

@@ -216,3 +216,41 @@ def test_random_focal_losses(device):
         )
 
     for_each_seed(check)
+
+
+@every_box_loss
+@pytest.mark.parametrize("box", [[2, 2, 2, 2], [2, 2, 3, 2], [2, 2, 2, 3], [0, 0, 1e-22, 1e-22]])
+def test_a_collapsed_prediction_has_a_finite_loss_and_gradient(device, name, box):
+    found = torch.tensor([box] * 2, dtype=torch.float32, device=device, requires_grad=True)
+    losses = getattr(ops, name)(found, torch.tensor([[0, 0, 4, 5.0], box], device=device))
+    [gradient] = torch.autograd.grad(losses.sum(), found, create_graph=True)
+    assert losses.isfinite().all() and gradient.isfinite().all()
+    if box[0] == 2:
+        assert torch.autograd.grad(gradient.sum(), found)[0].isfinite().all()
+
+
+@pytest.mark.parametrize("gamma", [0, 0.5, 2, 5])
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+def test_focal_gradient_at_the_largest_logits(device, dtype, gamma):
+    logits = torch.tensor([-1, -1, 1, 1], dtype=dtype, device=device) * torch.finfo(dtype).max
+    targets = torch.tensor([0, 1, 0, 1], dtype=dtype, device=device)
+    losses = sigmoid_focal_loss(logits.requires_grad_(), targets, 0.25, gamma)
+    assert losses.isfinite().all()
+    assert torch.autograd.grad(losses.sum(), logits)[0].tolist() == [0, -0.25, 0.75, 0]
+
+
+@pytest.mark.parametrize(
+    "name, option",
+    [
+        ("sigmoid_focal_loss", {"alpha": 2}),
+        ("sigmoid_focal_loss", {"reduction": "max"}),
+        ("generalized_box_iou_loss", {"reduction": "max"}),
+        ("distance_box_iou_loss", {"reduction": "max"}),
+        ("complete_box_iou_loss", {"reduction": "max"}),
+        ("box_iou", {"fmt": "yxyx"}),
+    ],
+)
+def test_a_bad_option_raises_torchvisions_error_and_ours(name, option):
+    for library, error in ((tv, ValueError), (ops, ValueError), (ops, RuntimeError)):
+        with pytest.raises(error):
+            getattr(library, name)(torch.ones(1, 4), torch.ones(1, 4), **option)

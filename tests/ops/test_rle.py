@@ -185,3 +185,13 @@ def test_random_masks_and_pastings(device):
         assert paste_masks_rle(*arguments) == references.encode_rle(paste_masks(*arguments)[:, 0])
 
     for_each_seed(check)
+
+
+def test_whole_numbers_may_be_floats(device):
+    expected = decode_rle([{"size": [4, 5], "counts": [3, 17]}], device)
+    for form in (list, numpy.float32, torch.tensor):
+        rle = {"size": form([4.0, 5.0]), "counts": form([3.0, 17.0])}
+        assert_same(decode_rle([rle], device), expected)
+    for size in ([4.5, 5], [NAN, 5], [float("inf"), 5]):
+        with pytest.raises(ValueError, match="its size must be"):
+            decode_rle([{"size": size, "counts": [3, 17]}])

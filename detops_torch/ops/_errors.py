@@ -1,0 +1,28 @@
+"""The type of error that programs written for torchvision expect of a bad option."""
+
+import functools
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar
+
+_Parameters = ParamSpec("_Parameters")
+_Result = TypeVar("_Result")
+
+
+class ArgumentError(ValueError, RuntimeError):
+    """torchvision raises the first of these, and every other check of ours the second."""
+
+
+def raises_value_errors(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:
+    """The checks are in C++, which can raise only one type at a time."""
+
+    @functools.wraps(function)
+    def call(*args: _Parameters.args, **kwargs: _Parameters.kwargs) -> _Result:
+        try:
+            return function(*args, **kwargs)
+        except RuntimeError as error:
+            if str(error).startswith(f"detops::{function.__name__}: expected"):
+                raise ArgumentError(*error.args) from None
+            raise
+
+    vars(call)["__prepare_scriptable__"] = lambda: function
+    return call
