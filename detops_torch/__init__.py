@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import torch
 
-from . import _library, _onnx_hook, jit, ops
+from . import _inductor_hook, _library, _onnx_hook, jit, ops
 from . import adapters as adapters
 from ._switch.convert import convert, explain, revert
 from .ops import _resize  # noqa: F401 (defines an operator for ONNX)
@@ -137,6 +137,7 @@ __all__ = [
 ]
 
 _onnx_hook.install(__all__)
+_inductor_hook.install()
 
 
 def empty_cache() -> None:

@@ -41,16 +41,21 @@ def building_with(builder: Any) -> Iterator[None]:
         _BUILDER.reset(token)
 
 
+def target_opset() -> int:
+    """That of the graph being built."""
+    if builder := _BUILDER.get():
+        return builder.graph.opset
+    return importlib.import_module("onnxscript.evaluator").default().opset.version
+
+
 def of_opset(first: int, name: str) -> Any:
     """An operator that ONNX has only from the opset `first` on."""
-    builder = _BUILDER.get()
-    if builder is None:
-        return getattr(
-            getattr(importlib.import_module("onnxscript"), f"opset{max(first, 18)}"), name
-        )
-    if builder.graph.opset < first:
-        raise refuse(name, f"it needs opset {first} or later, got {builder.graph.opset}")
-    return getattr(builder, name)
+    if target_opset() < first:
+        raise refuse(name, f"it needs opset {first} or later, got {target_opset()}")
+    operators = _BUILDER.get() or getattr(
+        importlib.import_module("onnxscript"), f"opset{max(first, 18)}"
+    )
+    return getattr(operators, name)
 
 
 def dtype_name(value: Value) -> str:
@@ -114,6 +119,11 @@ def reshaped(value: Value, *sizes: Value | int) -> Value:
 
 def count_to(end: Value | int) -> Value:
     return op.Range(0, scalar(end), 1)
+
+
+def checked_index(index: Value, count: Value | int) -> Value:
+    """`index` again, by a Gather that runtimes refuse unless it lies from 0 to `count` - 1."""
+    return op.Gather(count_to(count), op.Where(index < 0, scalar(count), index))
 
 
 def columns(rows: Value, count: int = 4) -> list[Value]:

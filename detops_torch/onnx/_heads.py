@@ -21,7 +21,8 @@ def match_boxes(
     matches = op.Where(best < low, -1, op.Where(best < high, -2, argmax))
     if not allow_low_quality:
         return matches
-    is_best = op.And(op.Equal(overlaps, op.ReduceMax(overlaps, [1])), op.Abs(overlaps) < 2.0)
+    touches = op.And(overlaps > 0.0, overlaps < 2.0)
+    is_best = op.And(op.Equal(overlaps, op.ReduceMax(overlaps, [1])), touches)
     return op.Where(op.ReduceSum(g.to_int64(is_best), [0], keepdims=0) > 0, argmax, matches)
 
 
@@ -61,17 +62,19 @@ def paste_masks(
 
 
 def _peak(maps: Value, grids: Value, box: Value) -> Value:
-    """[1, P, 2]: the score and the flat place of each peak. float32 holds every place."""
+    """[1, P, 3]: the score, the row and the column of each peak."""
     one = op.Unsqueeze(op.Gather(maps, box), [0])
     size = op.Concat(op.Shape(one, end=2), op.Gather(grids, box), axis=0)
     resized = op.Resize(one, None, None, size, mode="cubic", cubic_coeff_a=-0.75)
     flat = op.Reshape(resized, [0, 0, -1])
-    return op.Concat(op.ReduceMax(flat, [2]), g.to_float32(op.ArgMax(flat, axis=2)), axis=2)
+    place, width = op.ArgMax(flat, axis=2), op.Gather(size, 3)
+    cell = g.to_float32(op.Concat(place / width, place % width, axis=2))
+    return op.Concat(op.ReduceMax(flat, [2]), cell, axis=2)
 
 
 def _peaks(maps: Value, grids: Value) -> Value:
     """Each box has a grid of its own, which takes a Loop."""
-    empty = op.Expand(0.0, g.shape_of(0, g.size_of(maps, 1), 2))
+    empty = op.Expand(0.0, g.shape_of(0, g.size_of(maps, 1), 3))
     if hasattr(op, "concatenate_each"):
         return op.concatenate_each(g.size_of(maps, 0), empty, lambda box: _peak(maps, grids, box))
     from ._keypoint_loop import peaks
@@ -84,10 +87,9 @@ def heatmaps_to_keypoints(maps: Value, boxes: Value) -> tuple[Value, Value]:
     finite = g.finite_rows(corners)
     x1, y1, x2, y2 = g.columns(op.Unsqueeze(g.zeroed_unless(finite, corners), [1]))
     width, height = op.Max(x2 - x1, 1.0), op.Max(y2 - y1, 1.0)
-    across, down = (g.to_int64(op.Ceil(op.Min(side, 2048.0))) for side in (width, height))
-    scores, places = g.columns(_peaks(g.geometry(maps), op.Concat(down, across, axis=1)), 2)
-    peaks = g.to_int64(places)
-    x = (g.to_float32(peaks % across) + 0.5) * (width / g.to_float32(across)) + x1
-    y = (g.to_float32(peaks / across) + 0.5) * (height / g.to_float32(down)) + y1
+    across, down = op.Ceil(width), op.Ceil(height)
+    grids = g.to_int64(op.Concat(down, across, axis=1))
+    scores, row, column = g.columns(_peaks(g.geometry(maps), grids), 3)
+    x, y = (column + 0.5) * (width / across) + x1, (row + 0.5) * (height / down) + y1
     keypoints = op.Where(op.Unsqueeze(finite, [1, 2]), g.stacked(x, y, x * 0.0 + 1.0), math.nan)
     return keypoints, op.Where(op.Unsqueeze(finite, [1]), scores, math.nan)

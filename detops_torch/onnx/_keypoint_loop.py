@@ -14,6 +14,8 @@ def peaks(maps: FLOAT[...], grids: INT64[...], found: FLOAT[...]) -> FLOAT[...]:
         size = op.Concat(op.Shape(one, end=2), op.Gather(grids, box), axis=0)
         resized = op.Resize(one, None, None, size, mode="cubic", cubic_coeff_a=-0.75)
         flat = op.Reshape(resized, [0, 0, -1])
-        place = op.CastLike(op.ArgMax(flat, axis=2), flat)
-        found = op.Concat(found, op.Concat(op.ReduceMax(flat, [2]), place, axis=2), axis=0)
+        place = op.ArgMax(flat, axis=2)
+        width = op.Gather(size, 3)
+        cell = op.CastLike(op.Concat(op.Div(place, width), op.Mod(place, width), axis=2), flat)
+        found = op.Concat(found, op.Concat(op.ReduceMax(flat, [2]), cell, axis=2), axis=0)
     return found

@@ -6,7 +6,6 @@ the right type, and values have arithmetic. This builder gives the same on a Tor
 
 import dataclasses
 import functools
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -161,17 +160,10 @@ class _Builder:
 
     Min, Max = functools.partialmethod(_extreme, "Min"), functools.partialmethod(_extreme, "Max")
 
-    def RoiAlign(self, maps: _Value, boxes: Any, images: _Value, **attributes: Any) -> Any:
-        if (
-            self.graph.opset < 16
-            and attributes.pop("coordinate_transformation_mode") == "half_pixel"
-        ):
-            warnings.warn(
-                "Before opset 16, ONNX widens an aligned box to at least one pixel of the map.",
-                stacklevel=2,
-            )
-            boxes = boxes - 0.5 / attributes["spatial_scale"]
-        return self._node("RoiAlign", maps, boxes, images, **attributes)
+    def RoiAlign(self, *inputs: Any, **attributes: Any) -> Any:
+        if self.graph.opset < 16:  # which has only the mode "output_half_pixel"
+            del attributes["coordinate_transformation_mode"]
+        return self._node("RoiAlign", *inputs, **attributes)
 
     def concatenate_each(self, count: _Value, empty: _Value, row: Callable[[Any], Any]) -> _Value:
         """A Loop that appends row(i) to `empty`."""

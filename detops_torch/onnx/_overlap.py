@@ -83,7 +83,13 @@ def sigmoid_focal_loss(
     logits = g.geometry(inputs)
     if len(targets.shape) < len(inputs.shape):
         labels = op.Unsqueeze(g.to_int64(targets), [-1])
-        positive = g.to_float32(op.Equal(labels, g.count_to(g.size_of(logits, -1))))
+        classes = g.size_of(logits, -1)
+        counted = (
+            labels if ignore_index is None else op.Where(op.Equal(labels, ignore_index), 0, labels)
+        )
+        positive = g.to_float32(
+            op.Equal(g.checked_index(counted, classes + 1), g.count_to(classes))
+        )
     else:
         positive = g.geometry(targets)
     negative = 1.0 - positive

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from . import _graph as g
 from ._graph import Value, op
+from ._roi_align import Sampling, pool_bins
 
 __all__ = [
     "crop_and_resize",
@@ -62,17 +63,7 @@ def _sampled(
     x1, y1, x2, y2 = g.columns(rois.boxes)
     # Runtimes mishandle the negative sample count of an inverted box. An empty one gives 0 too.
     boxes = g.stacked(x1, y1, op.Max(x1, x2), op.Max(y1, y2)) if ratio <= 0 else rois.boxes
-    return op.RoiAlign(
-        maps,
-        boxes,
-        rois.images,
-        coordinate_transformation_mode="half_pixel" if aligned else "output_half_pixel",
-        mode=mode,
-        output_height=size[0],
-        output_width=size[1],
-        sampling_ratio=max(ratio, 0),
-        spatial_scale=scale,
-    )
+    return pool_bins(maps, boxes, rois.images, Sampling(size, ratio, mode), scale, aligned)
 
 
 def roi_align(
@@ -117,10 +108,12 @@ def _levels_by_area(
     rows: _Rois, scales: list[float], canonical_scale: float, canonical_level: int
 ) -> Value:
     x1, y1, x2, y2 = g.columns(rows.boxes)
-    area, levels = (x2 - x1) * (y2 - y1), rows.images * 0
+    # In units of the canonical box, which a graph converted to float16 can still hold.
+    area = (x2 - x1) / float(canonical_scale) * ((y2 - y1) / float(canonical_scale))
+    levels = rows.images * 0
     first, last = (int(-math.log2(scale)) for scale in (scales[0], scales[-1]))
     for level in range(first + 1, min(last + 1, first + len(scales))):
-        levels += g.to_int64(area >= (canonical_scale * 2 ** (level - canonical_level - 1e-6)) ** 2)
+        levels += g.to_int64(area >= 4 ** (level - canonical_level - 1e-6))
     return levels
 
 
@@ -141,8 +134,8 @@ def multi_scale_roi_align(
         levels = _levels_by_area(rows, scales, canonical_scale, canonical_level)
     else:
         given = g.to_int64(levels)
-        levels = given * g.to_int64(op.And(given >= 0, given < len(scales)))
-        rows = rows._replace(present=op.And(rows.present, op.Equal(levels, given)))
+        levels = g.checked_index(op.Where(op.Equal(given, -1), 0, given), len(scales))
+        rows = rows._replace(present=op.And(rows.present, given >= 0))
 
     members, pooled = [], []
     for level, (maps, scale) in enumerate(zip(features, scales)):

@@ -10,7 +10,10 @@ from onnx_support import (
     UNMAPPED,
     check_samples,
     exported,
+    onnx,
+    proto_of,
     quantized_result,
+    runner,
     sizes_of_inputs,
 )
 from samples import Calls, Sample, all_samples, inputs_of, names_where, varying_axes
@@ -144,10 +147,7 @@ def test_unfaithful_options_are_refused(sample, words, dynamo):
 
 @pytest.mark.parametrize("opset", [11, 13, 17, 20])
 def test_older_exporter_with_dynamic_sizes(opset):
-    # Before opset 16, ONNX widens aligned boxes to a pixel, and these two have narrower ones.
-    names = [
-        n for n in mapped_in(opset) if opset >= 16 or n not in ("roi_align", "roi_align_normalized")
-    ]
+    names = mapped_in(opset)
     first, *others = (
         [all_samples("cpu", count=n, side=10 + 2 * n)[name] for name in names] for n in (7, 40, 1)
     )
@@ -360,6 +360,69 @@ def test_deformable_operators_with_variable_levels(route):
     torch.testing.assert_close(converted(*second), model(*second))
 
 
-def test_deform_conv2d_needs_opset_19():
-    with pytest.raises(NotImplementedError, match="needs opset 19 or later, got 18"):
-        check_samples([all_samples("cpu")["deform_conv2d"]], dynamo=False, opset_version=18)
+@both_exporters
+def test_deform_conv2d_needs_opset_19(dynamo):
+    with pytest.raises(RuntimeError) as caught:
+        check_samples([all_samples("cpu")["deform_conv2d"]], dynamo=dynamo, opset_version=18)
+    assert "needs opset 19 or later, got 18" in str(caught.value)
+
+
+@pytest.mark.parametrize("opset", [11, 15])
+@pytest.mark.parametrize(
+    "ratio, mode", [(-1, "avg"), (2, "avg"), (2, "max"), (-1, "onnx_max"), (2, "onnx_max")]
+)
+def test_aligned_boxes_under_a_pixel_before_opset_16(opset, ratio, mode):
+    maps, rois = torch.randn(2, 3, 9, 11), random_rois(60, 2, 11)
+    rois[:3] = torch.tensor([[0, 3, 3, 3, 3], [1, 8, 1, 2, 6], [1, 1, 2, 9, 2.3]])
+    samples = [Sample(ops.roi_align, [maps, rois], [(2, 3), 0.7, ratio, True, mode])]
+    check = exported(Calls(samples), inputs_of(samples), dynamo=False, opset_version=opset)
+    check(maps, rois)
+    check(maps, torch.tensor([0, 1, 1, 8, 8.0]).repeat(60, 1))
+
+
+def test_pyramid_levels_survive_a_conversion_to_float16():
+    from onnxruntime.transformers.float16 import convert_float_to_float16
+
+    levels = [torch.full((1, 1, 256 >> i, 256 >> i), i + 2.0) for i in range(4)]
+    rois = torch.tensor([[0, 0, 0, side, side] for side in (100, 200, 440, 460.0)])
+    samples = [
+        Sample(ops.multi_scale_roi_align, [levels, rois], [1, [2.0**-i for i in range(2, 6)]])
+    ]
+    proto = convert_float_to_float16(
+        proto_of(Calls(samples), inputs_of(samples)), keep_io_types=True
+    )
+    assert runner(proto)(*inputs_of(samples))[0].flatten().tolist() == [2, 3, 4, 5]
+
+
+def test_no_constant_overflows_float16_unless_it_stands_for_infinity():
+    samples = [all_samples("cpu")[name] for name in MAPPED]
+    samples.append(samples[2]._replace(options=[2, [1 / 16, 1 / 32]]))
+    nodes = proto_of(Calls(samples), inputs_of(samples), dynamo=False).graph.node
+    constants = [
+        onnx.numpy_helper.to_array(n.attribute[0].t) for n in nodes if n.op_type == "Constant"
+    ]
+    sizes = [abs(x) for array in constants if array.dtype.kind == "f" for x in array.flat]
+    assert sizes and not [size for size in sizes if 1e4 < size < 1e29]
+
+
+@both_exporters
+@pytest.mark.parametrize("index", [-2, 4])
+@pytest.mark.parametrize("name", ["multi_scale_roi_align-levels", "sigmoid_focal_loss-sum"])
+def test_a_runtime_refuses_a_level_or_a_label_out_of_range(dynamo, name, index):
+    samples = [all_samples("cpu")[name]]
+    *others, indices = inputs_of(samples)
+    run = runner(proto_of(Calls(samples), inputs_of(samples), dynamo))
+    with pytest.raises(Exception, match="out of data bounds"):
+        run(*others, indices.fill_(index))
+
+
+@both_exporters
+def test_keypoints_of_a_tall_box_and_class_ids_of_bool(dynamo):
+    heatmaps = [torch.randn(1, 2, 9, 9), torch.tensor([[0, 0, 3, 2100.0]])]
+    heatmaps[0][:, :, 0] += 9
+    candidates = [random_boxes(30, 20), torch.rand(30), torch.rand(30) < 0.5]
+    samples = [
+        Sample(ops.heatmaps_to_keypoints, heatmaps, []),
+        Sample(ops.batched_nms, candidates, [0.2]),
+    ]
+    check_samples(samples, dynamo=dynamo)

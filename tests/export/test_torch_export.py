@@ -21,11 +21,11 @@ from samples import (
     results_and_gradients,
     varying_axes,
 )
-from torch.autograd import forward_ad
+from support import extended, random_boxes
 from torch.testing import assert_close
 from torch.utils._pytree import tree_map
 
-from detops_torch import convert
+from detops_torch import convert, nms, roi_align
 
 DIFFERENTIABLE = names_where(lambda sample: sample.differentiable)
 
@@ -117,6 +117,24 @@ def test_aot_inductor(tmp_path):
     assert_close(results, Calls(samples)(*inputs_of(samples)))
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("route", ["compile", extended("ahead of time")])
+@torch.no_grad()
+def test_inductor_convolves_the_boxes_that_nms_keeps(route, tmp_path):
+    class Head(torch.nn.Conv2d):
+        def forward(self, maps, boxes, scores):
+            return super().forward(roi_align(maps, [boxes[nms(boxes, scores, 0.5)]], 7))
+
+    model, inputs = Head(8, 8, 3), (torch.randn(1, 8, 32, 32), random_boxes(20, 32), torch.rand(20))
+    if route == "compile":
+        compiled = torch.compile(model, fullgraph=True)
+    else:
+        program, path = torch.export.export(model, inputs), str(tmp_path / "head.pt2")
+        package = torch._inductor.aoti_compile_and_package(program, package_path=path)
+        compiled = torch._inductor.aoti_load_package(package)
+    assert_close(compiled(*inputs), model(*inputs))
+
+
 @pytest.mark.parametrize("name", DIFFERENTIABLE)
 def test_grad_and_vmap(device, name):
     sample = all_samples(device)[name]
@@ -133,16 +151,6 @@ def test_grad_and_vmap(device, name):
         expected = torch.autograd.grad(loss(first), leaves(first))
         assert_close(leaves(torch.func.grad(loss)(first)), expected)
         assert_close([gradient[i] for gradient in leaves(gradients)], expected)
-
-
-@pytest.mark.parametrize("name", DIFFERENTIABLE)
-def test_forward_mode_raises(name):
-    sample = all_samples("cpu")[name]
-    first, *rest = sample.tensors
-    with pytest.raises(NotImplementedError, match="jvp"):
-        torch.func.jvp(lambda x: sample.call(x, *rest), (first,), (first,))
-    with forward_ad.dual_level(), pytest.raises(RuntimeError, match="forward mode"):
-        sample.call(tree_map(lambda x: forward_ad.make_dual(x, x.clone()), first), *rest)
 
 
 @pytest.mark.parametrize("name", [name for name in NAMES if name not in DIFFERENTIABLE])
