@@ -12,15 +12,19 @@ from pathlib import Path
 from typing import NoReturn
 
 
+def _search_path() -> str:
+    """An environment that is not activated has its commands beside its Python."""
+    own, folders = str(Path(sys.executable).parent), os.get_exec_path()
+    return os.pathsep.join(folders if folders[:1] == [own] else [own, *folders])
+
+
 def _command(word: str) -> str | None:
     """The executable that `word` names, unless it is something for Python to run."""
     if word.startswith("-") or word.endswith(".py") or Path(word, "__main__.py").exists():
         return None
     if Path(word).is_file():
         return shutil.which(os.path.abspath(word))
-    # The Python of an environment that is not activated has its commands beside it.
-    places = [str(Path(sys.executable).parent), *os.get_exec_path()]
-    return shutil.which(word, path=os.pathsep.join(places))
+    return shutil.which(word, path=_search_path())
 
 
 def run(program: list[str]) -> NoReturn:
@@ -28,7 +32,15 @@ def run(program: list[str]) -> NoReturn:
     folders = filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")])
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(folders)}
     if command := _command(program[0]):
+        environment["PATH"] = _search_path()  # for the `python` that a shell script starts
         for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
             signal.signal(ignored_by_python, signal.SIG_DFL)
-        os.execve(command, program, environment)
+        try:
+            # Python finds its environment from the path in its first argument.
+            os.execve(command, [command, *program[1:]], environment)
+        except OSError as error:
+            sys.exit(
+                f"detops cannot run {command}: {error.strerror}. A script must end in .py, or "
+                "start with a line like #!/bin/sh that names a program on this machine."
+            )
     os.execve(sys.executable, [sys.executable, *program], environment)

@@ -1,6 +1,7 @@
 """`python -m detops_torch run`, and hosts that are absent or unknown."""
 
 import importlib.util
+import shlex
 import shutil
 import signal
 import sys
@@ -62,6 +63,22 @@ def test_signals_commands_and_mistakes():
     assert run("/bin/sh", "-c", "kill -PIPE $$").returncode == -signal.SIGPIPE
     assert "can't open file" in run("absent.py").stderr
     assert "name a script" in run().stderr
+
+
+@pytest.mark.slow
+def test_a_command_stays_in_an_environment_that_is_not_activated():
+    asking = "python", "-c", "import sys; print(sys.prefix)"
+    for command in (asking, ("sh", "-c", shlex.join(asking))):
+        assert output_of(run(*command, PATH="/usr/bin:/bin")) == f"{sys.prefix}\n"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("text", ["echo hello", "#!/absent/sh"])
+def test_a_script_that_cannot_start_gets_a_message(tmp_path, text):
+    (tmp_path / "script").write_text(text)
+    (tmp_path / "script").chmod(0o755)
+    process = run(tmp_path / "script")
+    assert process.returncode == 1 and process.stderr.startswith("detops cannot run")
 
 
 @pytest.mark.slow
