@@ -10,6 +10,8 @@ from pathlib import Path
 import pytest
 import torch
 
+from detops_torch._library import LIBRARY, PACKAGE
+
 ROOT = Path(__file__).resolve().parents[1]
 FLOATS = [torch.float32, torch.float64, torch.float16, torch.bfloat16]
 LAYOUTS = ["contiguous", "channels_last", "strided"]
@@ -26,6 +28,10 @@ def extended(*values):
     return pytest.param(*values, marks=[pytest.mark.slow, pytest.mark.extended])
 
 
+needs_emulator = pytest.mark.skipif(
+    not EMULATOR.exists() or PACKAGE not in LIBRARY.parents,
+    reason="needs the emulator that `make test` builds, and the torch that it was built for",
+)
 not_emulated = pytest.mark.skipif(EMULATED, reason="too large for the emulator, or not a kernel")
 
 _TOLERANCE = {torch.float64: 1e-10, torch.float32: 1e-4, torch.float16: 2e-3, torch.bfloat16: 2e-2}

@@ -4,7 +4,7 @@ import re
 
 import pytest
 import torch
-from samples import all_samples
+from samples import all_samples, results_and_gradients
 from support import output_of, run_python
 
 from detops_torch._check import trials
@@ -89,3 +89,9 @@ def test_bad_choice_of_operators(pattern, words, monkeypatch, capsys):
     with pytest.raises(SystemExit, match="2"):
         _main()
     assert words in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name", ["sigmoid_focal_loss-sum", "complete_box_iou_loss-sum"])
+def test_half_precision_gradients_of_sums_are_finite(name):
+    results = results_and_gradients(trials._sample(name, "cpu", "float16"))
+    assert all(result.isfinite().all() and result.any() for result in results)

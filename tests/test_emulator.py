@@ -1,15 +1,9 @@
 """The CUDA kernels, run on the CPU. See tests/emulator/emulator.h."""
 
 import pytest
-from support import EMULATOR, KERNEL_TESTS, extended, output_of, run_python
+from support import EMULATOR, KERNEL_TESTS, extended, needs_emulator, output_of, run_python
 
-from detops_torch._library import LIBRARY, PACKAGE
-
-pytestmark = [
-    pytest.mark.slow,
-    pytest.mark.skipif(not EMULATOR.exists(), reason="`make test` builds the emulator"),
-    pytest.mark.skipif(PACKAGE not in LIBRARY.parents, reason="it was built for another torch"),
-]
+pytestmark = [pytest.mark.slow, needs_emulator]
 
 
 def run_emulated(order, *arguments):

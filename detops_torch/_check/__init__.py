@@ -1,1 +1,1 @@
-"""`python -m detops_torch check`, which tests every operator on this machine."""
+"""Tests every operator on this machine: for the `check` command, and before a GPU's first use."""

@@ -63,5 +63,7 @@ def results_and_gradients(
 ) -> list[Tensor]:
     tensors, inputs = with_gradients(sample)
     results = leaves((function or sample.call)(*tensors))
-    gradients = torch.autograd.grad(results[0].square().sum(), inputs) if inputs else []
+    # The result serves as its own gradient. That of a large sum would overflow half precision.
+    incoming = results[0].detach().clamp(-2, 2) if inputs else None
+    gradients = torch.autograd.grad(results[0], inputs, incoming) if inputs else []
     return [result.detach() for result in results] + list(gradients)

@@ -28,6 +28,7 @@ class Sizes:
     mask: int = 3
     batch: int | None = None  # of a convolution; by default `count`
     image: tuple[int, int] = (6, 7)
+    unfriendly: bool = False  # whether boxes are inverted or off the map, and outlines cross
 
 
 MODEL = Sizes(
@@ -74,6 +75,8 @@ def all_samples(
     def random_boxes(count: int) -> Tensor:
         boxes = random(2, count, 4) * 3
         boxes[..., 2:] += boxes[..., :2] + 1
+        if sizes.unfriendly:  # only in the first set, since two inverted boxes may have no hull
+            boxes[0] = random(count, 4) * 12 - 2.5
         return boxes
 
     def turned(boxes: Tensor) -> Tensor:
@@ -222,7 +225,8 @@ def all_samples(
     pairs = [found[0], found[0] + random(candidates, 4) - 0.5]
     depths = random(2, candidates, 2, 1).cumsum(2) + torch.tensor([[0], [zoom]])
     cuboids = torch.cat([found.unflatten(-1, (2, 2)), depths], -1).flatten(-2)
-    quads = (boxes * zoom)[..., [0, 1, 2, 1, 2, 3, 0, 3]] + random(2, count, 8) * 0.3
+    skew = 15 if sizes.unfriendly else 0.3
+    quads = (boxes * zoom)[..., [0, 1, 2, 1, 2, 3, 0, 3]] + random(2, count, 8) * skew
     logits = random(candidates, sizes.classes) * 12 - 8
     labels = (random(candidates) * (sizes.classes + 1)).long()
     shapes_on_image = random(2, instances, 2, 2) > 0.5
@@ -272,7 +276,7 @@ def all_samples(
     samples += [
         Sample(
             ops.multi_scale_roi_align,
-            [pyramid, rois, torch.arange(count) % 3],
+            [pyramid, rois, torch.arange(count) % 3 - 1],
             [size, [1.0, 0.5], 2, False, 224.0, 4],
             1,
             order=(0, 1, 3, 4, 5, 6, 7, 8, 2),

@@ -42,7 +42,10 @@ def _sample(name: str, device: str, format: str = "float32") -> Sample:
     return sample.channels_last() if channels_last else sample
 
 
-def _assert_agree(results: list[Tensor], references: list[Tensor], exact: bool = False) -> None:
+def assert_agree(
+    results: list[Tensor], references: list[Tensor], exact: bool = False, tolerance: float = 0
+) -> None:
+    """By default, `tolerance` is that of each tensor's dtype."""
     for i, (actual, expected) in enumerate(zip(results, references, strict=True)):
         actual, expected = actual.cpu(), expected.cpu()
         if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
@@ -50,7 +53,8 @@ def _assert_agree(results: list[Tensor], references: list[Tensor], exact: bool =
             raise Mismatch(f"tensor {i} is {found}, not {wanted}")
         slack = 0.0
         if expected.is_floating_point() and expected.numel() > 0 and not (exact and i == 0):
-            slack = _TOLERANCE[expected.dtype] * expected.nan_to_num(0, 0, 0).abs().max().item()
+            largest = expected.nan_to_num(0, 0, 0).abs().max().item()
+            slack = (tolerance or _TOLERANCE[expected.dtype]) * largest
         wrong = ~torch.isclose(actual, expected, rtol=0, atol=slack, equal_nan=True)
         if wrong.any():
             raise Mismatch(
@@ -71,7 +75,7 @@ def save_reference(name: str, format: str, path: Path) -> None:
 
 def compare(name: str, device: str, format: str, path: Path) -> str:
     sample = _sample(name, device, format)
-    _assert_agree(results_and_gradients(sample), torch.load(path), sample.exact)
+    assert_agree(results_and_gradients(sample), torch.load(path), sample.exact)
     return "ok"
 
 
@@ -88,7 +92,7 @@ def on_side_stream(name: str, device: str) -> str:
             target.copy_(source)
         actual = results_and_gradients(late)
     torch.cuda.synchronize(device)
-    _assert_agree(actual, expected)
+    assert_agree(actual, expected)
     return "ok"
 
 
@@ -105,7 +109,7 @@ def in_graph(name: str, device: str) -> str:
         for target, source in zip(leaves(held.tensors), leaves(sample.tensors)):
             target.copy_(source)
         graph.replay()
-        _assert_agree(actual, expected)
+        assert_agree(actual, expected)
     return "ok"
 
 

@@ -6,12 +6,12 @@ import warnings
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
-from torch import jit, nn
+from torch import device, jit, nn
 
 from ..ops.max_pool import MaxPool2d
 from .conditions import OWN_CODE, Obstacle, package_of
 from .rule import HasSteps, Step, steps_of
-from .tensors import advice_for, has_kernels
+from .tensors import advice_for, doubt_about, has_kernels
 
 _Model = TypeVar("_Model", bound=nn.Module)
 
@@ -173,9 +173,10 @@ def revert(model: _Model) -> _Model:
     return model
 
 
-def _exception(name: str, module: object, step: Step) -> str | None:
+def _exception(name: str, module: object, step: Step, devices: list[device]) -> str | None:
     """Why a step of a converted module does not run on detops."""
     reasons = [f"{_place(name, found)} {found.reason}" for found in step.obstacles(module)]
+    reasons += filter(None, (doubt_about(place, step.operators) for place in devices))
     if reasons:
         return f"{step.name} runs as stock, because {' and '.join(reasons)}"
     if getattr(getattr(module, step.name), "__func__", None) is not vars(step.owner)[step.name]:
@@ -198,8 +199,11 @@ def explain(model: nn.Module) -> str:
             continue
         is_module = isinstance(module, nn.Module)
         weights = [*(module.parameters() if is_module else ())] or [*model.parameters()]
-        foreign = sorted({w.device for w in weights if not has_kernels(w.device)}, key=str)
-        exceptions = [text for step in steps_of(module) if (text := _exception(name, module, step))]
+        places = sorted({weight.device for weight in weights}, key=str)
+        foreign = [place for place in places if not has_kernels(place)]
+        exceptions = [
+            *filter(None, (_exception(name, module, s, places) for s in steps_of(module)))
+        ]
         if type(module) in subclass_of:
             verdict = "not converted: it was skipped, or convert() has not seen it"
         elif not isinstance(module, HasSteps) and nn.utils.parametrize.is_parametrized(module):

@@ -12,37 +12,58 @@ from .conditions import Condition, Obstacle, constructed, functions
 UNTESTED = "is not a version that detops has been tested with"
 
 
-def _named(statements: list[ast.stmt]) -> dict[str, Any]:
-    return {
-        node.name: node for node in statements if isinstance(node, ast.ClassDef | ast.FunctionDef)
-    }
+_Definitions = dict[str, list[Any]]
+# Fields of the syntax tree that do not change what code does.
+_IGNORED = "annotation", "returns", "type_comment", "type_params", "kind"
+
+
+def _defined_in(scope: ast.AST) -> _Definitions:
+    """A name may be defined more than once, as in the branches of an `if`."""
+    found: _Definitions = {}
+    for node in ast.iter_child_nodes(scope):
+        if isinstance(node, ast.ClassDef | ast.FunctionDef):
+            found.setdefault(node.name, []).append(node)
+        else:
+            for name, nested in _defined_in(node).items():
+                found.setdefault(name, []).extend(nested)
+    return found
 
 
 @functools.lru_cache(1)
-def definitions(home: ModuleType) -> dict[str, Any]:
+def definitions(home: ModuleType) -> _Definitions:
     try:
-        return _named(ast.parse(inspect.getsource(home)).body)
+        return _defined_in(ast.parse(inspect.getsource(home)))
     except (OSError, TypeError):  # a frozen program has no source
         return {}
 
 
+def _spelled(node: Any) -> Any:
+    """The whole tree, with each part under its field's name.
+
+    Empty fields are left out, since newer Pythons add some. That is why ast.dump will not do.
+    """
+    if isinstance(node, list):
+        return [*map(_spelled, node)]
+    if not isinstance(node, ast.AST):
+        return node
+    fields = dict(ast.iter_fields(node))
+    if isinstance(node, ast.FunctionDef) and ast.get_docstring(node) is not None:
+        fields["body"] = node.body[1:]
+    return type(node).__name__, {
+        field: _spelled(value)
+        for field, value in sorted(fields.items())
+        if field not in _IGNORED and value not in (None, [])
+    }
+
+
 def fingerprint(home: ModuleType, name: str) -> str:
-    """Of the parameters and statements of a `function`, a `Class.method` or a class's `forward`."""
+    """Of the source of a `function`, a `Class.method` or a class's `forward`."""
     outer, _, method = name.partition(".")
-    node = definitions(home).get(outer)
-    if isinstance(node, ast.ClassDef):
-        node = _named(node.body).get(method or "forward")
-    if node is None:
-        return ""
-    statements = [*node.args.defaults, *node.body[ast.get_docstring(node) is not None :]]
-    # Not ast.dump or ast.unparse, whose text differs between versions of Python.
-    parts: list[Any] = [argument.arg for argument in node.args.args]
-    for part in ast.walk(ast.Module(statements, [])):
-        plain = [
-            value for _, value in ast.iter_fields(part) if isinstance(value, str | int | float)
-        ]
-        parts += type(part).__name__, len([*ast.iter_child_nodes(part)]), *plain
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
+    sources = []
+    for node in definitions(home).get(outer, []):
+        is_class = isinstance(node, ast.ClassDef)
+        sources += _defined_in(node).get(method or "forward", []) if is_class else [node]
+    return hashlib.sha256(ascii(_spelled(sources)).encode()).hexdigest()[:16]
 
 
 def as_tested(home: ModuleType, name: str, *fingerprints: str) -> Condition:

@@ -20,7 +20,7 @@ from .._fx import call_as_leaf, is_traced_by_fx
 from .._tracing import exporting, exporting_to_onnx
 from . import scripting
 from .conditions import Condition, Obstacle, overridden
-from .tensors import has_kernels, supports
+from .tensors import doubt_about, has_kernels, operators_of, supports
 
 
 class HasSteps:
@@ -66,6 +66,7 @@ class Step:
     ) -> None:
         self.function, self.name = function, function.__name__
         self.package, self.conditions, self.exports = package, conditions, exports
+        self.operators = operators_of(function)
 
     def __set_name__(self, owner: type[nn.Module], name: str) -> None:
         self.owner = owner
@@ -84,7 +85,8 @@ class Step:
         return [obstacle for condition in self.conditions for obstacle in condition(module)]
 
     def is_scripted_on_detops(self, module: nn.Module) -> bool:
-        on_device = all(has_kernels(weight.device) for weight in module.parameters())
+        devices = {weight.device for weight in module.parameters()}
+        on_device = all(has_kernels(d) and not doubt_about(d, self.operators) for d in devices)
         return on_device and not self.obstacles(module)
 
     def choose(self, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -98,7 +100,7 @@ class Step:
             return self.stock(module)
         if not self.exports and exporting():
             return self.stock(module)
-        if self.obstacles(module) or not supports(args) or not supports(kwargs):
+        if self.obstacles(module) or not supports((args, kwargs), self.operators):
             return self.stock(module)
         return ours
 

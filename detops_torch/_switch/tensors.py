@@ -2,16 +2,35 @@
 
 import functools
 import warnings
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, fx
-from torch.autograd import forward_ad
 
+from .._forward_mode import has_tangent
 from .._library import BUILD, gpu_obstacle
 from .._private import constant_when_compiled
 
+_Function = TypeVar("_Function")
+# The names of some of detops' functions. None stands for all of them.
+Operators = tuple[str, ...] | None
+
 _known_obstacle = functools.cache(gpu_obstacle)
+
+
+def uses(*operators: str) -> Callable[[_Function], _Function]:
+    """Names the operators of a step or a patch, so that only their faults on a GPU stop it."""
+
+    def mark(function: _Function) -> _Function:
+        vars(function)["operators"] = operators
+        return function
+
+    return mark
+
+
+def operators_of(function: object) -> Operators:
+    return getattr(function, "operators", None)
 
 
 @constant_when_compiled
@@ -29,6 +48,25 @@ def has_kernels(device: torch.device) -> bool:
 def advice_for(device: torch.device) -> str:
     """To end a sentence about a device without kernels. pip hides what the build said of CUDA."""
     return f". {_known_obstacle(device.index)}" if device.type == "cuda" else ""
+
+
+@constant_when_compiled
+def _doubt_on_gpu(gpu: int, operators: Operators) -> str:
+    if operators == () or not torch.cuda.is_available():
+        return ""
+    from .._check.first_use import failures_on  # which imports every operator
+
+    failures = failures_on(gpu)
+    if failures is None:
+        return f"cuda:{gpu} must be tried first, so warm up before capturing a graph"
+    failed = [name for name in failures if operators is None or name in operators]
+    return f"{' and '.join(failed)} failed the trial on cuda:{gpu}" if failed else ""
+
+
+def doubt_about(device: torch.device, operators: Operators) -> str:
+    """Why these operators must not run on a device that has kernels. Empty if they may."""
+    is_usable_gpu = device.type == "cuda" and has_kernels(device)
+    return _doubt_on_gpu(device.index, operators) if is_usable_gpu else ""
 
 
 @constant_when_compiled
@@ -53,16 +91,18 @@ def _warn_once(device_type: str, advice: str) -> None:
     )
 
 
-def supports(value: Any) -> bool:
-    """Whether the kernels take every tensor in a nest of lists, tuples and dicts."""
+def supports(value: Any, operators: Operators) -> bool:
+    """Whether these operators take every tensor in a nest of lists, tuples and dicts."""
     if isinstance(value, Tensor):
         if not value.is_cpu and not has_kernels(value.device):
             if not torch.compiler.is_dynamo_compiling():
                 _warn_once(value.device.type, advice_for(value.device))
             return False
-        return _is_plain(value) and forward_ad.unpack_dual(value).tangent is None
+        if not _is_plain(value) or has_tangent(value):
+            return False
+        return value.is_cpu or not doubt_about(value.device, operators)
     if isinstance(value, dict):
-        return all(map(supports, value.values()))
+        value = [*value.values()]
     if isinstance(value, (list, tuple)):
-        return all(map(supports, value))
+        return all(supports(item, operators) for item in value)
     return not isinstance(value, fx.Proxy)  # which could stand for any tensor

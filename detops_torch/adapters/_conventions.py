@@ -1,5 +1,6 @@
 """How the other libraries' compiled kernels take thresholds, class ids and rotated boxes."""
 
+import math
 import struct
 
 import torch
@@ -14,9 +15,17 @@ def to_float32(value: float) -> float:
 
 
 def next_float32(value: float, direction: float) -> float:
-    """The float32 beside `value`, on the side of the sign of `direction`."""
-    start, end = torch.tensor([value, direction * torch.inf], dtype=torch.float32, device="cpu")
-    return torch.nextafter(start, end).item()
+    """The float32 beside `value`, on the side of the sign of `direction`.
+
+    It uses no tensor, which an export would turn into a symbol.
+    """
+    value = to_float32(value)
+    if value * direction == math.inf:
+        return value
+    if value == 0:
+        return math.copysign(2.0**-149, direction)
+    [bits] = struct.unpack("I", struct.pack("f", value))
+    return struct.unpack("f", struct.pack("I", bits + (1 if value * direction > 0 else -1)))[0]
 
 
 def at_least(threshold: float) -> float:
@@ -36,11 +45,6 @@ def unfolded(boxes: Tensor) -> Tensor:
     sides = boxes[..., 2:4]
     sides = sides.where((sides >= 0).any(-1, keepdim=True), -sides)
     return torch.cat([boxes[..., :2], sides, boxes[..., 4:]], -1)
-
-
-def as_ids(idxs: Tensor, boxes: Tensor) -> Tensor:
-    """They only multiply class ids, so those may be bool, or on another device."""
-    return idxs.to(boxes.device, torch.uint8 if idxs.dtype == torch.bool else idxs.dtype)
 
 
 def suppress_rotated(

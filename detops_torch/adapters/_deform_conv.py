@@ -1,5 +1,6 @@
 """What the deformable convolutions of mmcv and detectron2 share."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -26,6 +27,11 @@ def on_outer_edge(
     )
     edge = (y == -1) | (x == -1)
     return torch.stack([edge, edge], 4).flatten(1, 4)
+
+
+def nan_as_outside(positions: Tensor) -> Tensor:
+    """These libraries' kernels sample 0 at NaN, as detops does at an infinite position."""
+    return positions.nan_to_num(-math.inf, math.inf, -math.inf)
 
 
 def check_offset_groups(offset: Tensor, weight: Tensor, groups: int) -> None:

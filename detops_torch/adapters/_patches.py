@@ -14,9 +14,11 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any, NoReturn
 
+from torch import Tensor
+
 from .._after_import import after_import
 from .._switch.conditions import Condition
-from .._switch.tensors import supports
+from .._switch.tensors import doubt_about, operators_of, supports
 from .._tracing import exporting
 from ._versions import Releases
 
@@ -43,7 +45,7 @@ def _stand_in(name: str) -> ModuleType:
 
         def refuse(*args: object, **kwargs: object) -> NoReturn:
             raise NotImplementedError(
-                f"detops lacks {name}.{kernel}{_cause(name, kernel)}; "
+                f"detops lacks {name}.{kernel}{_cause(name, kernel, args)}; "
                 f"it needs a compiled {name.partition('.')[0]}"
             )
 
@@ -51,16 +53,24 @@ def _stand_in(name: str) -> ModuleType:
 
     loader: Any = _NoSource()
     module = importlib.util.module_from_spec(ModuleSpec(name, loader))
-    vars(module).update(__getattr__=lacking, _provided=set())
+    vars(module).update(__getattr__=lacking, _provided={})
     return module
 
 
-def _cause(extension: str, kernel: str) -> str:
-    if kernel not in _stand_in(extension)._provided:
+def doubt_about_call(ours: _Function, args: tuple[object, ...]) -> str:
+    """Why the trial of a GPU rules this call out. Empty if it does not."""
+    devices = (argument.device for argument in args if isinstance(argument, Tensor))
+    return next(filter(None, (doubt_about(device, operators_of(ours)) for device in devices)), "")
+
+
+def _cause(extension: str, kernel: str, args: tuple[object, ...]) -> str:
+    ours = _stand_in(extension)._provided.get(kernel)
+    if ours is None:
         return ""
-    return (
-        " for these arguments or their device" if extension in sys.modules else " once uninstalled"
-    )
+    if extension not in sys.modules:
+        return " once uninstalled"
+    doubt = doubt_about_call(ours, args)
+    return f", because {doubt}" if doubt else " for these arguments or their device"
 
 
 def _holders(name: str, value: object, package: str = "") -> Iterator[dict[str, Any]]:
@@ -121,14 +131,19 @@ class Patches:
         namespace[name] = value
         self._undoing.append(undo)
 
+    def on_uninstall(self, undo: Callable[[], object]) -> None:
+        self._undoing.append(undo)
+
     def after_import(self, name: str, patch: Callable[[ModuleType], None]) -> None:
         """For a module that is slow to import, or needs more than the library's core."""
         self._undoing.append(after_import(name, lambda: patch(sys.modules[name])))
 
     def _wrapped(self, stock: _Function, ours: _Function, may_run: Callable[[], bool]) -> _Function:
+        operators = operators_of(ours)
+
         @functools.wraps(stock)
         def replacement(*args: Any, **kwargs: Any) -> Any:
-            if self.active and may_run() and supports(args) and supports(kwargs):
+            if self.active and may_run() and supports((args, kwargs), operators):
                 result = ours(*args, **kwargs)
                 if result is not NotImplemented:
                     return result
@@ -146,7 +161,7 @@ class Patches:
     def replace_kernel(self, extension: ModuleType, ours: _Function) -> None:
         """The kernel of the same name. No Python stands behind it, so exports run ours too."""
         name = ours.__name__
-        vars(extension).get("_provided", set()).add(name)
+        vars(extension).get("_provided", {})[name] = ours
         self.put(vars(extension), name, self._wrapped(getattr(extension, name), ours, lambda: True))
 
     def replace(self, home: ModuleType, ours: _Function, *conditions: Condition) -> None:

@@ -25,6 +25,7 @@ from .._switch.conditions import Condition, Obstacle
 from .._switch.fingerprints import UNTESTED, definitions, fingerprint
 from .._switch.rebinding import Holding, Rebound
 from .._switch.rule import Converted, step
+from .._switch.tensors import uses
 from ._attention import MAX_ATTENTION_LEVELS, attend_as_grid_sample
 
 _MODELING = re.compile(r"transformers\.models\.(\w+)\.modeling_\1")
@@ -49,9 +50,9 @@ _FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     "multi_scale_deformable_attention_v2": _attend_v2,
 }
 _TESTED = {
-    _MODULE: {"164b415ee825f3ef"},
-    "multi_scale_deformable_attention": {"494d85ba112a1c3a"},
-    "multi_scale_deformable_attention_v2": {"dd5ccbaeb3335325"},
+    _MODULE: {"584eba61375ab562"},
+    "multi_scale_deformable_attention": {"e8c29440bec94877"},
+    "multi_scale_deformable_attention_v2": {"63e515a4ae8410b7"},
 }
 
 
@@ -64,7 +65,8 @@ def _step_for(home: ModuleType, name: str, *more: Condition) -> Callable[..., An
         conditions.imported(home, "nn", nn),
         conditions.functions(nn.functional, "grid_sample"),
     )
-    return step("transformers", *sampler, *more)
+    mark = step("transformers", *sampler, *more)
+    return lambda method: mark(uses("multi_scale_deformable_attention")(method))
 
 
 _FEW_LEVELS = conditions.setting("n_levels", lambda levels: levels <= MAX_ATTENTION_LEVELS)
@@ -119,8 +121,9 @@ def _steps_in(home: ModuleType) -> Iterator[tuple[type[nn.Module], Any]]:
         if is_own and class_name == _MODULE:
             yield stock, _for_module(home)
         elif is_own and functions and issubclass(stock, nn.Module):
-            if node := definitions(home).get(class_name):
-                words = {getattr(part, "id", getattr(part, "attr", "")) for part in ast.walk(node)}
+            if nodes := definitions(home).get(class_name):
+                parts = ast.walk(nodes[-1])
+                words = {getattr(part, "id", getattr(part, "attr", "")) for part in parts}
             else:
                 words = {*functions} if class_name.endswith("DeformableAttention") else set()
             for name in words.intersection(functions):

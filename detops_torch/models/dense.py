@@ -8,6 +8,7 @@ from torchvision.models import detection
 
 from .._switch.conditions import Condition
 from .._switch.rule import Converted
+from .._switch.tensors import uses
 from . import _stock
 from ._postprocess import clip_boxes, nms_and_gather, topk_above
 from ._precision import all_at_least_float32, at_least_float32
@@ -49,6 +50,7 @@ class RetinaNet(detection.RetinaNet, Converted):
         _stock.IOU_INTERNALS,
         *_stock.MATCHER,
     )
+    @uses("match_boxes")
     def compute_loss(
         self,
         targets: list[dict[str, Tensor]],
@@ -62,6 +64,7 @@ class RetinaNet(detection.RetinaNet, Converted):
         return self.head.compute_loss(targets, all_at_least_float32(head_outputs), anchors, matches)
 
     @step(_stock.BOX_CODER, *_postprocessing_of(detection.retinanet))
+    @uses("batched_nms")
     def postprocess_detections(
         self,
         head_outputs: dict[str, list[Tensor]],
@@ -85,6 +88,7 @@ class RetinaNet(detection.RetinaNet, Converted):
 
 class FCOS(detection.FCOS, Converted):
     @step()
+    @uses()
     def compute_loss(
         self,
         targets: list[dict[str, Tensor]],
@@ -98,6 +102,7 @@ class FCOS(detection.FCOS, Converted):
     @step(
         _stock.helper("box_coder", "BoxLinearCoder", "decode"), *_postprocessing_of(detection.fcos)
     )
+    @uses("batched_nms")
     def postprocess_detections(
         self,
         head_outputs: dict[str, list[Tensor]],

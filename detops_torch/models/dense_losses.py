@@ -7,6 +7,7 @@ from torchvision.models.detection import _utils, fcos, retinanet
 
 from .._switch import conditions
 from .._switch.rule import Converted
+from .._switch.tensors import uses
 from ..ops import losses
 from . import _stock
 from ._devices import from_kernels, to_kernels
@@ -77,6 +78,7 @@ def _matched(values: Tensor, matches: Tensor) -> Tensor:
 
 class RetinaNetClassificationHead(retinanet.RetinaNetClassificationHead, Converted):
     @step(_stock.functions(retinanet, "sigmoid_focal_loss", "_sum"), *_FOCAL_LOSS)
+    @uses("sigmoid_focal_loss")
     def compute_loss(
         self,
         targets: list[dict[str, Tensor]],
@@ -98,6 +100,7 @@ class RetinaNetRegressionHead(retinanet.RetinaNetRegressionHead, Converted):
     _caveat = "for the GIoU, DIoU and CIoU losses"
 
     @step(_stock.functions(retinanet, "_box_loss", "_sum"), *_BOX_LOSSES)
+    @uses("generalized_box_iou_loss", "distance_box_iou_loss", "complete_box_iou_loss")
     def compute_loss(
         self,
         targets: list[dict[str, Tensor]],
@@ -126,6 +129,7 @@ class FCOSHead(fcos.FCOSHead, Converted):
         _GIOU_LOSS,
         conditions.defaults(fcos, "generalized_box_iou_loss", "none", 1e-7),
     )
+    @uses("sigmoid_focal_loss", "generalized_box_iou_loss")
     def compute_loss(
         self,
         targets: list[dict[str, Tensor]],

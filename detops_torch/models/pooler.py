@@ -11,6 +11,7 @@ from torchvision.ops import poolers
 
 from .._switch.conditions import Obstacle, constructed
 from .._switch.rule import Converted
+from .._switch.tensors import uses
 from ..ops._regions import MAX_LEVELS, MAX_SAMPLING_RATIO, BroadcastingList2, pair
 from ..ops.multi_scale_roi_align import multi_scale_roi_align
 from ..ops.ps_roi import ps_roi_align, ps_roi_pool
@@ -53,6 +54,13 @@ def _rois_to_kernels(rois: Tensor | list[Tensor]) -> Tensor | list[Tensor]:
 def _as_stock(pooled: Tensor, input: Tensor) -> Tensor:
     """torchvision's results are contiguous, and heads call view() on them."""
     return from_kernels(pooled, input).contiguous()
+
+
+def _lowest(dtype: torch.dtype) -> float:
+    """TorchScript has no finfo."""
+    if dtype == torch.float16:
+        return -65504.0
+    return -3.3895313892515355e38 if dtype == torch.bfloat16 else -3.4028234663852886e38
 
 
 def _nearest_scale(feature_side: int, image_side: int) -> float:
@@ -125,6 +133,7 @@ class MultiScaleRoIAlign(torchvision.ops.MultiScaleRoIAlign, Converted):
         _stock.setting("featmap_names", lambda names: len(names) <= MAX_LEVELS),
         _SAMPLING_RATIO,
     )
+    @uses("multi_scale_roi_align")
     def forward(
         self, x: dict[str, Tensor], boxes: list[Tensor], image_shapes: list[tuple[int, int]]
     ) -> Tensor:
@@ -163,6 +172,7 @@ class MultiScaleRoIAlign(torchvision.ops.MultiScaleRoIAlign, Converted):
 
 class RoIAlign(torchvision.ops.RoIAlign, Converted):
     @step(_stock.roi_internals("roi_align"), _SPATIAL_SCALE, _SAMPLING_RATIO)
+    @uses("roi_align")
     def forward(self, input: Tensor, rois: Tensor | list[Tensor]) -> Tensor:
         maps, boxes, scale = to_kernels(input), _rois_to_kernels(rois), float(self.spatial_scale)
         pooled = roi_align(maps, boxes, self.output_size, scale, self.sampling_ratio, self.aligned)
@@ -171,13 +181,18 @@ class RoIAlign(torchvision.ops.RoIAlign, Converted):
 
 class RoIPool(torchvision.ops.RoIPool, Converted):
     @step(_stock.roi_internals("roi_pool"), _SPATIAL_SCALE)
+    @uses("roi_pool")
     def forward(self, input: Tensor, rois: Tensor | list[Tensor]) -> Tensor:
         maps, boxes, scale = to_kernels(input), _rois_to_kernels(rois), float(self.spatial_scale)
+        # torchvision's maxima start from the lowest finite value, which NaN does not beat.
+        lowest = _lowest(maps.dtype)
+        maps = torch.where(maps > lowest, maps, lowest)
         return _as_stock(roi_pool(maps, boxes, self.output_size, scale), input)
 
 
 class PSRoIAlign(torchvision.ops.PSRoIAlign, Converted):
     @step(_stock.roi_internals("ps_roi_align"), _SPATIAL_SCALE, _SAMPLING_RATIO)
+    @uses("ps_roi_align")
     def forward(self, input: Tensor, rois: Tensor) -> Tensor:
         maps, boxes, scale = to_kernels(input), _rois_to_kernels(rois), float(self.spatial_scale)
         pooled = ps_roi_align(maps, boxes, self.output_size, scale, self.sampling_ratio)
@@ -186,6 +201,7 @@ class PSRoIAlign(torchvision.ops.PSRoIAlign, Converted):
 
 class PSRoIPool(torchvision.ops.PSRoIPool, Converted):
     @step(_stock.roi_internals("ps_roi_pool"), _SPATIAL_SCALE)
+    @uses("ps_roi_pool")
     def forward(self, input: Tensor, rois: Tensor) -> Tensor:
         maps, boxes, scale = to_kernels(input), _rois_to_kernels(rois), float(self.spatial_scale)
         return _as_stock(ps_roi_pool(maps, boxes, self.output_size, scale), input)

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 from torchvision.models.detection import roi_heads
 
 from .._switch.rule import Converted
+from .._switch.tensors import uses
 from .._tracing import exporting_to_onnx
 from ..ops.keypoints import heatmaps_to_keypoints
 from ..ops.roi_align import roi_align
@@ -83,6 +84,7 @@ class RoIHeads(roi_heads.RoIHeads, Converted):
         _stock.roi_internals("roi_align"),
         _stock.methods("has_mask", "has_keypoint"),
     )
+    @uses("roi_align", "heatmaps_to_keypoints")
     def forward(
         self,
         features: dict[str, Tensor],
@@ -211,6 +213,7 @@ class RoIHeads(roi_heads.RoIHeads, Converted):
         _stock.NMS,
         _stock.DETECTION_LIMIT,
     )
+    @uses("batched_nms")
     def postprocess_detections(
         self,
         class_logits: Tensor,
@@ -238,6 +241,7 @@ class RoIHeads(roi_heads.RoIHeads, Converted):
         return _column(found, "boxes"), _column(found, "scores"), _column(found, "labels")
 
     @step(_stock.box_ops_of(roi_heads), _stock.BOX_IOU, _stock.IOU_INTERNALS, *_stock.MATCHER)
+    @uses("match_boxes")
     def assign_targets_to_proposals(
         self, proposals: list[Tensor], gt_boxes: list[Tensor], gt_labels: list[Tensor]
     ) -> tuple[list[Tensor], list[Tensor]]:

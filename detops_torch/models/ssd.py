@@ -5,10 +5,11 @@ from torch import Tensor
 from torchvision.models.detection import _utils, ssd
 
 from .._switch.rule import Converted
+from .._switch.tensors import uses
 from ..ops.box_iou import box_iou
 from . import _stock
 from ._devices import from_kernels, to_kernels
-from ._postprocess import clip_boxes, nms_and_gather
+from ._postprocess import clip_boxes, nms_and_gather, nonzero_indices
 from ._precision import all_at_least_float32
 from ._stock import step
 from ._targets import require_targets
@@ -33,6 +34,7 @@ class SSD(ssd.SSD, Converted):
         _stock.IOU_INTERNALS,
         _stock.helper("proposal_matcher", "SSDMatcher"),
     )
+    @uses("box_iou")
     def forward(
         self, images: list[Tensor], targets: list[dict[str, Tensor]] | None = None
     ) -> tuple[dict[str, Tensor], list[dict[str, Tensor]]]:
@@ -59,15 +61,17 @@ class SSD(ssd.SSD, Converted):
         return self.eager_outputs(losses, found)
 
     def _match(self, boxes: Tensor, anchors: Tensor) -> Tensor:
-        if len(boxes) == 0:
-            return torch.full([len(anchors)], -1, dtype=torch.int64, device=anchors.device)
         overlaps = from_kernels(box_iou(to_kernels(boxes), to_kernels(anchors)), anchors)
-        if not torch.jit.is_scripting():
-            return self.proposal_matcher(overlaps)
-        # TorchScript sees only SSDMatcher's base class, which omits each target's best anchor.
+        # A target that touches no anchor would take the first for its best.
+        touching = nonzero_indices((overlaps != 0).any(1))
+        if len(touching) == 0:
+            return torch.full([len(anchors)], -1, dtype=torch.int64, device=anchors.device)
+        overlaps = overlaps[touching]
         matches = self.proposal_matcher(overlaps)
-        matches[overlaps.argmax(1)] = torch.arange(len(boxes), device=matches.device)
-        return matches
+        if torch.jit.is_scripting():
+            # TorchScript sees only SSDMatcher's base class, which omits each target's best anchor.
+            matches[overlaps.argmax(1)] = torch.arange(len(touching), device=matches.device)
+        return torch.where(matches < 0, matches, touching[matches.clamp(min=0)])
 
     @step(
         _stock.box_ops_of(ssd),
@@ -78,6 +82,7 @@ class SSD(ssd.SSD, Converted):
         _stock.NMS,
         _stock.DETECTION_LIMIT,
     )
+    @uses("batched_nms")
     def postprocess_detections(
         self,
         head_outputs: dict[str, Tensor],

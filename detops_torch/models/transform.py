@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torchvision.models.detection import roi_heads, transform
 
 from .._switch.rule import Converted
+from .._switch.tensors import uses
 from .._tracing import exporting_to_onnx
 from ..ops._resize import exported_size, scripted_resize
 from ..ops.paste_masks import paste_masks
@@ -21,6 +22,7 @@ class GeneralizedRCNNTransform(transform.GeneralizedRCNNTransform, Converted):
     # Outside eager mode, the stock one fixes the sizes in an exported program, and rounds them in
     # float32 in TorchScript. These give eager mode's size for every image.
     @step(_stock.functions(transform, "_resize_image_and_masks"))
+    @uses()
     def resize(
         self, image: Tensor, target: dict[str, Tensor] | None = None
     ) -> tuple[Tensor, dict[str, Tensor] | None]:
@@ -39,6 +41,7 @@ class GeneralizedRCNNTransform(transform.GeneralizedRCNNTransform, Converted):
 
     # The stock one makes floats of the sizes, which fixes them in a compiled or exported program.
     @step(_stock.methods("max_by_axis"))
+    @uses()
     def batch_images(self, images: list[Tensor], size_divisible: int = 32) -> Tensor:
         if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips only a whole branch)
             if torch.compiler.is_compiling():
@@ -50,6 +53,7 @@ class GeneralizedRCNNTransform(transform.GeneralizedRCNNTransform, Converted):
         _stock.functions(roi_heads, *_PASTING_STEPS),
         _stock.functional_of(roi_heads),
     )
+    @uses("paste_masks")
     def postprocess(
         self,
         result: list[dict[str, Tensor]],

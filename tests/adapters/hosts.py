@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from declarations import declarations_checked
 from recorded.record import outcome
 from torch.utils._pytree import tree_map_only
 
@@ -42,7 +43,8 @@ def assert_same_step(host, stock, ours, size, prepare=lambda is_ours: None):
     outcomes = []
     for model in (stock, ours):
         prepare(model is ours)
-        found, loss = host.predict(model, size), host.train(model, size)
+        with declarations_checked() if model is ours else contextlib.nullcontext():
+            found, loss = host.predict(model, size), host.train(model, size)
         gradients = [weight.grad for weight in model.parameters() if weight.grad is not None]
         outcomes.append((found, loss, torch.cat([gradient.flatten() for gradient in gradients])))
     (expected, *wanted), (found, *got) = outcomes

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 import torchvision
+from declarations import declarations_checked
 from hosts import assert_as_recorded, installed, needs, records_of
 from shapely import Polygon
 from support import (
@@ -19,6 +20,7 @@ from support import (
     libraries_run_by,
     random_boxes,
     random_rois,
+    turned,
 )
 
 import detops_torch
@@ -133,11 +135,67 @@ def test_differentiable_rotated_iou(ops, device):
 
     # The first runs on our kernel, and the second on mmcv's geometry and our order of vertices.
     flat = ops.diff_iou_rotated_2d(first.requires_grad_(), second)
-    solid = ops.diff_iou_rotated_3d(standing(first), standing(second))
+    solid = ops.diff_iou_rotated_3d.__wrapped__(standing(first), standing(second))
     assert_near(flat.float(), expected)
     assert_near(solid.float(), expected)
     slopes = [torch.autograd.grad(ious[:, 1:].sum(), first)[0].float() for ious in (flat, solid)]
     assert_near(*slopes)
+
+
+def test_rotated_iou_in_three_dimensions(ops, device):
+    first, second = (torch.rand(2, 1, 200, 7, dtype=torch.float64) * 4 + 1).to(device)
+    assert_values_and_gradients_near(
+        lambda boxes: ops.diff_iou_rotated_3d(boxes, second.float()),
+        lambda boxes: ops.diff_iou_rotated_3d.__wrapped__(boxes.double(), second.cpu()),
+        first.float(),
+    )
+    first[..., :2] *= 20
+    first[0, 0] = torch.tensor([-38.7, 28.9, 0.1, 4.3, 1.7, 1.5, 0.4])
+    assert_near(ops.diff_iou_rotated_3d(first.float(), first.float()), torch.ones(1, 200))
+
+
+@pytest.mark.parametrize("odd", [math.nan, math.inf])
+def test_a_deformable_sample_that_is_not_finite_is_zero(ops, device, odd):
+    maps, weight = torch.rand(1, 2, 3, 3, device=device), torch.rand(2, 2, 1, 1, device=device)
+    offset = torch.zeros_like(maps)
+    offset[0, 0, 1, 1] = odd
+    output = ops.deform_conv2d(maps, offset, weight)
+    assert output.isfinite().all() and not output[..., 1, 1].any()
+
+
+class Calling(torch.nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, *inputs):
+        return self.function(*inputs)
+
+
+def test_suppression_exports(ops):
+    boxes, scores = random_boxes(30, 20), torch.rand(30)
+    for call, given in (
+        (lambda *inputs: ops.nms(*inputs, 0.3), boxes),
+        (lambda *inputs: ops.soft_nms(*inputs), boxes),
+        (lambda *inputs: ops.nms_rotated(*inputs, 0.3), turned(boxes)),
+    ):
+        program = torch.export.export(Calling(call), (given, scores)).module()
+        for ranks in (scores, 1 - scores, scores * 1e-4):
+            torch.testing.assert_close(program(given, ranks), call(given, ranks))
+
+
+@pytest.mark.parametrize("kind", ["DeformConv2dPack", "ModulatedDeformConv2dPack"])
+def test_convolutions_export_as_mmcvs_own_nodes(ops, kind):
+    from onnx_support import proto_of
+
+    proto = proto_of(getattr(ops, kind)(4, 6, 3), (torch.rand(1, 4, 7, 8),), dynamo=False)
+    assert f"MMCV{kind.removesuffix('Pack')}" in [node.op_type for node in proto.graph.node]
+
+
+def test_patches_declare_their_operators():
+    with declarations_checked():
+        for record in records_of("mmcv"):
+            assert_as_recorded("mmcv", *record.values, "cpu")
 
 
 def test_batched_nms_is_one_call_and_exact_far_from_the_origin(ops):

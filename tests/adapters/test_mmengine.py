@@ -15,9 +15,7 @@ CONFIG = ROOT / "examples" / "mmdet" / "config.py"
 @pytest.fixture
 def run(tmp_path):
     output_of(run_python(CONFIG.with_name("draw_shapes.py"), cwd=tmp_path))
-    # mmengine's checkpoints hold more than weights.
-    environment = {"cwd": tmp_path, "TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD": "1"}
-    return lambda *words: output_of(run_python("-m", "detops_torch", "run", *words, **environment))
+    return lambda *words: output_of(run_python("-m", "detops_torch", "run", *words, cwd=tmp_path))
 
 
 def tool(name):

@@ -228,3 +228,22 @@ def test_compiles_and_exports_on_detops(family):
     program = torch.export.export(module, args, kwargs)
     assert_close(program.module()(*args, **kwargs), expected)
     assert all("detops.multi_scale" in str(graph.graph) for graph in (*graphs, program))
+
+
+def test_the_hessian_of_attention_is_stocks():
+    stock = next(
+        m for m in tiny_model("DeformableDetr").modules() if type(m).__name__ == adapter._MODULE
+    )
+    value, places, weights = (
+        torch.rand(1, 6, 1, 2),
+        torch.rand(1, 2, 1, 1, 2, 2),
+        torch.rand(1, 2, 1, 1, 2),
+    )
+
+    def hessian(module):
+        def energy(weights):
+            return module(value, None, [(2, 3)], None, places, weights, 64).square().sum()
+
+        return torch.func.hessian(energy)(weights)
+
+    assert_close(hessian(convert(copy.deepcopy(stock))), hessian(stock))

@@ -8,6 +8,7 @@
 #include <array>
 #include <cstdint>
 #include <functional>
+#include <string>
 
 namespace emulator {
 
@@ -21,6 +22,12 @@ struct dim3 {
 };
 
 inline dim3 threadIdx, blockIdx, blockDim, gridDim;
+
+// Tests turn this off to reach the real CPU kernels in the same process.
+inline bool takes_cpu_tensors = true;
+
+// A planted fault: a kernel skips its last block if this is in the names of its parameters' types.
+inline std::string faulty_kernel;
 
 void run_grid(unsigned blocks, unsigned threads, const std::function<void()>& kernel);
 

@@ -1,10 +1,12 @@
 // Replaces binding/gpu.cpp: CPU tensors go to the CUDA kernels.
 #include "binding/gpu.h"
 
+#include "emulator.h"
+
 namespace detops {
 
 bool uses_cuda_kernels(c10::Device) {
-  return true;
+  return emulator::takes_cpu_tensors;
 }
 
 void* current_stream(c10::Device) {

@@ -35,6 +35,8 @@ at::Tensor reverse(int64_t first, int64_t fault_number) {
 
 TORCH_LIBRARY(detops_emulator, m) {
   m.def("reverse(int first, int fault) -> Tensor", reverse);
+  m.def("emulate(bool on) -> ()", [](bool on) { emulator::takes_cpu_tensors = on; });
+  m.def("plant_fault(str kernel) -> ()", [](std::string name) { emulator::faulty_kernel = name; });
 }
 
 }  // namespace detops

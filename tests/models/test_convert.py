@@ -8,6 +8,7 @@ from unittest import mock
 import pytest
 import torch
 import torchvision
+from declarations import declarations_checked
 from detectors import (
     FAMILIES,
     assert_same_detections,
@@ -270,3 +271,48 @@ def test_poolers_are_leaves_in_fx():
             assert get_graph_node_names(model) == get_graph_node_names(stock)
             assert_near(create_feature_extractor(model, ["add"])(inputs)["add"], stock(inputs))
             assert_near(torch.fx.symbolic_trace(model)(inputs), stock(inputs))
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_steps_declare_their_operators(family):
+    model, images = convert(detector(family)), pictures()
+    with declarations_checked():
+        model(images)
+        training_step(model, images, targets_for(images, [3, 2]))
+
+
+@pytest.mark.parametrize("family", ["faster_rcnn", "retinanet", "ssd"])
+def test_a_target_that_touches_no_anchor_changes_no_loss(family):
+    model, images = convert(detector(family)), pictures((96, 128))
+    [near] = targets_for(images, [2])
+    far = {key: torch.cat([value, value[:1]]) for key, value in near.items()}
+    far["boxes"][2] += 5000
+    expected, actual = (training_step(model, images, [target])[0] for target in (near, far))
+    # The second stage adds every target to its proposals, so only the first can ignore one.
+    for key in expected.keys() - {"loss_classifier", "loss_box_reg"}:
+        assert_near(actual[key], expected[key])
+
+
+def test_forward_over_reverse_is_stocks():
+    stock, images = detector("retinanet").train(), pictures((96, 128))
+    targets, weights = targets_for(images, [3]), dict(stock.head.named_parameters("head"))
+
+    def curvature(model):
+        def loss(weights):
+            return sum(torch.func.functional_call(model, weights, (images, targets)).values())
+
+        return torch.func.jvp(torch.func.grad(loss), (weights,), (weights,))[1]
+
+    torch.testing.assert_close(curvature(convert(copy.deepcopy(stock))), curvature(stock))
+
+
+@pytest.mark.parametrize("odd", [float("nan"), float("inf"), -float("inf")])
+def test_stock_answers_to_values_that_are_not_finite_stay(odd):
+    maps, offset = torch.rand(1, 2, 6, 6), torch.rand(1, 2, 6, 6)
+    maps[0, 0, :3, :4] = offset[0, 0, 2, 2] = odd
+    for stock, inputs in (
+        (torchvision.ops.RoIPool(2, 1.0), (maps, torch.tensor([[0, 0, 0, 5, 5.0]]))),
+        (torchvision.ops.DeformConv2d(2, 2, 1), (torch.rand_like(maps), offset)),
+    ):
+        actual = convert(copy.deepcopy(stock))(*inputs)
+        torch.testing.assert_close(actual, stock(*inputs), equal_nan=True)

@@ -105,8 +105,8 @@ def test_a_direct_call_says_what_to_do():
 def test_cuda_tensors_in_a_build_without_cuda(monkeypatch):
     monkeypatch.setitem(BUILD, "cuda", "")
     with FakeTensorMode():
-        assert not tensors.supports(torch.ones(1, device="cuda"))
-        assert tensors.supports(torch.ones(1))
+        assert not tensors.supports(torch.ones(1, device="cuda"), None)
+        assert tensors.supports(torch.ones(1), None)
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
@@ -118,7 +118,7 @@ def test_a_gpu_that_the_kernels_cannot_use_is_explained(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     tensors._warn_once.cache_clear()
     with pytest.warns(UserWarning, match=f"the stock code runs there. .*{reason}"):
-        assert not tensors.supports(on_gpu)
+        assert not tensors.supports(on_gpu, None)
 
 
 def test_tensor_subclasses_of_transforms_stay_fast():

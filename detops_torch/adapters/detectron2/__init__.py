@@ -51,36 +51,36 @@ def _patch(patches: Patches) -> None:
     )
     patches.replace(nms, _layers.nms, functions(nms, "nms", package="torchvision"))
     _replace_batched_nms(patches, nms)
-    patches.replace(nms, _extension.nms_rotated, as_tested(nms, "nms_rotated", "c90f1c66e9e311a8"))
+    patches.replace(nms, _extension.nms_rotated, as_tested(nms, "nms_rotated", "ed22a617d7bdaf4c"))
     patches.replace(
         upright, _layers.roi_align, functions(upright, "roi_align", package="torchvision")
     )
     patches.replace(
         overlaps,
         _layers.pairwise_iou_rotated,
-        as_tested(overlaps, "pairwise_iou_rotated", "7fd96523394986a7"),
+        as_tested(overlaps, "pairwise_iou_rotated", "b7ba2f6d25ddfd98"),
     )
     patches.replace(masks, _layers.paste_masks_in_image, *_layers.stock_pasting(masks))
     patches.replace(
         rotated,
         _layers.roi_align_rotated,
         applied(rotated, "roi_align_rotated", "_ROIAlignRotated"),
-        as_tested(rotated, "_ROIAlignRotated.forward", "3768f71377eb0c02"),
-        as_tested(rotated, "_ROIAlignRotated.backward", "1d8c49a5bcfd0bea"),
+        as_tested(rotated, "_ROIAlignRotated.forward", "ef5d9d8d3538e120"),
+        as_tested(rotated, "_ROIAlignRotated.backward", "749cab364af94071"),
     )
     patches.replace(
         deformable,
         _layers.deform_conv,
         applied(deformable, "deform_conv", "_DeformConv"),
-        as_tested(deformable, "_DeformConv.forward", "a7e1f689bc6f6e76"),
-        as_tested(deformable, "_DeformConv.backward", "e02459493cea6e6e"),
+        as_tested(deformable, "_DeformConv.forward", "f498f5a12d7cbe46"),
+        as_tested(deformable, "_DeformConv.backward", "113a57e1d5e44acb"),
     )
     patches.replace(
         deformable,
         _layers.modulated_deform_conv,
         applied(deformable, "modulated_deform_conv", "_ModulatedDeformConv"),
-        as_tested(deformable, "_ModulatedDeformConv.forward", "b6f7aff3d8a6c815"),
-        as_tested(deformable, "_ModulatedDeformConv.backward", "67d0a347da39f2e8"),
+        as_tested(deformable, "_ModulatedDeformConv.forward", "efb02515a1491302"),
+        as_tested(deformable, "_ModulatedDeformConv.backward", "098b578cd91e0dfc"),
     )
 
 

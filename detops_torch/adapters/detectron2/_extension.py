@@ -1,6 +1,7 @@
 """detectron2's compiled operators. Its release calls `_C`, and later commits `torch.ops`."""
 
 import functools
+from collections.abc import Callable
 from types import ModuleType
 
 import torch
@@ -8,18 +9,22 @@ from torch import Tensor
 
 import detops_torch as ops
 
+from ..._switch.tensors import uses
 from .._conventions import suppress_rotated, unfolded
-from .._patches import Patches
+from .._patches import Patches, doubt_about_call
 
 
+@uses("nms_rotated")
 def nms_rotated(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
     return suppress_rotated(boxes, scores, iou_threshold)
 
 
+@uses("box_iou_rotated")
 def box_iou_rotated(boxes1: Tensor, boxes2: Tensor) -> Tensor:
     return ops.box_iou_rotated(unfolded(boxes1), unfolded(boxes2)).float()
 
 
+@uses("roi_align_rotated")
 def roi_align_rotated_forward(
     input: Tensor, rois: Tensor, spatial_scale: float, height: int, width: int, sampling_ratio: int
 ) -> Tensor:
@@ -27,6 +32,7 @@ def roi_align_rotated_forward(
     return pooled.contiguous()
 
 
+@uses("roi_align_rotated")
 def roi_align_rotated_backward(
     grad: Tensor,
     rois: Tensor,
@@ -46,6 +52,12 @@ def roi_align_rotated_backward(
 _KERNELS = nms_rotated, box_iou_rotated, roi_align_rotated_forward, roi_align_rotated_backward
 
 
+def _if_trusted(kernel: Callable[..., Tensor], *args: object) -> Tensor:
+    if doubt := doubt_about_call(kernel, args):
+        raise RuntimeError(f"detops cannot run detectron2::{kernel.__name__}, because {doubt}")
+    return kernel(*args)
+
+
 @functools.cache
 def _register() -> torch.library.Library:
     """They stay defined, since a scripted model that calls them may outlive uninstall()."""
@@ -54,7 +66,9 @@ def _register() -> torch.library.Library:
         if not hasattr(torch.ops.detectron2, kernel.__name__):
             schema = torch.library.infer_schema(kernel, mutates_args=())
             library.define(kernel.__name__ + schema.replace("SymInt", "int"))
-            library.impl(kernel.__name__, kernel, "CompositeImplicitAutograd")
+            library.impl(
+                kernel.__name__, functools.partial(_if_trusted, kernel), "CompositeImplicitAutograd"
+            )
     return library
 
 

@@ -10,10 +10,11 @@ import detops_torch as ops
 
 from ..._switch.conditions import Condition
 from ..._switch.fingerprints import as_tested
+from ..._switch.tensors import uses
 from ...ops._regions import MAX_SAMPLING_RATIO, size_pair
 from ...ops.paste_masks import _paste_aligned_masks
-from .._conventions import as_ids, to_float32
-from .._deform_conv import check_offset_groups, on_outer_edge
+from .._conventions import to_float32
+from .._deform_conv import check_offset_groups, nan_as_outside, on_outer_edge
 from ._extension import box_iou_rotated, roi_align_rotated_forward
 
 
@@ -21,15 +22,18 @@ def _as_torchvision(threshold: float, boxes: Tensor) -> float:
     return to_float32(threshold) if boxes.is_cuda else threshold
 
 
+@uses("nms")
 def nms(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
     return ops.nms(boxes, scores, _as_torchvision(iou_threshold, boxes))
 
 
+@uses("batched_nms")
 def batched_nms(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float) -> Tensor:
     threshold = _as_torchvision(iou_threshold, boxes)
-    return ops.batched_nms(boxes, scores, as_ids(idxs, boxes), threshold)
+    return ops.batched_nms(boxes, scores, idxs.to(boxes.device), threshold)
 
 
+@uses("roi_align")
 def roi_align(
     input: Tensor,
     boxes: Any,
@@ -44,6 +48,7 @@ def roi_align(
     return pooled.contiguous()
 
 
+@uses("roi_align_rotated")
 def roi_align_rotated(
     input: Tensor, rois: Tensor, output_size: Any, spatial_scale: float, sampling_ratio: int
 ) -> Tensor:
@@ -51,10 +56,12 @@ def roi_align_rotated(
     return roi_align_rotated_forward(input, rois, spatial_scale, height, width, sampling_ratio)
 
 
+@uses("box_iou_rotated")
 def pairwise_iou_rotated(boxes1: Tensor, boxes2: Tensor) -> Tensor:
     return box_iou_rotated(boxes1, boxes2)
 
 
+@uses("deform_conv2d")
 def modulated_deform_conv(
     input: Tensor,
     offset: Tensor,
@@ -71,9 +78,12 @@ def modulated_deform_conv(
     window = size_pair(stride), size_pair(padding), size_pair(dilation)
     if offset.requires_grad and torch.is_grad_enabled():
         offset = offset.detach().where(on_outer_edge(offset, weight.shape[2:], *window), offset)
-    return ops.deform_conv2d(input, offset, weight, bias, *window, mask).contiguous()
+    return ops.deform_conv2d(
+        input, nan_as_outside(offset), weight, bias, *window, mask
+    ).contiguous()
 
 
+@uses("deform_conv2d")
 def deform_conv(
     input: Tensor,
     offset: Tensor,
@@ -91,11 +101,12 @@ def deform_conv(
 
 def stock_pasting(home: ModuleType) -> list[Condition]:
     return [
-        as_tested(home, "paste_masks_in_image", "942a394ce43c63b5"),
-        as_tested(home, "_do_paste_mask", "57d5375678c81831"),
+        as_tested(home, "paste_masks_in_image", "86476db2d064bfae"),
+        as_tested(home, "_do_paste_mask", "9053f89513bda1dc"),
     ]
 
 
+@uses("_paste_aligned_masks")
 def paste_masks_in_image(
     masks: Tensor, boxes: Any, image_shape: tuple[int, int], threshold: float = 0.5
 ) -> Any:

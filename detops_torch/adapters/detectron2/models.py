@@ -21,7 +21,7 @@ from ..._switch.conditions import Condition, children, functions, helper, settin
 from ..._switch.fingerprints import as_tested
 from ..._switch.rebinding import Holding, Rebound
 from ..._switch.rule import Converted
-from ..._switch.tensors import supports
+from ..._switch.tensors import supports, uses
 from ...ops.box_iou import _assign_boxes
 from .._pyramid import are_alike, are_fusable, pool_levels
 from ._layers import paste_masks_in_image, stock_pasting
@@ -39,12 +39,13 @@ def _are_fusable(poolers: Sequence[Any]) -> bool:
 
 class ROIPooler(poolers.ROIPooler, Converted):
     @_step(
-        as_tested(poolers, "ROIPooler.forward", "6a7a1cd2f7808555"),
+        as_tested(poolers, "ROIPooler.forward", "4229606935f01b79"),
         children("level_poolers", layers.ROIAlign),
         setting("level_poolers", _are_fusable),
-        as_tested(_roi_align, "ROIAlign.forward", "448925f382cf1cbb"),
+        as_tested(_roi_align, "ROIAlign.forward", "0771ef4058086fcc"),
         functions(_roi_align, "roi_align", package="torchvision"),
     )
+    @uses("multi_scale_roi_align")
     def forward(self, x: list[Tensor], box_lists: list[Boxes]) -> Tensor:
         fits = len(x) == len(self.level_poolers) and 0 < len(box_lists) == x[0].size(0)
         if not fits or not are_alike(x):
@@ -67,8 +68,8 @@ class _Pairs(NamedTuple):
 
 def _match(stock: Any, pairs: _Pairs) -> tuple[Tensor, Tensor]:
     targets, anchors = pairs.targets.tensor, pairs.anchors.tensor
-    if len(targets) > 0 and supports([targets, anchors]):
-        min_claim = -math.inf if stock.allow_low_quality_matches else math.inf
+    if len(targets) > 0 and supports([targets, anchors], ("_assign_boxes",)):
+        min_claim = 0 if stock.allow_low_quality_matches else math.inf
         tiny = torch.finfo(torch.float32).tiny
         matches, overlaps, claims = _assign_boxes(targets, anchors, tiny, min_claim)
         if not overlaps.isnan().any():
@@ -89,11 +90,11 @@ def _stock_matching(home: Any, method: Rebound) -> list[Condition]:
     return [
         method.is_current,
         functions(home, "pairwise_iou"),
-        as_tested(boxes, "pairwise_iou", "7ee37b82fc9b354f"),
-        as_tested(boxes, "pairwise_intersection", "22d27449c70232ba"),
+        as_tested(boxes, "pairwise_iou", "90c226a6ef722be4"),
+        as_tested(boxes, "pairwise_intersection", "553e0724c99a329e"),
         helper("anchor_matcher", "detectron2", "Matcher", "__call__", "set_low_quality_matches_"),
-        as_tested(matcher, "Matcher.__call__", "7ab1431d2e676009"),
-        as_tested(matcher, "Matcher.set_low_quality_matches_", "4b9032a1b02142d0"),
+        as_tested(matcher, "Matcher.__call__", "fad63cdb79e68dd8"),
+        as_tested(matcher, "Matcher.set_low_quality_matches_", "9f2f63e212ce17a8"),
     ]
 
 
@@ -103,9 +104,10 @@ _RETINANET_LABELS = Rebound(retinanet.RetinaNet, "label_anchors", pairwise_iou=_
 
 class RPN(rpn.RPN, Converted):
     @_step(
-        as_tested(rpn, "RPN.label_and_sample_anchors", "2f3cd422c6ae233e"),
+        as_tested(rpn, "RPN.label_and_sample_anchors", "34735945e566667a"),
         *_stock_matching(rpn, _RPN_LABELS),
     )
+    @uses("_assign_boxes")
     def label_and_sample_anchors(
         self, anchors: list[Boxes], gt_instances: list[Instances]
     ) -> tuple[list[Tensor], list[Tensor]]:
@@ -114,9 +116,10 @@ class RPN(rpn.RPN, Converted):
 
 class RetinaNet(modeling.RetinaNet, Converted):
     @_step(
-        as_tested(retinanet, "RetinaNet.label_anchors", "88065e6593727c55"),
+        as_tested(retinanet, "RetinaNet.label_anchors", "18c1cd91bc0baf74"),
         *_stock_matching(retinanet, _RETINANET_LABELS),
     )
+    @uses("_assign_boxes")
     def label_anchors(self, anchors: list[Boxes], gt_instances: list[Instances]) -> Any:
         return _with_fused_matching(_RETINANET_LABELS, self, anchors, gt_instances)
 
@@ -139,7 +142,9 @@ class _FastMasks(structures.ROIMasks):
 def _with_fast_masks(found: Instances) -> Instances:
     """A copy, since a hook may have kept the original."""
     fields = found.get_fields()
-    if not isinstance(small := fields.get("pred_masks"), Tensor) or not supports(small):
+    if not isinstance(small := fields.get("pred_masks"), Tensor) or not supports(
+        small, ("_paste_aligned_masks",)
+    ):
         return found
     return Instances(found.image_size, **{**fields, "pred_masks": _FastMasks(small[:, 0])})
 
@@ -158,13 +163,14 @@ _INFERENCE = Rebound(
 class GeneralizedRCNN(rcnn.GeneralizedRCNN, Converted):
     @_step(
         _INFERENCE.is_current,
-        as_tested(rcnn, "GeneralizedRCNN._postprocess", "6cd85cbf807a799c"),
+        as_tested(rcnn, "GeneralizedRCNN._postprocess", "b8984723f76ec00a"),
         functions(rcnn, "detector_postprocess"),
-        as_tested(postprocessing, "detector_postprocess", "9e60a29225a5f9f9"),
-        as_tested(masks, "ROIMasks.to_bitmasks", "590a82fc945671b4"),
+        as_tested(postprocessing, "detector_postprocess", "67d643153fb75c59"),
+        as_tested(masks, "ROIMasks.to_bitmasks", "c55792b751949681"),
         functions(layers, "paste_masks_in_image"),
         *stock_pasting(mask_ops),
     )
+    @uses("_paste_aligned_masks")
     def inference(  # type: ignore[no-untyped-def]  # (TorchScript infers it)
         self,
         batched_inputs: list[dict[str, Tensor]],

@@ -10,8 +10,9 @@ from torch import Tensor
 
 import detops_torch as ops
 
+from ..._switch.tensors import uses
 from .._attention import MAX_ATTENTION_LEVELS, attend_as_grid_sample
-from .._deform_conv import check_offset_groups, on_outer_edge
+from .._deform_conv import check_offset_groups, nan_as_outside, on_outer_edge
 
 
 class _Window(NamedTuple):
@@ -34,7 +35,10 @@ def _with_options(names: str) -> Callable[[Callable[..., None]], Callable[..., N
 
         @functools.wraps(kernel)
         def call(*args: Any, **options: Any) -> None:
-            kernel(*args[:tensors], **dict(zip(names.split(), args[tensors:])), **options)
+            options |= zip(names.split(), args[tensors:])
+            # Under a trace, the sizes among them are tensors.
+            plain = {key: x.item() if isinstance(x, Tensor) else x for key, x in options.items()}
+            kernel(*args[:tensors], **plain)
 
         return call
 
@@ -50,7 +54,7 @@ def _convolve(
     mask: Tensor | None = None,
 ) -> Tensor:
     with torch.autocast(input.device.type, enabled=False):  # the wrapper has chosen the dtype
-        return ops.deform_conv2d(input, offset, weight, bias, *window, mask)
+        return ops.deform_conv2d(input, nan_as_outside(offset), weight, bias, *window, mask)
 
 
 def _gradients(
@@ -66,7 +70,15 @@ def _gradients(
 ) -> tuple[Tensor, ...]:
     """Those of input, offset, weight and mask."""
     gradients = torch.ops.detops._deform_conv2d_backward(
-        grad, input, offset, weight, *window, mask, of_samples, of_samples, of_weight
+        grad,
+        input,
+        nan_as_outside(offset),
+        weight,
+        *window,
+        mask,
+        of_samples,
+        of_samples,
+        of_weight,
     )
     if of_samples:
         gradients[1].masked_fill_(on_outer_edge(offset, weight.shape[2:], *window), 0)
@@ -79,6 +91,7 @@ def _window_of(
     return _Window((dH, dW), (padH, padW), (dilationH, dilationW))
 
 
+@uses("deform_conv2d")
 @_with_options(f"{_WINDOW} im2col_step")
 def deform_conv_forward(
     input: Tensor,
@@ -95,6 +108,7 @@ def deform_conv_forward(
     output.copy_(_convolve(input, offset, weight, None, _window_of(**options)))
 
 
+@uses("deform_conv2d")
 @_with_options(f"{_WINDOW} im2col_step")
 def deform_conv_backward_input(
     input: Tensor,
@@ -112,6 +126,7 @@ def deform_conv_backward_input(
     grad_offset.copy_(by_offset)
 
 
+@uses("deform_conv2d")
 @_with_options(f"{_WINDOW} scale im2col_step")
 def deform_conv_backward_parameters(
     input: Tensor,
@@ -141,8 +156,9 @@ class _Modulation:
         )
         self.window = _Window(stride, padding, dilation)
         samples = options["deformable_group"] * options["kernel_h"] * options["kernel_w"]
-        self.offset = self._start_of(offset, torch.Size([2 * samples, *output.shape[2:]]))
-        self.mask = self._start_of(mask, torch.Size([samples, *output.shape[2:]]))
+        sides = [*map(int, output.shape[2:])]
+        self.offset = self._start_of(offset, torch.Size([2 * samples, *sides]))
+        self.mask = self._start_of(mask, torch.Size([samples, *sides]))
 
     @staticmethod
     def _start_of(tensor: Tensor, shape: torch.Size) -> Tensor:
@@ -158,6 +174,7 @@ class _Modulation:
         tensor.copy_(start)
 
 
+@uses("deform_conv2d")
 @_with_options(f"{_MODULATED_WINDOW} with_bias")
 def modulated_deform_conv_forward(
     input: Tensor,
@@ -178,6 +195,7 @@ def modulated_deform_conv_forward(
     output.copy_(_convolve(input, read.offset, weight, added, read.window, read.mask))
 
 
+@uses("deform_conv2d")
 @_with_options(f"{_MODULATED_WINDOW} with_bias")
 def modulated_deform_conv_backward(
     input: Tensor,
@@ -216,6 +234,7 @@ def _levels(shapes: Tensor, starts: Tensor) -> list[Any] | None:
     return [row[:2] for row in rows] if is_packed and len(rows) <= MAX_ATTENTION_LEVELS else None
 
 
+@uses("multi_scale_deformable_attention")
 def ms_deform_attn_forward(
     value: Tensor,
     value_spatial_shapes: Tensor,
@@ -228,10 +247,11 @@ def ms_deform_attn_forward(
     if shapes is None:
         return NotImplemented
     return ops.multi_scale_deformable_attention(
-        value, shapes, sampling_locations, attention_weights
+        value, shapes, nan_as_outside(sampling_locations), attention_weights
     )
 
 
+@uses("multi_scale_deformable_attention")
 def ms_deform_attn_backward(
     value: Tensor,
     value_spatial_shapes: Tensor,
@@ -248,6 +268,7 @@ def ms_deform_attn_backward(
     if shapes is None:
         return NotImplemented
     sides = [side for shape in shapes for side in shape]
+    sampling_locations = nan_as_outside(sampling_locations)
     gradients = torch.ops.detops._multi_scale_deformable_attention_backward(
         grad_output, value, None, sides, sampling_locations, attention_weights, None, "bilinear"
     )
@@ -270,6 +291,7 @@ KERNELS = (
 )
 
 
+@uses("multi_scale_deformable_attention")
 def multi_scale_deformable_attn_pytorch(
     value: Tensor, value_spatial_shapes: Any, sampling_locations: Tensor, attention_weights: Tensor
 ) -> Any:

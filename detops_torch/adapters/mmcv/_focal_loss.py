@@ -7,6 +7,8 @@ from torch import Tensor
 
 import detops_torch as ops
 
+from ..._switch.tensors import uses
+
 
 def _fill(
     result: Tensor,
@@ -31,6 +33,7 @@ def _fill(
         result.mul_(weight[labels, None])
 
 
+@uses("sigmoid_focal_loss")
 def sigmoid_focal_loss_forward(
     input: Tensor, target: Tensor, weight: Tensor, output: Tensor, gamma: float, alpha: float
 ) -> None:
@@ -40,6 +43,7 @@ def sigmoid_focal_loss_forward(
     _fill(output, losses, target, weight, alpha)
 
 
+@uses("sigmoid_focal_loss")
 def sigmoid_focal_loss_backward(
     input: Tensor, target: Tensor, weight: Tensor, grad_input: Tensor, gamma: float, alpha: float
 ) -> None:

@@ -7,6 +7,7 @@ from torch import Tensor
 
 import detops_torch as ops
 
+from ..._switch.tensors import uses
 from ...ops._fake import acc_dtype
 from .._conventions import unfolded
 
@@ -32,6 +33,7 @@ def _rectangles(boxes: Tensor) -> Tensor:
     return unfolded(in_degrees(boxes, clockwise=True))
 
 
+@uses("box_iou", "box_overlap")
 def bbox_overlaps(
     bboxes1: Tensor, bboxes2: Tensor, ious: Tensor, mode: int, aligned: bool, offset: int
 ) -> None:
@@ -49,6 +51,7 @@ def bbox_overlaps(
         ious.masked_fill_(empty if aligned else empty[:, None], math.nan)
 
 
+@uses("box_overlap")
 def box_iou_rotated(
     boxes1: Tensor, boxes2: Tensor, ious: Tensor, mode_flag: int, aligned: bool
 ) -> None:
@@ -58,6 +61,7 @@ def box_iou_rotated(
         ious.copy_(overlaps.view_as(ious))
 
 
+@uses()
 def diff_iou_rotated_sort_vertices_forward(
     vertices: Tensor, mask: Tensor, num_valid: Tensor
 ) -> Tensor:
@@ -77,5 +81,22 @@ def diff_iou_rotated_sort_vertices_forward(
 KERNELS = bbox_overlaps, box_iou_rotated, diff_iou_rotated_sort_vertices_forward
 
 
+@uses("box_overlap")
 def diff_iou_rotated_2d(box1: Tensor, box2: Tensor) -> Tensor:
     return ops.box_overlap(_rectangles(box1), _rectangles(box2), paired=True, fmt="cxcywhr")
+
+
+@uses("box_overlap")
+def diff_iou_rotated_3d(box3d1: Tensor, box3d2: Tensor) -> Tensor:
+    """Rows are (x, y, z, width, length, height, angle about z)."""
+    first, second = (boxes.to(acc_dtype(box3d1, box3d2)) for boxes in (box3d1, box3d2))
+    plans = [_rectangles(boxes[..., [0, 1, 3, 4, 6]]) for boxes in (first, second)]
+    areas = [plan[..., 2] * plan[..., 3] for plan in plans]
+    heights = first[..., 5], second[..., 5]
+    shared_area = ops.box_overlap(plans[0], plans[1], "iof", True, "cxcywhr") * areas[0]
+    # Measured from the first centre, so that a box shares all of its height with itself.
+    rise = second[..., 2] - first[..., 2]
+    top = torch.minimum(heights[0] / 2, rise + heights[1] / 2)
+    bottom = torch.maximum(-heights[0] / 2, rise - heights[1] / 2)
+    shared = shared_area * (top - bottom).relu()
+    return shared / (areas[0] * heights[0] + areas[1] * heights[1] - shared)

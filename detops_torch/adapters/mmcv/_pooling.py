@@ -5,6 +5,7 @@ from torch import Tensor
 
 import detops_torch as ops
 
+from ..._switch.tensors import uses
 from ...ops._argmax import argmax_backward
 from ...ops.roi_pool import _roi_pool_argmax, _roi_pool_continuous
 from ._overlaps import in_degrees, with_offset
@@ -12,6 +13,7 @@ from ._overlaps import in_degrees, with_offset
 _AVERAGE = 1
 
 
+@uses("roi_align")
 def roi_align_forward(
     input: Tensor,
     rois: Tensor,
@@ -34,6 +36,7 @@ def roi_align_forward(
         argmax_x.copy_(x)
 
 
+@uses("roi_align")
 def roi_align_backward(
     grad_output: Tensor,
     rois: Tensor,
@@ -55,6 +58,7 @@ def roi_align_backward(
         grad_input.add_(argmax_backward(grad_output, argmax, grad_input, rois[:, 0]))
 
 
+@uses("_roi_pool_continuous", "_roi_pool_argmax")
 def roi_pool_forward(
     input: Tensor,
     rois: Tensor,
@@ -72,6 +76,7 @@ def roi_pool_forward(
     torch.add(x, y, alpha=input.size(3), out=argmax).clamp_(min=-1)
 
 
+@uses("roi_pool")
 def roi_pool_backward(
     grad_output: Tensor,
     rois: Tensor,
@@ -96,6 +101,7 @@ def _on_the_map(rois: Tensor, scale: float, aligned: bool, clockwise: bool) -> T
     return torch.cat([image, centres, sides, angles], 1)
 
 
+@uses("roi_align_rotated")
 def roi_align_rotated_forward(
     input: Tensor,
     rois: Tensor,
@@ -113,6 +119,7 @@ def roi_align_rotated_forward(
         output.copy_(ops.roi_align_rotated(input, boxes, size, 1.0, sampling_ratio))
 
 
+@uses("roi_align_rotated")
 def roi_align_rotated_backward(
     grad_output: Tensor,
     rois: Tensor,

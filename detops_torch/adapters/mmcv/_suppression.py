@@ -10,13 +10,15 @@ from torch import Tensor
 
 import detops_torch as ops
 
-from .._conventions import as_ids, at_least, next_float32, suppress_rotated, to_float32
+from ..._switch.tensors import uses
+from .._conventions import at_least, next_float32, suppress_rotated, to_float32
 from ._overlaps import in_degrees, with_offset
 
 _SOFT_METHODS = "naive", "linear", "gaussian"
 _Selection = tuple[Tensor, Tensor]  # indices, and their scores
 
 
+@uses("nms")
 def nms(boxes: Tensor, scores: Tensor, iou_threshold: float, offset: int) -> Tensor:
     return ops.nms(with_offset(boxes, offset), scores.flatten(), to_float32(iou_threshold))
 
@@ -42,9 +44,10 @@ def _soften(
         return kept, scores[kept]
     # A suppressed box scores 0, which is then enough to stay.
     rest = (scores >= min_score).index_fill_(0, kept, False).nonzero()[:, 0]
-    return torch.cat([kept, rest]), torch.cat([scores[kept], scores.new_zeros(len(rest))])
+    return torch.cat([kept, rest]), torch.cat([scores[kept], torch.zeros_like(scores[rest])])
 
 
+@uses("soft_nms", "batched_nms")
 def softnms(
     boxes: Tensor,
     scores: Tensor,
@@ -57,12 +60,16 @@ def softnms(
 ) -> Tensor:
     options = iou_threshold, sigma, min_score, _SOFT_METHODS[method]
     kept, lowered = _soften(with_offset(boxes, offset), scores, None, *options)
-    if len(kept) == 0 and len(boxes) > 0:  # the best box is taken before any score is tested
-        lowered, kept = scores.max(0, keepdim=True)
-    dets[: len(kept)] = torch.cat([boxes[kept], lowered[:, None]], 1)
+    if boxes.size(0) > 0:
+        # mmcv takes the best box before it tests any score. An export cannot branch on that.
+        best = scores.argmax(0, keepdim=True)[kept.new_full([1], kept.size(0)) == 0]
+        kept, lowered = torch.cat([kept, best]), torch.cat([lowered, scores[best]])
+    rows = torch.arange(kept.size(0), device=kept.device)
+    dets[rows] = torch.cat([boxes[kept], lowered[:, None]], 1).to(dets.dtype)
     return kept
 
 
+@uses("group_boxes")
 def nms_match(dets: Tensor, iou_threshold: float) -> list[list[int]]:
     order = dets[:, 4].argsort(descending=True, stable=True)
     kept, owners = ops.group_boxes(dets[:, :4], dets[:, 4], at_least(iou_threshold))
@@ -72,6 +79,7 @@ def nms_match(dets: Tensor, iou_threshold: float) -> list[list[int]]:
     return [*groups.values()]
 
 
+@uses("nms_rotated")
 def nms_rotated(
     dets: Tensor,
     scores: Tensor,
@@ -154,6 +162,7 @@ def _kind_of(named: object) -> Callable[..., _Selection | None] | None:
     return next((kind for key, kind in _KINDS.items() if named in (key, vars(home)[key])), None)
 
 
+@uses("batched_nms", "soft_nms", "nms_rotated")
 def batched_nms(
     boxes: Tensor,
     scores: Tensor,
@@ -176,7 +185,7 @@ def batched_nms(
         idxs = torch.zeros_like(scores, dtype=torch.long)
     elif idxs.shape != scores.shape:
         return NotImplemented
-    selection = kind(boxes, scores, as_ids(idxs, boxes), **options)
+    selection = kind(boxes, scores, idxs.to(boxes.device), **options)
     if selection is None:
         return NotImplemented
     kept, kept_scores = (tensor[:limit] if limit > 0 else tensor for tensor in selection)

@@ -27,7 +27,7 @@ from ..._switch.conditions import (
 )
 from ..._switch.fingerprints import as_tested
 from ..._switch.rule import Converted, HasSteps
-from ..._switch.tensors import supports
+from ..._switch.tensors import supports, uses
 from ...ops.box_iou import _assign_boxes
 from ...ops.losses import sigmoid_focal_loss
 from ...ops.paste_masks import _paste_aligned_masks
@@ -49,14 +49,15 @@ def _are_averages(layers: Sequence[Any]) -> bool:
 
 class SingleRoIExtractor(roi_heads.SingleRoIExtractor, Converted):
     @_step(
-        as_tested(single_level_roi_extractor, "SingleRoIExtractor.forward", "58461440db370396"),
+        as_tested(single_level_roi_extractor, "SingleRoIExtractor.forward", "921ceeb2a41908c0"),
         children("roi_layers", _roi_align.RoIAlign),
         setting("roi_layers", _are_averages),
-        as_tested(_roi_align, "RoIAlign.forward", "ee9be7930ddcf8c3"),
+        as_tested(_roi_align, "RoIAlign.forward", "7f820f19281626a4"),
         applied(_roi_align, "roi_align", "RoIAlignFunction"),
-        as_tested(_roi_align, "RoIAlignFunction.forward", "f594c9b911797adf"),
-        as_tested(_roi_align, "RoIAlignFunction.backward", "b2bdce1f1d377720"),
+        as_tested(_roi_align, "RoIAlignFunction.forward", "cb1ba80a892388f4"),
+        as_tested(_roi_align, "RoIAlignFunction.backward", "15f730519e98cdf3"),
     )
+    @uses("multi_scale_roi_align")
     def forward(
         self, feats: Sequence[Tensor], rois: Tensor, roi_scale_factor: float | None = None
     ) -> Tensor:
@@ -84,16 +85,18 @@ def _plain_iou(assigner: Any) -> list[Obstacle]:
 class MaxIoUAssigner(task_modules.MaxIoUAssigner, HasSteps):
     @_step(
         as_tested(
-            max_iou_assigner, "MaxIoUAssigner.assign", "f0ea5543b5345757", "1c1cb271e2a41673"
+            max_iou_assigner, "MaxIoUAssigner.assign", "e99524c60d9e9b86", "c93234d4fca7647c"
         ),
-        as_tested(max_iou_assigner, "MaxIoUAssigner.assign_wrt_overlaps", "e224b1f2a4df62b6"),
-        as_tested(iou2d_calculator, "BboxOverlaps2D.__call__", "eb22a4835d052b7d"),
-        as_tested(_overlaps, "bbox_overlaps", "cfa38640b6b692cb"),
+        as_tested(max_iou_assigner, "MaxIoUAssigner.assign_wrt_overlaps", "fd8c7eb229c973d8"),
+        as_tested(iou2d_calculator, "BboxOverlaps2D.__call__", "86eaf5ef535fc232"),
+        as_tested(_overlaps, "bbox_overlaps", "6bac06945f61aa4b"),
+        as_tested(_overlaps, "fp16_clamp", "41d1d011682ba9f5"),
         functions(iou2d_calculator, "bbox_overlaps"),
         methods("mmdet", "assign_wrt_overlaps"),
         _plain_iou,
         setting("gt_max_assign_all", bool),
     )
+    @uses("_assign_boxes")
     def assign(
         self, pred_instances: Any, gt_instances: Any, gt_instances_ignore: Any = None, **kwargs: Any
     ) -> Any:
@@ -128,14 +131,16 @@ def _are_plain_boxes(boxes: Tensor) -> bool:
     """Proposals may have their score as a fifth column."""
     has_rows = boxes.dim() == 2 and len(boxes) > 0 and boxes.size(1) in (4, 5)
     needs_gradient = boxes.requires_grad and torch.is_grad_enabled()
-    return has_rows and boxes.dtype == torch.float32 and not needs_gradient and supports(boxes)
+    is_plain = has_rows and boxes.dtype == torch.float32 and not needs_gradient
+    return is_plain and supports(boxes, ("_assign_boxes",))
 
 
 class FCNMaskHead(roi_heads.FCNMaskHead, Converted):
     @_step(
-        as_tested(fcn_mask_head, "FCNMaskHead._predict_by_feat_single", "14c5725b929d1af4"),
-        as_tested(fcn_mask_head, "_do_paste_mask", "2fb2c1eaacd3593d"),
+        as_tested(fcn_mask_head, "FCNMaskHead._predict_by_feat_single", "4db6a77cdb9ea9f5"),
+        as_tested(fcn_mask_head, "_do_paste_mask", "cb61def5ee3633b8"),
     )
+    @uses("_paste_aligned_masks")
     def _predict_by_feat_single(
         self,
         mask_preds: Any,
@@ -176,9 +181,10 @@ class FocalLoss(losses.FocalLoss, Converted):
     _caveat = "for labels on the CPU, where mmdet does not call mmcv"
 
     @_step(
-        as_tested(focal_loss, "FocalLoss.forward", "a472163cfc3c37ed"),
-        as_tested(focal_loss, "py_sigmoid_focal_loss", "512a440733350c85"),
+        as_tested(focal_loss, "FocalLoss.forward", "84095ad1e30795e2"),
+        as_tested(focal_loss, "py_sigmoid_focal_loss", "8bf4e97f0f77b441"),
     )
+    @uses("sigmoid_focal_loss")
     def forward(
         self,
         pred: Tensor,

@@ -37,29 +37,29 @@ def _patch(patches: Patches) -> None:
         as_tested(
             nms,
             "non_max_suppression",
-            "44b205b5588ae50f",
-            "973710d7d45f8cac",
-            "fd0f67b26bea0b7b",
-            "ae2490657e1da76b",
-            "aa25169004a94789",
-            "862e0346259663ca",
-            "3342e33c81868f93",
-            "0ae4d5b855ff7e7f",
+            "44c884a7e2995411",
+            "e675e60baa35db48",
+            "8bbd40d45bf3e762",
+            "6b3fb354d73afeef",
+            "3b6aa5c2f5fd9501",
+            "5ceacac4f376e94a",
+            "d5ce7d47db44767a",
+            "5fc296fac27e37b0",
         ),
-        as_tested(nms, "TorchNMS.nms", "7da31f3935d0e1eb"),
+        as_tested(nms, "TorchNMS.nms", "2d5cce58fb188847"),
         _suppression.torchvision_is_stock,
     )
-    cropping = as_tested(ops, "crop_mask", "f8908d89cf2b7a43")
+    cropping = as_tested(ops, "crop_mask", "43ca02adc3b5789c")
     patches.replace(
         ops,
         _masks.process_mask,
-        as_tested(ops, "process_mask", "9977c5bc49c17c1e", "b927e73ddf07f38a"),
+        as_tested(ops, "process_mask", "2bb99a8f49d06e48", "b4d7fafb4686ec0a"),
         cropping,
     )
     patches.replace(
         ops,
         _masks.process_mask_native,
-        as_tested(ops, "process_mask_native", "40505385c5fdf6b8"),
-        as_tested(ops, "scale_masks", "744bb1b1ddee7b96"),
+        as_tested(ops, "process_mask_native", "3d336cc31ee761ef"),
+        as_tested(ops, "scale_masks", "517edf3d2a05a025"),
         cropping,
     )

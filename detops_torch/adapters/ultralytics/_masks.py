@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from ..._switch.tensors import uses
 from ...ops.paste_masks import assemble_masks
 
 _STRIDE = 4  # of the prototypes in the network's input
@@ -27,6 +28,7 @@ def _assemble(
     return assemble_masks(prototypes, coefficients, boxes, [*map(int, size)]).view(torch.uint8)
 
 
+@uses("assemble_masks")
 def process_mask(
     protos: Tensor, masks_in: Tensor, bboxes: Tensor, shape: Sequence[int], upsample: bool = False
 ) -> Any:
@@ -47,6 +49,7 @@ def _letterbox(canvas: Sequence[int], image: Sequence[int]) -> list[range]:
     return [range(start, start + length) for start, length in zip(starts, lengths)]
 
 
+@uses("assemble_masks")
 def process_mask_native(
     protos: Tensor, masks_in: Tensor, bboxes: Tensor, shape: Sequence[int]
 ) -> Any:

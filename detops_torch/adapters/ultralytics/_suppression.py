@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from ..._switch.conditions import Obstacle, functions
+from ..._switch.tensors import uses
 from ...ops._fake import acc_dtype
 from ...ops.nms import nms
 from .._conventions import to_float32
@@ -77,6 +78,7 @@ def _is_plain(prediction: Tensor, options: SimpleNamespace) -> bool:
 def standing_in_for(home: ModuleType) -> Callable[..., Any]:
     signature = inspect.signature(home.non_max_suppression)  # which varies within 8.4
 
+    @uses("nms")
     def non_max_suppression(*args: Any, **kwargs: Any) -> Any:
         arguments = signature.bind(*args, **kwargs)
         arguments.apply_defaults()

@@ -9,6 +9,7 @@ from ultralytics.nn.modules import block
 from ..._switch.conditions import children, constructed, functions, setting
 from ..._switch.fingerprints import as_tested
 from ..._switch.rule import Converted, step
+from ..._switch.tensors import uses
 from ...ops._regions import pair
 from ...ops.max_pool import MaxPool2d, spatial_pyramid_pool
 
@@ -31,13 +32,14 @@ class SPPF(block.SPPF, Converted):
 
     @step(
         "ultralytics",
-        as_tested(block, "SPPF.forward", "e4b9bac27c63645c"),
+        as_tested(block, "SPPF.forward", "99ebca27f7a2ac79"),
         children("m", nn.MaxPool2d, MaxPool2d),
         setting("m", _keeps_size),
         constructed(nn, "MaxPool2d", "forward"),
         functions(nn.functional, "max_pool2d"),
         exports=False,
     )
+    @uses("spatial_pyramid_pool")
     def forward(self, x: Tensor) -> Tensor:
         pools = getattr(self, "n", 3)  # older checkpoints lack it, and `add`
         # Among equal maxima, a chain and one wide pool give the gradient to different ones.

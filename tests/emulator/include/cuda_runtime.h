@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <cstring>
 #include <stdexcept>
+#include <string_view>
 #include <tuple>
 #include <utility>
 
@@ -149,6 +150,10 @@ cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(
     return cudaErrorInvalidConfiguration;
   }
   const std::tuple<Parameters...> copies(arguments...);
-  emulator::run_grid(blocks, threads, [&] { std::apply(kernel, copies); });
+  const std::string_view name = __PRETTY_FUNCTION__, faulty = emulator::faulty_kernel;
+  const bool is_faulty = !faulty.empty() && name.find(faulty) != name.npos;
+  emulator::run_grid(blocks, threads, [&] {
+    if (!is_faulty || blockIdx.x + 1 < blocks) std::apply(kernel, copies);
+  });
   return cudaSuccess;
 }

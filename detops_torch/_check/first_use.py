@@ -1,0 +1,74 @@
+"""The quick trial of a GPU, which a switch makes before it first sends that GPU any work."""
+
+import concurrent.futures
+import threading
+import warnings
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+
+from .sample import Sample, results_and_gradients
+from .samples import all_samples
+from .trials import assert_agree
+
+# Of a tensor's largest value. It is loose, since the program may have allowed TF32 or bfloat16 in
+# matrix products. Indices and maxima must still be equal.
+_TOLERANCE = 2e-2
+
+_failures: dict[int, dict[str, str]] = {}
+_one_at_a_time = threading.Lock()
+
+
+def _outcome(sample: Sample, device: str) -> list[Tensor]:
+    return results_and_gradients(sample.mapped(lambda tensor: tensor.to(device)))
+
+
+def _try_every_operator(gpu: int) -> dict[str, str]:
+    failures: dict[str, str] = {}
+    # Autograd's own thread for this GPU may be the very one that waits for us.
+    with torch.autograd.set_multithreading_enabled(False):
+        for sample in all_samples("cpu").values():
+            try:
+                actual, expected = _outcome(sample, f"cuda:{gpu}"), _outcome(sample, "cpu")
+                assert_agree(actual, expected, sample.exact, _TOLERANCE)
+            except Exception as error:
+                failures.setdefault(sample.function.__name__, str(error).partition("\n")[0])
+    return failures
+
+
+def _try_apart(gpu: int) -> dict[str, str]:
+    """On a new thread, which no tracer, transform, hook, autocast or mode of the caller reaches."""
+    # The trial must read its results, though the program may have forbidden synchronising.
+    debug_mode = torch.cuda.get_sync_debug_mode() if torch.cuda.is_initialized() else 0
+    try:
+        if debug_mode:
+            torch.cuda.set_sync_debug_mode(0)
+        with concurrent.futures.ThreadPoolExecutor(1) as thread:
+            return thread.submit(_try_every_operator, gpu).result()
+    finally:
+        if debug_mode:
+            torch.cuda.set_sync_debug_mode(debug_mode)
+
+
+def failures_on(gpu: int) -> Mapping[str, str] | None:
+    """What went wrong, by the name of each operator that failed there.
+
+    None if the GPU is still untried, and cannot be tried now because a graph is being captured.
+    """
+    if gpu in _failures:
+        return _failures[gpu]
+    if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
+        return None
+    with _one_at_a_time:
+        if gpu not in _failures:
+            _failures[gpu] = found = _try_apart(gpu)
+            if found:
+                listed = ", ".join(f"{name} ({reason})" for name, reason in found.items())
+                warnings.warn(
+                    f"These operators of detops failed their trial on cuda:{gpu}, so the stock "
+                    f"code runs there in their place: {listed}. Please report this to detops, "
+                    "with the output of `python -m detops_torch check`.",
+                    stacklevel=2,
+                )
+    return _failures[gpu]

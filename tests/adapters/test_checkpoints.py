@@ -1,0 +1,55 @@
+"""mmengine's checkpoints, under torch's safe loading."""
+
+import io
+import pickle
+
+import numpy
+import pytest
+import torch
+from hosts import installed, needs
+
+pytestmark = needs("mmcv")
+
+
+class Calling:
+    def __init__(self, function, *arguments):
+        self.reduced = function, arguments
+
+    def __reduce__(self):
+        return self.reduced
+
+
+def reloaded(value):
+    torch.save(value, file := io.BytesIO())
+    return torch.load(io.BytesIO(file.getvalue()))
+
+
+def test_logs_load_while_the_adapter_is_installed():
+    from mmengine.logging import HistoryBuffer
+
+    logs = {"loss": HistoryBuffer([1.0, 3.0], [1, 1]), "best": numpy.float64(0.5)}
+    with torch.serialization.safe_globals([numpy.ndarray]):
+        before = set(torch.serialization.get_safe_globals())
+        with installed("mmcv"):
+            loaded = reloaded(logs)
+        assert set(torch.serialization.get_safe_globals()) == before
+    assert (loaded["loss"].statistics("mean"), loaded["best"]) == (2, 0.5)
+    with pytest.raises(pickle.UnpicklingError):
+        reloaded(logs)
+
+
+def test_any_other_callable_is_refused(tmp_path):
+    from mmengine.logging import HistoryBuffer
+
+    with installed("mmcv"):
+        for payload in (
+            Calling(open, str(tmp_path / "made"), "w"),
+            Calling(getattr, HistoryBuffer, "__init__"),
+            Calling(getattr, numpy.ndarray, "mean"),
+            numpy.array([Calling(open, str(tmp_path / "made"), "w")]),
+        ):
+            with pytest.raises(
+                (pickle.UnpicklingError, RuntimeError), match=r"refuses|load failed"
+            ):
+                reloaded(payload)
+    assert not (tmp_path / "made").exists()

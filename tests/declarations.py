@@ -1,0 +1,52 @@
+"""Checks that each step and patch names, with `uses`, every operator that it calls."""
+
+import contextlib
+import functools
+import sys
+
+import pytest
+from samples import all_samples, raw_calls
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from detops_torch._switch.rule import Step
+
+
+@functools.cache
+def _covered_by():
+    """The raw operators that the trial of each function reaches."""
+    covered = {}
+    for sample in all_samples("cpu").values():
+        covered.setdefault(sample.function.__name__, set()).update(f for f, _ in raw_calls(sample))
+    return covered
+
+
+def _nearest_caller():
+    """The function of the innermost step or patch on the stack."""
+    frame = sys._getframe()
+    while frame := frame.f_back:
+        names = frame.f_locals
+        if frame.f_code.co_name == "replacement" and "ours" in names:
+            return names["ours"]
+        if frame.f_code.co_filename.endswith("rule.py") and isinstance(names.get("self"), Step):
+            return names["self"].function
+    return None
+
+
+class _Checker(TorchDispatchMode):
+    checked = 0
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        is_kernel = func.namespace == "detops" and "Tensor" in str(func._schema).partition("->")[2]
+        if is_kernel and (caller := _nearest_caller()):
+            self.checked += 1
+            if not any(func in _covered_by()[name] for name in caller.operators):
+                pytest.fail(f"{caller.__qualname__} calls {func}, and its `uses` does not say so")
+        return func(*args, **kwargs or {})
+
+
+@contextlib.contextmanager
+def declarations_checked():
+    _covered_by()
+    with _Checker() as checker:
+        yield
+    assert checker.checked
