@@ -2,7 +2,7 @@ cmake_minimum_required(VERSION 3.25.2)  # the first that knows C++20 for nvcc
 if(CMAKE_HOST_WIN32)
   message(FATAL_ERROR "detops does not support Windows. Build it under WSL 2 instead.")
 endif()
-project(detops VERSION 0.2.0 LANGUAGES CXX)
+project(detops VERSION 0.3.0 LANGUAGES CXX)
 
 set(DETOPS_TORCH_DIR "" CACHE STRING
   "The torch package folders to build bindings for, or none; by default, that of python3")

@@ -28,6 +28,7 @@ nav:
       - On a GPU: docs/gpu.md
       - Performance: docs/performance.md
       - Architecture: docs/architecture.md
+  - Changelog: CHANGELOG.md
 
 validation:
   omitted_files: warn

@@ -157,7 +157,7 @@ def _masks(name: str, side: int) -> Case:
     masks = ellipses(20, side, side)
     array = for_pycocotools(masks)
     rles = detops_torch.encode_rle(masks)
-    arguments, theirs = {
+    calls: dict[str, tuple[list[Any], Call]] = {
         "masks_to_boxes": ([masks], lambda: torchvision.ops.masks_to_boxes(masks)),
         "encode_rle": ([masks], lambda: coco.encode(array)),
         "decode_rle": ([rles], lambda: coco.decode(rles)),
@@ -165,7 +165,8 @@ def _masks(name: str, side: int) -> Case:
             [masks, masks],
             lambda: coco.iou(*map(coco.encode, [array] * 2), [0] * 20),
         ),
-    }[name]
+    }
+    arguments, theirs = calls[name]
     has_peer = coco or name == "masks_to_boxes"
     return partial(getattr(detops_torch, name), *arguments), theirs if has_peer else None
 

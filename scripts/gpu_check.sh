@@ -97,7 +97,7 @@ run_tests() {
   local cores=$(nproc) parallel=()
   "$python" -c "import xdist" 2>/dev/null && parallel=(--numprocesses $((cores < 8 ? cores : 8)))
   OMP_NUM_THREADS=2 OMP_WAIT_POLICY=passive logged tests "$python" -m pytest -q -rfEs --tb=short \
-    "${parallel[@]}" -m "not slow" tests/ops tests/test_cuda.py tests/models
+    "${parallel[@]}" -m "not slow" tests/ops tests/test_{cuda,first_use}.py tests/models
 }
 
 sanitize() {
