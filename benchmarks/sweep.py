@@ -108,6 +108,22 @@ def _suppression(name: str, scene: str, count: int) -> Case:
     return ours, theirs
 
 
+def _mixed_sizes(name: str, count: int) -> Case:
+    """Sides from 3 to 768, or for quadrilaterals a few giants, in a scene of constant density."""
+    axes = 3 if name == "nms_3d" else 2
+    scores, draws = uniform(count), uniform(count, 1 + 2 * axes)
+    size, stretch, centres = draws.split([1, axes, axes], 1)
+    sides = (10 + 3000 * (size < 0.01) if name == "quadrilaterals" else 3 * 256**size) * (
+        1 + stretch / 3
+    )
+    lows = 60 * count ** (1 / axes) * centres
+    boxes = torch.hstack([lows, lows + sides])
+    if name == "quadrilaterals":
+        quads = boxes[:, [0, 1, 2, 1, 2, 3, 0, 3]]
+        return partial(detops_torch.group_boxes, quads, scores, 0.5, fmt="xyxyxyxy"), None
+    return partial(getattr(detops_torch, name), boxes, scores, 0.5), None
+
+
 def _attention(
     backward: bool,
     channels: int = 32,
@@ -232,6 +248,9 @@ def lines() -> Iterator[Line]:
         for scene in ("aerial", "identical", "disjoint", "one giant", "one speck"):
             make = partial(_suppression, name, scene)
             yield from _varying(f"{name}, {scene}", make, count=[10**n for n in range(1, 7)])
+    for name in ("nms", "nms_3d", "quadrilaterals", "merge_boxes"):
+        make = partial(_mixed_sizes, name)
+        yield from _varying(f"{name}, mixed sizes", make, count=[10**4, 10**5, 10**6])
 
 
 def main() -> None:

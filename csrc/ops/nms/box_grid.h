@@ -41,8 +41,8 @@ class BoxGrid {
  public:
   using Coord = typename Shape::Coord;
 
-  // Prepares for up to `max_boxes` boxes like those of `sample`. The criterion must be local.
-  DETOPS_OUTLINE void reset(std::span<const Shape> sample, int max_boxes,
+  // Prepares for up to `max_boxes` boxes like `boxes`. The criterion must be local.
+  DETOPS_OUTLINE void reset(std::span<const Shape> boxes, int max_boxes,
                             const Criterion<Shape>& criterion) {
     criterion_ = criterion;
     const Coord t = criterion.grid_threshold();
@@ -52,9 +52,11 @@ class BoxGrid {
     kept_inset_ = kIs<Shape, RotatedBox> ? 0 : max_of(t - Coord(0.5), Coord(0));
     probe_inset_ = clamp(t, Coord(0), Coord(0.5));
 
+    Sample sample;
+    for (size_t i = 0; i < kSampleSize; ++i)
+      sample[i] = extent_of(boxes[i * boxes.size() / kSampleSize]);
     for (int axis = 0; axis < kAxes; ++axis) per_side_[axis] = 1 / median_side(sample, axis);
-    has_fine_levels_ = false;
-    if constexpr (kAxes == 3) has_fine_levels_ = sizes_vary_widely(sample);
+    choose_levels(sample, max_boxes);
     const Coord cell_size = kCellSize * (1 - 2 * kept_inset_);
     for (int level = 0; level < kLevels; ++level) {
       const Coord scale = std::ldexp(1 / cell_size, (kTypicalLevel - level) * octaves_per_level());
@@ -133,7 +135,10 @@ class BoxGrid {
   static constexpr int kAxes = kIs<Shape, Cuboid> ? 3 : 2;
   // The side of a cell, in middle parts of a typical box. Wider vectors want fuller cells.
   static constexpr Coord kCellSize = Chunk<Shape>::kCapacity > 8 ? 4 : 2.5;
+  static constexpr Coord kLeastSpacings = 0.7;
   static constexpr int kMaxCells = 64, kFewBoxes = 256, kSampleSize = 63;
+
+  using Sample = std::array<decltype(extent_of(Shape{})), kSampleSize>;
 
   struct Level {
     Coord cells_per_unit[kAxes];
@@ -192,11 +197,10 @@ class BoxGrid {
     return level.largest_area < area * min_area_ratio_ || area < level.least_area * min_area_ratio_;
   }
 
-  static Coord median_side(std::span<const Shape> boxes, int axis) {
+  static Coord median_side(const Sample& sample, int axis) {
     std::array<Coord, kSampleSize> values;
     for (size_t i = 0; i < values.size(); ++i) {
-      const auto box = extent_of(boxes[i * boxes.size() / values.size()]);
-      values[i] = box.high(axis) - box.low(axis);
+      values[i] = sample[i].high(axis) - sample[i].low(axis);
     }
     std::ranges::nth_element(values, values.begin() + values.size() / 2);
     return clamp<Coord>(values[values.size() / 2], 1e-15, 1e15);
@@ -208,14 +212,47 @@ class BoxGrid {
                       : max_of(max_of(side(0), side(1)), side(kAxes - 1));
   }
 
-  // The smallest boxes of a level crowd its cells. In three dimensions that soon costs more than a
-  // search of several levels does.
-  bool sizes_vary_widely(std::span<const Shape> boxes) const {
-    int atypical = 0;
+  // Only a scene of very mixed sizes departs from the usual levels.
+  void choose_levels(const Sample& sample, int max_boxes) {
+    has_fine_levels_ = false;
+    lowest_level_ = 0;
+    const bool any_sizes_compete = min_area_ratio_ == 0;
+    if ((kAxes == 2 && !any_sizes_compete) || !sizes_vary_widely(sample)) return;
+    // The smallest boxes of a level crowd its cells. In three dimensions that soon costs more than
+    // a search of several levels does.
+    has_fine_levels_ = kAxes == 3;
+    if (!any_sizes_compete) return;
+    // A large box then searches every small cell that it covers. So no cell is smaller than the
+    // room that a few boxes have, or most would be empty.
+    const Coord least_size = min_of<Coord>(kLeastSpacings * spacing(sample, max_boxes), 1e9);
+    for (Coord& per_side : per_side_) per_side /= max_of(least_size, Coord(1));
+    lowest_level_ = level_of(min_of(least_size, Coord(1)));
+  }
+
+  // About how far apart `count` boxes like these lie, in sides of the typical box. It goes by
+  // nearest neighbours, so a scene of a few clusters is not taken for a sparse one.
+  Coord spacing(const Sample& sample, int count) const {
+    std::array<Coord, kSampleSize> nearest;
     for (size_t i = 0; i < kSampleSize; ++i) {
-      atypical += level_of(size_of(boxes[i * boxes.size() / kSampleSize])) != kTypicalLevel;
+      nearest[i] = kInfinity<Coord>;
+      for (size_t j = 0; j < kSampleSize; ++j) {
+        Coord distance = 0;
+        for (int axis = 0; axis < kAxes; ++axis) {
+          distance = max_of(distance,
+                            std::abs(sample[i].low(axis) - sample[j].low(axis)) * per_side_[axis]);
+        }
+        if (j != i) nearest[i] = min_of(nearest[i], distance);
+      }
     }
-    return atypical > kSampleSize / 16;
+    std::ranges::nth_element(nearest, nearest.begin() + kSampleSize / 2);
+    return 2 * nearest[kSampleSize / 2] * std::pow(Coord(kSampleSize) / count, Coord(1) / kAxes);
+  }
+
+  bool sizes_vary_widely(const Sample& sample) const {
+    const auto is_atypical = [&](const auto& box) {
+      return level_of(size_of(box)) != kTypicalLevel;
+    };
+    return std::ranges::count_if(sample, is_atypical) > kSampleSize / 16;
   }
 
   DETOPS_INLINE int octaves_per_level() const { return kAxes == 3 && has_fine_levels_ ? 1 : 4; }
@@ -225,7 +262,7 @@ class BoxGrid {
     const int octave =
         static_cast<int>(std::bit_cast<uint32_t>(static_cast<float>(size)) >> 23 & 255) - 127;
     const int steps = octaves_per_level() == 1 ? octave : (octave + 2) >> 2;
-    return clamp(kTypicalLevel + steps, 0, kLevels - 1);
+    return clamp(kTypicalLevel + steps, lowest_level_, kLevels - 1);
   }
 
   // Every step rounds monotonically, so intervals that meet still share a cell.
@@ -307,6 +344,7 @@ class BoxGrid {
   Coord per_side_[kAxes];  // of the typical box
   std::array<Level, kLevels> levels_;
   bool has_fine_levels_;
+  int lowest_level_;
   unsigned occupied_;  // a bit per level
   int bucket_shift_;
   Buffer<Bucket> buckets_;
