@@ -15,8 +15,11 @@
 #include <cstdio>
 #include <exception>
 #include <functional>
+#include <future>
+#include <memory>
 #include <mutex>
 #include <utility>
+#include <vector>
 
 #include "core/macros.h"
 
@@ -59,11 +62,17 @@ void run_on_plain_pool(int threads, const std::function<void(int)>& work) {
     plain_pool = pool = new c10::ThreadPool(at::get_num_threads() - 1, /*numa_node_id=*/-1,
                                             [] { in_plain_pool = true; });
   }
-  for (int thread = 1; thread < threads; ++thread) pool->run([&work, thread] { work(thread); });
+  // Several callers may share the pool, so each waits for its own tasks.
+  std::vector<std::future<void>> others;
+  for (int thread = 1; thread < threads; ++thread) {
+    const auto task = std::make_shared<std::packaged_task<void(int)>>(std::cref(work));
+    others.push_back(task->get_future());
+    pool->run([task, thread] { (*task)(thread); });
+  }
   in_plain_pool = true;
   work(0);
   in_plain_pool = false;
-  pool->waitWorkComplete();
+  for (const auto& other : others) other.wait();
 }
 
 // at::parallel_for is a template that runs serially unless its caller is built with OpenMP.
