@@ -31,6 +31,7 @@ def test_every_operator_runs_in_a_forked_child_on_all_threads():
 
 IMPORT_AFTER_FORK = """
 import multiprocessing, os, sys, torch
+from concurrent.futures import ThreadPoolExecutor
 
 def work(boxes):
     import detops_torch
@@ -38,7 +39,10 @@ def work(boxes):
     boxes = torch.tensor(boxes)
     before = len(os.listdir("/proc/self/task"))
     overlaps = detops_torch.box_iou(boxes, boxes)
-    return overlaps[-1].tolist(), len(os.listdir("/proc/self/task")) - before
+    new_threads = len(os.listdir("/proc/self/task")) - before
+    with ThreadPoolExecutor(3) as callers:
+        assert all(callers.map(lambda b: detops_torch.box_iou(b, b).shape, [boxes] * 1000))
+    return overlaps[-1].tolist(), new_threads
 
 def work_in_child(method, boxes):
     with multiprocessing.get_context(method).Pool(1) as pool:
@@ -89,6 +93,9 @@ for name, sample in all_samples("cpu", count=1500, batch=1, instances=1).items()
             grad = torch.ones_like(result)
             peak = peak_of(lambda: torch.autograd.grad(result, inputs, grad))[1]
             assert peak < 1.4 * size, (name, "backward", peak / size)
+    if sample.function.__name__.endswith("iou_loss"):
+        expanded = torch.broadcast_tensors(first[:, None], second)
+        assert peak_of(lambda: sample.call(*expanded))[1] < 1.4 * size, (name, "expanded")
 print(tried)
 """
 

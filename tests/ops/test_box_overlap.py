@@ -331,7 +331,9 @@ def test_random_broadcasts_equal_their_copies(device, paired):
             for shape in shapes
         ]
         first, second = inputs if paired else (inputs[0].unsqueeze(-2), inputs[1].unsqueeze(-3))
-        expected = box_overlap(*torch.broadcast_tensors(first, second), metric, True, fmt)
+        expanded = torch.broadcast_tensors(first, second)
+        expected = box_overlap(*(boxes.contiguous() for boxes in expanded), metric, True, fmt)
+        assert_same(box_overlap(*expanded, metric, True, fmt), expected)
         actual, grad = box_overlap(*inputs, metric, paired, fmt), torch.randn_like(expected)
         assert actual.is_contiguous()
         assert_same(actual, expected)
@@ -343,7 +345,16 @@ def test_random_broadcasts_equal_their_copies(device, paired):
 
 
 @not_emulated
-def test_a_large_broadcast_whose_axes_interleave(device):
-    first = random_boxes(3 * 701).view(3, 1, 701, 4).to(device)
-    second = random_boxes(5 * 503).view(5, 503, 4).to(device)
-    assert_same(box_iou(first, second), tv.box_iou(first.cpu(), second.cpu()))
+@pytest.mark.parametrize(
+    "shapes", [[(3, 1, 701), (5, 503)], [(301,), (4, 203)], [(300, 1, 5), (200, 7)]]
+)
+def test_a_large_broadcast_whose_axes_interleave(device, shapes):
+    sizes = [torch.Size(shape).numel() for shape in shapes]
+
+    def overlaps(iou, boxes):
+        return iou(*(part.view(*shape, 4) for part, shape in zip(boxes.split(sizes), shapes)))
+
+    boxes = random_boxes(sum(sizes), dtype=torch.float64).to(device)
+    assert_values_and_gradients_near(
+        lambda b: overlaps(box_iou, b), lambda b: overlaps(tv.box_iou, b), boxes
+    )

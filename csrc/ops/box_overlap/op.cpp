@@ -79,13 +79,13 @@ at::Tensor box_overlap_backward(const at::Tensor& grad, const at::Tensor& boxes1
   const Checks check("_box_overlap_backward", grad);
   const BoxFormat format = format_named(check, fmt);
   const Metric chosen = metric ? metric_named(check, *metric, format) : Metric::kPlainIou;
-  const Pairing pairing(check, boxes1, boxes2, format, paired);
+  const Pairing pairing(check, boxes1, boxes2, format, paired, /*for_gradient=*/true);
   check.tensor("grad", grad);
   check.expect(grad.sizes() == pairing.sizes(), "grad of shape ", pairing.sizes(), ", got ",
                grad.sizes());
   const at::Tensor& boxes = of_second ? boxes2 : boxes1;
   check.floating(of_second ? "boxes2" : "boxes1", boxes);
-  return pairing.gradient(grad, measure_of(check, chosen, eps, as_loss), of_second)
+  return pairing.gradient(grad, measure_of(check, chosen, eps, as_loss), of_second, boxes.sizes())
       .to(boxes.scalar_type());
 }
 

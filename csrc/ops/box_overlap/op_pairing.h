@@ -50,10 +50,21 @@ class MatrixAxes {
   bool in_order;
 };
 
+// Undoes `expand` along each leading axis that `other` spans too, which leaves the result's shape
+// as it is. Only a gradient needs the repeats.
+inline at::Tensor without_repeats(at::Tensor boxes, const at::Tensor& other, bool paired) {
+  for (int64_t axis = paired ? -2 : -3; -axis <= min_of(boxes.dim(), other.dim()); --axis) {
+    if (boxes.stride(axis) == 0 && boxes.size(axis) > 1 && boxes.size(axis) == other.size(axis)) {
+      boxes = boxes.narrow(axis, 0, 1);
+    }
+  }
+  return boxes;
+}
+
 class Pairing {
  public:
   Pairing(const Checks& check, const at::Tensor& boxes1, const at::Tensor& boxes2, BoxFormat format,
-          bool paired)
+          bool paired, bool for_gradient = false)
       : type_(acc_type(boxes1, boxes2)), format_(format) {
     const int width = values_per_box(format), own_axes = paired ? 1 : 2;
     const auto leading = [&](const char* name, const at::Tensor& boxes) {
@@ -65,19 +76,29 @@ class Pairing {
     const at::IntArrayRef batch1 = leading("boxes1", boxes1), batch2 = leading("boxes2", boxes2);
     check.expect(at::are_expandable(batch1, batch2), "leading dimensions that broadcast, got ",
                  boxes1.sizes(), " and ", boxes2.sizes());
-    const auto prepare = [&](const at::Tensor& boxes, at::IntArrayRef batch) {
+    const auto prepare = [&](const at::Tensor& boxes) {
+      const at::IntArrayRef batch = boxes.sizes().slice(0, boxes.dim() - own_axes);
       Side side{as_boxes(boxes, format, type_), {}};
       side.sizes.append(max_of(batch1.size(), batch2.size()) - batch.size(), 1);
       side.sizes.append(batch.begin(), batch.end());
       return side;
     };
-    first_ = prepare(boxes1, batch1);
-    second_ = prepare(boxes2, batch2);
+    first_ = prepare(for_gradient ? boxes1 : without_repeats(boxes1, boxes2, paired));
+    second_ = prepare(for_gradient ? boxes2 : without_repeats(boxes2, first_.boxes, paired));
     if (!paired) {
       first_.sizes.append({boxes1.size(-2), 1});
       second_.sizes.append({1, boxes2.size(-2)});
     }
     sizes_ = at::infer_size_dimvector(first_.sizes, second_.sizes);
+    // Where axes are out of order but each matrix is large, repeating the boxes costs far less
+    // than moving the result would.
+    const int64_t rows = paired ? 1 : boxes1.size(-2), columns = paired ? 1 : boxes2.size(-2);
+    if (rows * columns > 4 * width * (rows + columns) &&
+        !MatrixAxes(first_.sizes, second_.sizes).in_order) {
+      const at::IntArrayRef batch = sizes().slice(0, sizes_.size() - 2);
+      first_ = first_.repeated(batch);
+      second_ = second_.repeated(batch);
+    }
   }
 
   at::IntArrayRef sizes() const { return sizes_; }
@@ -88,11 +109,12 @@ class Pairing {
     return output;
   }
 
-  // Of the first boxes or the second.
-  at::Tensor gradient(const at::Tensor& grad, Measure<double> measure, bool of_second) const {
+  // Of the first boxes or the second, which had the shape `given`.
+  at::Tensor gradient(const at::Tensor& grad, Measure<double> measure, bool of_second,
+                      at::IntArrayRef given) const {
     const Side &own = of_second ? second_ : first_, &other = of_second ? first_ : second_;
     const Side result = own.alike();
-    if (grad.numel() == 0) return result.boxes.zero_();
+    if (grad.numel() == 0) return allocate(given, own.boxes.options()).zero_();
     if (of_second) measure.metric = swapped(measure.metric);
     const Matrices matrices(own, other);
     const BoxPairs task = matrices.pairs(format_, measure);
@@ -104,7 +126,8 @@ class Pairing {
     run(dense.device(), BoxOverlapBackward{task, array_of(grads), grads.stride(0), grads.stride(1),
                                            grads.stride(2), array_of(dense)});
     if (!in_place) target.copy_(dense);
-    return result.boxes;
+    if (result.boxes.sizes() == given) return result.boxes;
+    return result.boxes.squeeze(of_second ? -3 : -2).sum_to_size(given);  // they were repeated
   }
 
  private:
@@ -118,6 +141,15 @@ class Pairing {
       at::DimVector shape = sizes;
       shape.push_back(boxes.size(-1));
       return boxes.view(shape);
+    }
+
+    Side repeated(at::IntArrayRef batch) const {
+      Side all{{}, sizes};
+      std::ranges::copy(batch, all.sizes.begin());
+      at::DimVector shape = all.sizes;
+      shape.push_back(boxes.size(-1));
+      all.boxes = shaped().expand(shape).contiguous();
+      return all;
     }
 
     Side narrow(int64_t axis, int64_t start, int64_t length) const {
