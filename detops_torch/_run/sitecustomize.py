@@ -1,5 +1,6 @@
 """Python imports this as it starts. It installs each adapter once its library is imported."""
 
+import contextlib
 import functools
 import importlib
 import importlib.util
@@ -19,6 +20,13 @@ def _install(host: str) -> None:
         adapter.install()
 
 
+def _allow_checkpoints() -> None:
+    """For tools that read mmengine's checkpoints, and never import mmcv."""
+    with contextlib.suppress(ImportError):  # `_install` warns of that, if it matters
+        checkpoints = importlib.import_module("detops_torch.adapters.mmcv._checkpoints")
+        sys.modules["torch"].serialization.add_safe_globals(checkpoints.missing_safe_globals())
+
+
 def _watch_imports() -> None:
     # By its path, since our package would import torch before the program has set its variables.
     path = os.path.join(os.path.dirname(_HERE), "_after_import.py")
@@ -28,6 +36,7 @@ def _watch_imports() -> None:
     spec.loader.exec_module(module)
     for host in ("mmcv", "detectron2", "ultralytics"):
         module.after_import(host, functools.partial(_install, host))
+    module.after_import("mmengine", _allow_checkpoints)
 
 
 def _step_aside() -> None:

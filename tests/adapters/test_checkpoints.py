@@ -7,6 +7,7 @@ import numpy
 import pytest
 import torch
 from hosts import installed, needs
+from support import output_of, run_python
 
 pytestmark = needs("mmcv")
 
@@ -28,12 +29,15 @@ def test_logs_load_while_the_adapter_is_installed():
     from mmengine.logging import HistoryBuffer
 
     logs = {"loss": HistoryBuffer([1.0, 3.0], [1, 1]), "best": numpy.float64(0.5)}
+    logs["unused"] = HistoryBuffer()
     with torch.serialization.safe_globals([numpy.ndarray]):
         before = set(torch.serialization.get_safe_globals())
         with installed("mmcv"):
             loaded = reloaded(logs)
         assert set(torch.serialization.get_safe_globals()) == before
     assert (loaded["loss"].statistics("mean"), loaded["best"]) == (2, 0.5)
+    with installed("mmcv"):
+        assert [type(array) for array in reloaded(logs)["loss"].data] == [numpy.ndarray] * 2
     with pytest.raises(pickle.UnpicklingError):
         reloaded(logs)
 
@@ -46,6 +50,7 @@ def test_any_other_callable_is_refused(tmp_path):
             Calling(open, str(tmp_path / "made"), "w"),
             Calling(getattr, HistoryBuffer, "__init__"),
             Calling(getattr, numpy.ndarray, "mean"),
+            Calling(numpy.ndarray, (1,), "O", bytes(8)),
             numpy.array([Calling(open, str(tmp_path / "made"), "w")]),
         ):
             with pytest.raises(
@@ -53,3 +58,12 @@ def test_any_other_callable_is_refused(tmp_path):
             ):
                 reloaded(payload)
     assert not (tmp_path / "made").exists()
+
+
+@pytest.mark.slow
+def test_run_serves_a_tool_that_imports_only_mmengine(tmp_path):
+    from mmengine.logging import HistoryBuffer
+
+    torch.save(HistoryBuffer([2.0], [1]), tmp_path / "logs.pth")
+    script = f"import torch, mmengine; print(torch.load('{tmp_path}/logs.pth').mean())"
+    assert output_of(run_python("-m", "detops_torch", "run", "-c", script)) == "2.0\n"

@@ -3,6 +3,8 @@
 import contextlib
 import importlib
 
+import torch
+
 from ..._switch.conditions import imported
 from ..._switch.fingerprints import as_tested
 from .._patches import Patches
@@ -36,10 +38,10 @@ def uninstall() -> None:
 
 
 def _patch(patches: Patches) -> None:
-    from ._checkpoints import safe_to_load  # which imports mmengine
+    from ._checkpoints import missing_safe_globals  # which imports mmengine
 
     loading = contextlib.ExitStack()
-    loading.enter_context(safe_to_load())
+    loading.enter_context(torch.serialization.safe_globals(missing_safe_globals()))
     patches.on_uninstall(loading.close)
 
     extension, is_compiled = patches.extension("mmcv._ext")

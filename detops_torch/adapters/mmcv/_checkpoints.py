@@ -1,7 +1,10 @@
-"""Lets torch's safe loading read mmengine's checkpoints, which hold its logs as NumPy arrays."""
+"""Lets torch's safe loading read mmengine's checkpoints, which hold its logs as NumPy arrays.
 
-import contextlib
-from typing import Any
+A file may call whatever is allowed, with any arguments. So where the real thing could do more than
+these files need, its name leads to a narrower one.
+"""
+
+from typing import Any, NoReturn
 
 import numpy
 import torch
@@ -10,21 +13,45 @@ from mmengine.logging import HistoryBuffer
 _STATISTICS = "min", "max", "current", "mean"
 
 
+def _refuse(what: str) -> NoReturn:
+    raise RuntimeError(f"detops refuses a checkpoint that asks for {what}")
+
+
 def _statistic(owner: object, name: str) -> Any:
     """Pickle finds a method by `getattr`, which in full would reach any callable at all."""
     if owner is not HistoryBuffer or name not in _STATISTICS:
-        raise RuntimeError(f"detops refuses a checkpoint that asks for {name!r} of {owner!r}")
+        _refuse(f"{name!r} of {owner!r}")
     return getattr(owner, name)
 
 
-def safe_to_load() -> contextlib.AbstractContextManager[None]:
-    """What the user has allowed already is left out, so that it stays allowed afterwards."""
-    array, scalar = numpy.zeros(1).__reduce__()[0], numpy.float64().__reduce__()[0]
+class _NamedArray(numpy.ndarray):
+    """A file only names the class. Calling it could make an array of pointers from raw bytes."""
+
+    def __new__(cls, *arguments: object) -> NoReturn:
+        _refuse("an array over raw memory")
+
+
+def _new_array(*arguments: object) -> numpy.ndarray:
+    """The file then sets its shape, dtype and values."""
+    return numpy.empty(0)
+
+
+def _no_bytes() -> bytes:
+    return b""
+
+
+def missing_safe_globals() -> list[Any]:
+    """What such a file needs, and the program has not allowed already."""
     numbers = {type(numpy.dtype(code)) for code in "?bBhHiIlLqQefd"}
-    allowed: list[Any] = [HistoryBuffer, numpy.ndarray, numpy.dtype, *numbers]
+    needed: list[Any] = [HistoryBuffer, numpy.dtype, *numbers]
+    # torch sets the state only of classes that are allowed. No file can spell a name of two lines.
+    needed.append((numpy.ndarray, "numpy\nndarray"))
     # A file has the names of the NumPy that wrote it.
     for home in ("numpy.core.multiarray", "numpy._core.multiarray"):
-        allowed += [(array, f"{home}._reconstruct"), (scalar, f"{home}.scalar")]
-    if getattr not in (users := torch.serialization.get_safe_globals()):
-        allowed.append((_statistic, "builtins.getattr"))
-    return torch.serialization.safe_globals([entry for entry in allowed if entry not in users])
+        scalar = numpy.float64().__reduce__()[0]
+        needed += [(_new_array, f"{home}._reconstruct"), (scalar, f"{home}.scalar")]
+    allowed = torch.serialization.get_safe_globals()
+    for real, narrow in ((getattr, _statistic), (numpy.ndarray, _NamedArray), (bytes, _no_bytes)):
+        if real not in allowed:
+            needed.append((narrow, f"{real.__module__}.{real.__name__}"))
+    return [entry for entry in needed if entry not in allowed]
