@@ -4,6 +4,8 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
+from ._private import require
+
 
 def is_forward_mode() -> bool:
     """Within a `dual_level`, which torch.func.jvp enters too. True if torch will not tell."""
@@ -16,3 +18,8 @@ def has_tangent(tensor: Tensor) -> bool:
         torch.func.debug_unwrap(tensor) is not tensor
         or forward_ad.unpack_dual(tensor).tangent is not None
     )
+
+
+def is_nested_jvp() -> bool:
+    stack = require("torch._C._functorch", "get_interpreter_stack", "forward mode")() or []
+    return sum(transform.key().name == "Jvp" for transform in stack) > 1

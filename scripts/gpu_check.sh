@@ -17,8 +17,8 @@
 # on the CPU.
 #
 # The whole run ends within DEADLINE seconds. By default that is 9 minutes, which suits 16 cores, and
-# more if later steps are named. Each step may take its share of the time that is left, so one that
-# hangs does not cost the others theirs. Output is logged as it comes.
+# more if later steps are named. After the build, a step may take its share of the time that is left,
+# so one that hangs does not cost the others theirs. Output is logged as it comes.
 set -uo pipefail
 cd "$(dirname "$0")/.."
 
@@ -60,6 +60,7 @@ note() {
 logged() {
   local log=$results/$1.log start=$SECONDS verdict=passed
   local limit=$(((deadline - SECONDS) * share[$step] / shares_left - grace))
+  [ "$step" != build ] || limit=$((deadline - SECONDS - grace))  # nothing can run without it
   ((shares_left -= share[$step]))
   echo "== $step" | tee -a "$log"
   timeout --kill-after "$grace" $((limit > 1 ? limit : 1)) "${@:2}" 2>&1 | tee -a "$log"

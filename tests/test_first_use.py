@@ -1,5 +1,7 @@
 """The trial that a switch gives a GPU before it uses it. The emulator plays the GPU."""
 
+from unittest import mock
+
 import pytest
 import torch
 from support import EMULATOR, needs_emulator, output_of, run_python
@@ -90,7 +92,9 @@ assert "multi_scale_roi_align (" in text and "nms" not in text and "detops_torch
 assert {"torchvision::roi_align", "detops::batched_nms"} <= ran, ran
 assert not {"detops::roi_align", "detops::multi_scale_roi_align"} & ran
 assert "because multi_scale_roi_align failed the trial on cuda:0" in detops_torch.explain(model)
-assert "detops::multi_scale" not in str(detops_torch.jit.script(model).inlined_graph)
+with mock.patch.multiple("torch.cuda", is_initialized=lambda: True, current_device=lambda: 0):
+    graph = str(detops_torch.jit.script(model).inlined_graph)
+assert "detops::multi_scale" not in graph and "detops::batched_nms" in graph
 """)
 
 
@@ -127,6 +131,14 @@ def test_an_operator_that_raises_fails(untried, monkeypatch):
     monkeypatch.setattr(first_use, "_outcome", faulty)
     with pytest.warns(UserWarning, match=r"nms \(a launch failed\)"):
         assert first_use.failures_on(3) == {"nms": "a launch failed"}
+
+
+def test_a_full_gpu_is_tried_again_later(untried, monkeypatch):
+    outcome = first_use._outcome
+    monkeypatch.setattr(first_use, "_outcome", mock.Mock(side_effect=torch.OutOfMemoryError))
+    assert first_use.failures_on(0) is None
+    monkeypatch.setattr(first_use, "_outcome", lambda sample, device: outcome(sample, "cpu"))
+    assert first_use.failures_on(0) == {}
 
 
 def test_no_trial_runs_during_a_capture(untried, monkeypatch):

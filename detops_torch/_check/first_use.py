@@ -1,9 +1,9 @@
 """The quick trial of a GPU, which a switch makes before it first sends that GPU any work."""
 
-import concurrent.futures
+import contextlib
 import threading
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import torch
 from torch import Tensor
@@ -27,34 +27,46 @@ def _outcome(sample: Sample, device: str) -> list[Tensor]:
 def _try_every_operator(gpu: int) -> dict[str, str]:
     failures: dict[str, str] = {}
     # Autograd's own thread for this GPU may be the very one that waits for us.
-    with torch.autograd.set_multithreading_enabled(False):
+    with torch.autograd.set_multithreading_enabled(False), torch.device("cpu"):
         for sample in all_samples("cpu").values():
             try:
                 actual, expected = _outcome(sample, f"cuda:{gpu}"), _outcome(sample, "cpu")
                 assert_agree(actual, expected, sample.exact, _TOLERANCE)
+            except torch.OutOfMemoryError:
+                raise
             except Exception as error:
                 failures.setdefault(sample.function.__name__, str(error).partition("\n")[0])
     return failures
 
 
-def _try_apart(gpu: int) -> dict[str, str]:
-    """On a new thread, which no tracer, transform, hook, autocast or mode of the caller reaches."""
-    # The trial must read its results, though the program may have forbidden synchronising.
-    debug_mode = torch.cuda.get_sync_debug_mode() if torch.cuda.is_initialized() else 0
-    try:
-        if debug_mode:
+@contextlib.contextmanager
+def _synchronising_allowed() -> Iterator[None]:
+    """The trial must read its results, though the program may have forbidden that."""
+    mode = torch.cuda.get_sync_debug_mode() if torch.cuda.is_initialized() else 0
+    with contextlib.ExitStack() as stack:
+        if mode:
+            stack.callback(torch.cuda.set_sync_debug_mode, mode)
             torch.cuda.set_sync_debug_mode(0)
-        with concurrent.futures.ThreadPoolExecutor(1) as thread:
-            return thread.submit(_try_every_operator, gpu).result()
-    finally:
-        if debug_mode:
-            torch.cuda.set_sync_debug_mode(debug_mode)
+        yield
+
+
+def _try_apart(gpu: int) -> None:
+    """On a new thread, which no tracer, transform, hook, autocast or mode of the caller reaches."""
+
+    def record() -> None:
+        # A GPU that is full now says nothing about the kernels, so it stays untried.
+        with contextlib.suppress(torch.OutOfMemoryError), _synchronising_allowed():
+            _failures[gpu] = _try_every_operator(gpu)
+
+    thread = threading.Thread(target=record, name="detops trial")
+    thread.start()
+    thread.join()
 
 
 def failures_on(gpu: int) -> Mapping[str, str] | None:
     """What went wrong, by the name of each operator that failed there.
 
-    None if the GPU is still untried, and cannot be tried now because a graph is being captured.
+    None if the GPU is still untried, because it is full or a graph is being captured.
     """
     if gpu in _failures:
         return _failures[gpu]
@@ -62,8 +74,8 @@ def failures_on(gpu: int) -> Mapping[str, str] | None:
         return None
     with _one_at_a_time:
         if gpu not in _failures:
-            _failures[gpu] = found = _try_apart(gpu)
-            if found:
+            _try_apart(gpu)
+            if found := _failures.get(gpu):
                 listed = ", ".join(f"{name} ({reason})" for name, reason in found.items())
                 warnings.warn(
                     f"These operators of detops failed their trial on cuda:{gpu}, so the stock "
@@ -71,4 +83,4 @@ def failures_on(gpu: int) -> Mapping[str, str] | None:
                     "with the output of `python -m detops_torch check`.",
                     stacklevel=2,
                 )
-    return _failures[gpu]
+    return _failures.get(gpu)

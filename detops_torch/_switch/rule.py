@@ -86,8 +86,12 @@ class Step:
 
     def is_scripted_on_detops(self, module: nn.Module) -> bool:
         devices = {weight.device for weight in module.parameters()}
-        on_device = all(has_kernels(d) and not doubt_about(d, self.operators) for d in devices)
-        return on_device and not self.obstacles(module)
+        if not all(map(has_kernels, devices)) or self.obstacles(module):
+            return False
+        # A pooler has no weights to say where it will run, so the GPU in use must be sound.
+        if not devices and torch.cuda.is_initialized():
+            devices = {torch.device("cuda", torch.cuda.current_device())}
+        return not any(doubt_about(device, self.operators) for device in devices)
 
     def choose(self, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if self.owner not in type(module).__mro__:  # a wrapper kept this method through revert()

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, fx
 
-from .._forward_mode import has_tangent
+from .._forward_mode import has_tangent, is_nested_jvp
 from .._library import BUILD, gpu_obstacle
 from .._private import constant_when_compiled
 
@@ -58,7 +58,7 @@ def _doubt_on_gpu(gpu: int, operators: Operators) -> str:
 
     failures = failures_on(gpu)
     if failures is None:
-        return f"cuda:{gpu} must be tried first, so warm up before capturing a graph"
+        return f"cuda:{gpu} cannot be tried while it is full or capturing a graph"
     failed = [name for name in failures if operators is None or name in operators]
     return f"{' and '.join(failed)} failed the trial on cuda:{gpu}" if failed else ""
 
@@ -91,6 +91,13 @@ def _warn_once(device_type: str, advice: str) -> None:
     )
 
 
+def _take_tangents(operators: Operators) -> bool:
+    """Where they do, ours must run: torchvision's kernels drop a tangent without a word."""
+    if operators is None or torch.compiler.is_compiling() or is_nested_jvp():
+        return False
+    return "box_overlap" not in operators and "heatmaps_to_keypoints" not in operators
+
+
 def supports(value: Any, operators: Operators) -> bool:
     """Whether these operators take every tensor in a nest of lists, tuples and dicts."""
     if isinstance(value, Tensor):
@@ -98,7 +105,7 @@ def supports(value: Any, operators: Operators) -> bool:
             if not torch.compiler.is_dynamo_compiling():
                 _warn_once(value.device.type, advice_for(value.device))
             return False
-        if not _is_plain(value) or has_tangent(value):
+        if not _is_plain(value) or (has_tangent(value) and not _take_tangents(operators)):
             return False
         return value.is_cpu or not doubt_about(value.device, operators)
     if isinstance(value, dict):

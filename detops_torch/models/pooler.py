@@ -13,6 +13,7 @@ from .._switch.conditions import Obstacle, constructed
 from .._switch.rule import Converted
 from .._switch.tensors import uses
 from ..ops._regions import MAX_LEVELS, MAX_SAMPLING_RATIO, BroadcastingList2, pair
+from ..ops._transforms import is_transformed
 from ..ops.multi_scale_roi_align import multi_scale_roi_align
 from ..ops.ps_roi import ps_roi_align, ps_roi_pool
 from ..ops.roi_align import roi_align
@@ -56,11 +57,20 @@ def _as_stock(pooled: Tensor, input: Tensor) -> Tensor:
     return from_kernels(pooled, input).contiguous()
 
 
-def _lowest(dtype: torch.dtype) -> float:
-    """TorchScript has no finfo."""
-    if dtype == torch.float16:
-        return -65504.0
-    return -3.3895313892515355e38 if dtype == torch.bfloat16 else -3.4028234663852886e38
+def _pooled_as_stock(
+    maps: Tensor, boxes: Tensor | list[Tensor], size: list[int], scale: float
+) -> Tensor:
+    """torchvision's maxima start from the lowest float32, which neither NaN nor -inf beats."""
+    lowest = torch.full([], -3.4028234663852886e38, dtype=torch.float32).to(maps.dtype)
+    # Few maps hold those, so where it is cheap to look, the result says whether this one does.
+    can_look = maps.is_cpu
+    if not torch.jit.is_scripting():
+        can_look = can_look and not is_transformed(maps)
+    if can_look:
+        pooled = roi_pool(maps, boxes, size, scale)
+        if pooled.numel() == 0 or bool(pooled.detach().min() > lowest):
+            return pooled
+    return roi_pool(torch.where(maps > lowest, maps, lowest), boxes, size, scale)
 
 
 def _nearest_scale(feature_side: int, image_side: int) -> float:
@@ -184,10 +194,7 @@ class RoIPool(torchvision.ops.RoIPool, Converted):
     @uses("roi_pool")
     def forward(self, input: Tensor, rois: Tensor | list[Tensor]) -> Tensor:
         maps, boxes, scale = to_kernels(input), _rois_to_kernels(rois), float(self.spatial_scale)
-        # torchvision's maxima start from the lowest finite value, which NaN does not beat.
-        lowest = _lowest(maps.dtype)
-        maps = torch.where(maps > lowest, maps, lowest)
-        return _as_stock(roi_pool(maps, boxes, self.output_size, scale), input)
+        return _as_stock(_pooled_as_stock(maps, boxes, pair(self.output_size), scale), input)
 
 
 class PSRoIAlign(torchvision.ops.PSRoIAlign, Converted):

@@ -78,6 +78,8 @@ def multi_scale_deformable_attention(
         if method == "discrete":
             size = g.to_float32(g.shape_of(width, height))
             place = (op.Min(op.Relu(op.Floor(place * size + 0.5)), size - 1.0) + 0.5) / size
+        else:  # far enough to be outside, and near enough for a runtime's integers
+            place = op.Clip(place, -2.0, 3.0)
         mode = {"mode": "nearest"} if method == "discrete" else {}
         samples.append(g.of_opset(16, "GridSample")(level, place * 2.0 - 1.0, **mode))
 

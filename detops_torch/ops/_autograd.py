@@ -12,7 +12,7 @@ from .._forward_mode import is_forward_mode
 from ._fake import acc_dtype
 from ._function import LIBRARY, Operator, function_of
 from ._regions import is_channels_last
-from ._transforms import is_transforming, support_transforms
+from ._transforms import support_transforms, vjp
 
 Call = SimpleNamespace
 _Backward = Callable[..., dict[str, Any]]
@@ -86,26 +86,6 @@ def gradient_of_terms(grad: Tensor, shape: Sequence[int], reduction: str) -> Ten
         # torch cannot divide a tensor without axes under an empty vmap.
         grad = grad.reshape([1] * len(shape)) / math.prod(shape)
     return grad.expand(shape)
-
-
-def vjp(function: Callable[..., Any], *inputs: Tensor) -> Callable[[Any], tuple[Tensor, ...]]:
-    """The second result of torch.func.vjp, which itself refuses to run under saved-tensor hooks."""
-    if is_transforming():
-        return torch.func.vjp(function, *inputs)[1]
-    create_graph = torch.is_grad_enabled()
-    with torch.enable_grad():
-        # A view of its own keeps each input's gradient apart from those of its other uses.
-        own = [t.view_as(t) if t.requires_grad else t.detach().requires_grad_() for t in inputs]
-        results = function(*own)
-
-    def pull_back(grads: Any) -> tuple[Tensor, ...]:
-        pairs = [(results, grads)] if isinstance(results, Tensor) else zip(results, grads)
-        outputs, incoming = zip(*(pair for pair in pairs if pair[0].requires_grad))
-        return torch.autograd.grad(
-            outputs, own, incoming, create_graph=create_graph, materialize_grads=True
-        )
-
-    return pull_back
 
 
 def backward_of_backward(

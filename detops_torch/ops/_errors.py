@@ -15,14 +15,15 @@ class ArgumentError(ValueError, RuntimeError):
 def raises_value_errors(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:
     """The checks are in C++, which can raise only one type at a time."""
 
-    @functools.wraps(function)
     def call(*args: _Parameters.args, **kwargs: _Parameters.kwargs) -> _Result:
         try:
             return function(*args, **kwargs)
         except RuntimeError as error:
-            if str(error).startswith(f"detops::{function.__name__}: expected"):
+            if str(error).startswith(f"detops::{function.__name__}"):
                 raise ArgumentError(*error.args) from None
             raise
 
+    # torch.compile limits how often one code object is compiled, so each function gets its own.
+    call.__code__ = call.__code__.replace(co_name=function.__name__)
     vars(call)["__prepare_scriptable__"] = lambda: function
-    return call
+    return functools.update_wrapper(call, function)

@@ -13,15 +13,45 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
+from .._forward_mode import is_nested_jvp
 from .._private import find, require
 from ._function import LIBRARY, Operator
 
 _MAX_VMAP_LEVELS = 64
 
 
-def is_transforming() -> bool:
+def is_transformed(input: Tensor) -> bool:
+    """Whether a compiler, a tracer or torch.func stands between this tensor and its values."""
+    return (
+        type(input) not in (Tensor, torch.nn.Parameter)
+        or torch.compiler.is_compiling()
+        or torch.jit.is_tracing()
+        or torch.func.debug_unwrap(input) is not input
+    )
+
+
+def vjp(function: Callable[..., Any], *inputs: Tensor) -> Callable[[Any], tuple[Tensor, ...]]:
+    """The second result of torch.func.vjp, which itself refuses to run under saved-tensor hooks."""
     are_active = find("torch._C", "_are_functorch_transforms_active")
-    return are_active is None or are_active()
+    if are_active is None or are_active():
+        return torch.func.vjp(function, *inputs)[1]
+    create_graph = torch.is_grad_enabled()
+    with torch.enable_grad():
+        # A view of its own keeps each input's gradient apart from those of its other uses.
+        own = [t.view_as(t) if t.requires_grad else t.detach().requires_grad_() for t in inputs]
+        results = function(*own)
+
+    def pull_back(grads: Any) -> tuple[Tensor, ...]:
+        pairs = [(results, grads)] if isinstance(results, Tensor) else zip(results, grads)
+        live = [(result, grad) for result, grad in pairs if result.requires_grad]
+        if not live:
+            return tuple(map(torch.zeros_like, inputs))
+        outputs, incoming = zip(*live)
+        return torch.autograd.grad(
+            outputs, own, incoming, create_graph=create_graph, materialize_grads=True
+        )
+
+    return pull_back
 
 
 def _item(argument: Any, dim: Any, index: int) -> Any:
@@ -59,25 +89,33 @@ def _over_batched_gradients(operator: Operator, *args: Any) -> Any:
     return [add(r, 0, level) for r in result] if operator.returns_list else add(result, 0, level)
 
 
-def _push_forward(call: Callable[..., Any], inputs: Sequence[Any], tangents: Sequence[Any]) -> Any:
-    """A jvp rule. Backward is linear in its gradient, so its own backward is the tangent."""
-    stack = require("torch._C._functorch", "get_interpreter_stack", "forward mode")() or []
-    if sum(transform.key().name == "Jvp" for transform in stack) > 1:
+def _push_forward(
+    call: Callable[..., Any],
+    inputs: Sequence[Any],
+    tangents: Sequence[Any],
+    zeros: Sequence[Tensor],
+) -> Any:
+    """A jvp rule. Backward is linear in its gradient, so its own backward is the tangent.
+
+    `zeros` are like the outputs.
+    """
+    if is_nested_jvp():
         # torch would take the second derivative of any Function for zero.
         raise NotImplementedError("detops has no jvp of a jvp. Use jacfwd(jacrev(...)) instead.")
     moving = [i for i, tangent in enumerate(tangents) if tangent is not None]
-    outputs: list[Any] = []
+    floating = [i for i, output in enumerate(zeros) if output.is_floating_point()]
 
-    def floating_outputs(*values: Tensor) -> list[Tensor]:
+    def forward(*values: Tensor) -> list[Tensor]:
         changed = dict(zip(moving, values))
         result = call(*(changed.get(i, value) for i, value in enumerate(inputs)))
-        outputs[:] = [result] if isinstance(result, Tensor) else result
-        return [output for output in outputs if output.is_floating_point()]
+        return [result] if isinstance(result, Tensor) else [result[i] for i in floating]
 
-    results, pull_back = torch.func.vjp(floating_outputs, *(inputs[i] for i in moving))[:2]
-    transposed = torch.func.vjp(pull_back, [*map(torch.zeros_like, results)])[1]
-    pushed = iter(transposed(tuple(tangents[i] for i in moving))[0])
-    return tuple(next(pushed) if output.is_floating_point() else None for output in outputs)
+    def backward(*grads: Tensor) -> tuple[Tensor, ...]:
+        return vjp(forward, *(inputs[i] for i in moving))(list(grads))
+
+    transposed = vjp(backward, *(zeros[i] for i in floating))
+    pushed = dict(zip(floating, transposed(tuple(tangents[i] for i in moving))))
+    return tuple(map(pushed.get, range(len(zeros))))
 
 
 def _functionalized(operator: Callable[..., Any], interpreter: Any, args: Any) -> Any:
@@ -139,10 +177,12 @@ def _general_function(operator: Operator, function: Any, save: Callable[..., Non
         @staticmethod
         def jvp(ctx: Any, *tangents: Tensor | None) -> Any:
             inputs = [
-                option if tensor is None else forward_ad.unpack_dual(tensor).primal
+                option if tensor is None else forward_ad.unpack_dual(tensor, level=0).primal
                 for tensor, option in zip(ctx.saved_tensors, ctx.options)
             ]
-            pushed = _push_forward(operator.call_spread, inputs, tangents)
+            pushed = _push_forward(
+                operator.call_spread, inputs, tangents, [zeros() for zeros in ctx.zeros]
+            )
             return pushed if len(pushed) > 1 or operator.returns_list else pushed[0]
 
         @staticmethod

@@ -4,11 +4,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ._autograd import Call, backward_of, backward_of_backward, gradient_of_terms, vjp
+from ._autograd import Call, backward_of, backward_of_backward, gradient_of_terms
 from ._errors import raises_value_errors
 from ._fake import Checks, acc_dtype, fake_of
 from ._overlap import differentiate, fake_overlaps
 from ._overlap_formula import Options
+from ._transforms import vjp
 
 
 @raises_value_errors
@@ -144,7 +145,8 @@ def _focal_loss_backward_fake(
 
 def _plain_focal_loss(call: Call, logits: Tensor, targets: Tensor) -> Tensor:
     """For the rare derivatives: by the targets, and of the second order."""
-    miss = logits.sigmoid() * (1 - targets) + (-logits).sigmoid() * targets
+    bounded = logits.clamp(-1e4, 1e4)  # beyond which a slope of 0 could meet an infinity
+    miss = bounded.sigmoid() * (1 - targets) + (-bounded).sigmoid() * targets
     entropy = -functional.logsigmoid(logits) * targets - functional.logsigmoid(-logits) * (
         1 - targets
     )

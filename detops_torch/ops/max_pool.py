@@ -14,6 +14,7 @@ from ._autograd import Call, backward_of
 from ._fake import Checks, acc_dtype, fake_of
 from ._module import OperatorModule
 from ._regions import BroadcastingList2, empty_maps, is_channels_last, pair
+from ._transforms import is_transformed
 from ._windows import window_axes
 
 torch.fx.wrap("_max_pool2d")
@@ -169,16 +170,6 @@ def _window(
     return pair(kernel), pair(stride if is_given else kernel), pair(padding) * 2, pair(dilation)
 
 
-def _is_transformed(input: Tensor) -> bool:
-    """Compilers, exporters and torch.func do more with torch's operator than with ours."""
-    return (
-        type(input) not in (Tensor, nn.Parameter)
-        or torch.compiler.is_compiling()
-        or torch.jit.is_tracing()
-        or torch.func.debug_unwrap(input) is not input
-    )
-
-
 class MaxPool2d(nn.MaxPool2d, Converted):
     """torch.nn.MaxPool2d, on detops' kernels wherever they are the faster."""
 
@@ -189,7 +180,8 @@ class MaxPool2d(nn.MaxPool2d, Converted):
     @uses("max_pool", "max_pool_with_indices")
     def forward(self, input: Tensor):  # type: ignore[no-untyped-def]
         if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips only a whole branch)
-            if _is_transformed(input):
+            # Compilers, exporters and torch.func do more with torch's operator than with ours.
+            if is_transformed(input):
                 return self._stock_forward(input)
         window = _window(self.kernel_size, self.stride, self.padding, self.dilation)
         if not torch.ops.detops._max_pool_beats_torch(input, window[0], window[1], window[2]):

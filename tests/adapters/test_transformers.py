@@ -240,10 +240,10 @@ def test_the_hessian_of_attention_is_stocks():
         torch.rand(1, 2, 1, 1, 2),
     )
 
-    def hessian(module):
-        def energy(weights):
-            return module(value, None, [(2, 3)], None, places, weights, 64).square().sum()
+    def energy(module, places, weights):
+        return module(value, None, [(2, 3)], None, places, weights, 64).square().sum()
 
-        return torch.func.hessian(energy)(weights)
-
-    assert_close(hessian(convert(copy.deepcopy(stock))), hessian(stock))
+    actual = torch.func.hessian(energy, (1, 2))(convert(copy.deepcopy(stock)), places, weights)
+    assert_close(actual[1][1], torch.func.hessian(energy, 2)(stock, places, weights))
+    assert_close(actual[0][1], actual[1][0].permute(*range(5, 11), *range(5)))
+    assert actual[0][0].any()

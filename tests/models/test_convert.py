@@ -1,5 +1,6 @@
 import contextlib
 import copy
+import functools
 import io
 import pickle
 import warnings
@@ -316,3 +317,22 @@ def test_stock_answers_to_values_that_are_not_finite_stay(odd):
     ):
         actual = convert(copy.deepcopy(stock))(*inputs)
         torch.testing.assert_close(actual, stock(*inputs), equal_nan=True)
+
+
+def test_converted_layers_keep_a_tangent_that_torchvision_would_drop():
+    maps, boxes = torch.rand(1, 4, 6, 6), torch.tensor([[0, 0, 4, 4.0]])
+    rois, offset = torch.nn.functional.pad(boxes, (1, 0)), torch.rand(1, 2, 6, 6)
+    for stock, call in (
+        (torchvision.ops.RoIAlign(2, 1.0, 2), lambda layer, x: layer(x, rois)),
+        (torchvision.ops.RoIPool(2, 1.0), lambda layer, x: layer(x, rois)),
+        (torchvision.ops.PSRoIAlign(2, 1.0, 2), lambda layer, x: layer(x, rois)),
+        (torchvision.ops.DeformConv2d(4, 2, 1), lambda layer, x: layer(x, offset)),
+        (
+            torchvision.ops.MultiScaleRoIAlign(["0"], 2, 2),
+            lambda layer, x: layer({"0": x}, [boxes], [(6, 6)]),
+        ),
+    ):
+        actual = torch.func.jacfwd(functools.partial(call, convert(copy.deepcopy(stock))))(maps)
+        assert_near(
+            actual, torch.autograd.functional.jacobian(functools.partial(call, stock), maps)
+        )

@@ -124,7 +124,7 @@ def test_forward_mode(device, name):
     weights = torch.randn_like(result)
     pulled = torch.autograd.grad(function(*inputs), inputs, weights)
     assert_close((pushed * weights).sum(), sum(map(torch.sum, map(torch.mul, pulled, tangents))))
-    with forward_ad.dual_level(), torch.no_grad():
+    with forward_ad.dual_level(), torch.no_grad(), torch.autograd.graph.save_on_cpu():
         duals = map(forward_ad.make_dual, inputs, tangents)
         assert_close(forward_ad.unpack_dual(function(*duals)).tangent, pushed)
 

@@ -81,7 +81,7 @@ def outcome(func, args, thread_count):
             result = func(*args)
         return [[*text.encode()] for text in result] if "rle" in str(func) else result
     except RuntimeError as error:
-        clear = r"detops::\w+: expected|allocate memory|overflow|detops: expected (a batch|labels)"
+        clear = r"detops::\w+: expected|allocate memory|overflow|assert: detops: expected"
         assert re.search(clear, str(error)), f"{func}: {error}"
         return None
 

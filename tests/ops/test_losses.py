@@ -236,7 +236,9 @@ def test_focal_gradient_at_the_largest_logits(device, dtype, gamma):
     targets = torch.tensor([0, 1, 0, 1], dtype=dtype, device=device)
     losses = sigmoid_focal_loss(logits.requires_grad_(), targets, 0.25, gamma)
     assert losses.isfinite().all()
-    assert torch.autograd.grad(losses.sum(), logits)[0].tolist() == [0, -0.25, 0.75, 0]
+    [gradient] = torch.autograd.grad(losses.sum(), logits, create_graph=True)
+    assert gradient.tolist() == [0, -0.25, 0.75, 0]
+    assert not torch.autograd.grad(gradient.sum(), logits)[0].any()
 
 
 @pytest.mark.parametrize(
@@ -247,6 +249,7 @@ def test_focal_gradient_at_the_largest_logits(device, dtype, gamma):
         ("generalized_box_iou_loss", {"reduction": "max"}),
         ("distance_box_iou_loss", {"reduction": "max"}),
         ("complete_box_iou_loss", {"reduction": "max"}),
+        ("complete_box_iou_loss", {"reduction": None}),
         ("box_iou", {"fmt": "yxyx"}),
     ],
 )

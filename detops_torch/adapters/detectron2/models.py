@@ -92,6 +92,7 @@ def _stock_matching(home: Any, method: Rebound) -> list[Condition]:
         functions(home, "pairwise_iou"),
         as_tested(boxes, "pairwise_iou", "90c226a6ef722be4"),
         as_tested(boxes, "pairwise_intersection", "553e0724c99a329e"),
+        as_tested(boxes, "Boxes.area", "9037bf80eac64cb2"),
         helper("anchor_matcher", "detectron2", "Matcher", "__call__", "set_low_quality_matches_"),
         as_tested(matcher, "Matcher.__call__", "fad63cdb79e68dd8"),
         as_tested(matcher, "Matcher.set_low_quality_matches_", "9f2f63e212ce17a8"),
