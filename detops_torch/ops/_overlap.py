@@ -18,6 +18,9 @@ _IN_TORCH = formula.Functions(
 
 def _result_shape(boxes1: Tensor, boxes2: Tensor, paired: bool) -> tuple[int, ...]:
     if paired:
+        # Broadcasting takes a tenth of a small loss's time. Only real sizes are safe to compare.
+        if type(boxes1) is type(boxes2) is Tensor and boxes1.shape == boxes2.shape:
+            return boxes1.shape[:-1]
         return torch.broadcast_shapes(boxes1.shape[:-1], boxes2.shape[:-1])
     batch = torch.broadcast_shapes(boxes1.shape[:-2], boxes2.shape[:-2])
     return *batch, boxes1.shape[-2], boxes2.shape[-2]

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 import torch
+import torchvision
 from declarations import declarations_checked
 from recorded.record import outcome
 from torch.utils._pytree import tree_map_only
@@ -82,3 +83,11 @@ def assert_as_recorded(host, name, args, kwargs, expected, device):
     actual = outcome(host, name, moved, kwargs)
     tolerances = {"rtol": 1e-4, "atol": 1e-4}
     torch.testing.assert_close(actual, expected, **tolerances, equal_nan=True, check_device=False)
+
+
+def touching_first(targets, anchors):
+    """The targets reordered, and how many touch an anchor. Unlike the hosts, we ignore the rest."""
+    touches = (torchvision.ops.box_iou(targets, anchors) > 0).any(1)
+    if not touches.any():
+        return targets[:0], 0
+    return torch.cat([targets[touches], targets[~touches]]), int(touches.sum())

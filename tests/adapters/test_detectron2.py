@@ -17,6 +17,7 @@ from hosts import (
     installed,
     needs,
     records_of,
+    touching_first,
 )
 from support import (
     assert_same,
@@ -135,9 +136,11 @@ def test_matching(d2, device, edges, labels, low_quality):
         counts = int(torch.randint(9, ())), 300
         targets, anchors = (random_boxes(n, 12, (0.3, 9)).round().to(device) for n in counts)
         anchors[:9] = anchors[:9, [2, 1, 0, 3]]
-        targets[7:] = torch.nan
+        targets, touching = touching_first(targets, anchors)
+        if len(targets) > 7:  # which sends them all to the stock code
+            targets[7], touching = torch.nan, 8
         pairs = ours._Pairs(*map(d2.structures.Boxes, (targets, anchors)))
-        expected = matcher(d2.structures.pairwise_iou(*pairs))
+        expected = matcher(d2.structures.pairwise_iou(*pairs)[:touching])
         torch.testing.assert_close(ours._match(matcher, pairs), expected)
 
     for_each_seed(check)

@@ -6,7 +6,7 @@ import pickle
 
 import pytest
 import torch
-from hosts import assert_same_masks, assert_same_step, converted, installed, needs
+from hosts import assert_same_masks, assert_same_step, converted, installed, needs, touching_first
 from support import (
     assert_same,
     assert_values_and_gradients_near,
@@ -148,13 +148,15 @@ def test_assigner(models, device, options):
         targets, priors = (random_boxes(n, 12, (0.3, 9)).round().to(device) for n in (count, 300))
         targets[4:5] += 900
         priors[:9] = priors[:9, [2, 1, 0, 3]]
-        given = (
-            InstanceData(priors=priors),
-            InstanceData(bboxes=targets, labels=torch.randint(5, (count,), device=device)),
-            InstanceData(bboxes=priors[20:22]),
+        targets, touching = touching_first(targets, priors)
+        wanted = InstanceData(
+            bboxes=targets, labels=torch.randint(5, (len(targets),), device=device)
         )
-        expected, actual = stock.assign(*given), ours.assign(*given)
-        assert actual.num_gts == expected.num_gts
+        found, ignored = InstanceData(priors=priors), InstanceData(bboxes=priors[20:22])
+        actual = ours.assign(found, wanted, ignored)
+        runs_as_stock = "ignore_iof_thr" in options
+        expected = stock.assign(found, wanted if runs_as_stock else wanted[:touching], ignored)
+        assert actual.num_gts == len(targets)
         for field in ("gt_inds", "max_overlaps", "labels"):
             assert_same(getattr(actual, field), getattr(expected, field))
 

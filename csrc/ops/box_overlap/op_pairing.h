@@ -120,7 +120,7 @@ class Pairing {
     const BoxPairs task = matrices.pairs(format_, measure);
     const at::Tensor grads = matrices.axes.arranged(grad.to(acc_type(grad)))
                                  .reshape({task.batch, task.rows, task.columns});
-    const at::Tensor target = matrices.axes.arranged(result.shaped());
+    const at::Tensor target = matrices.arranged(result);
     const bool in_place = target.is_contiguous();
     const at::Tensor dense = in_place ? target : allocate(target.sizes(), target.options());
     run(dense.device(), BoxOverlapBackward{task, array_of(grads), grads.stride(0), grads.stride(1),
@@ -166,10 +166,12 @@ class Pairing {
     at::Tensor first, second;
 
     Matrices(const Side& rows, const Side& columns)
-        : axes(rows.sizes, columns.sizes), first(dense(rows)), second(dense(columns)) {}
+        : axes(rows.sizes, columns.sizes),
+          first(arranged(rows).contiguous()),
+          second(arranged(columns).contiguous()) {}
 
-    at::Tensor dense(const Side& side) const {
-      return axes.in_order ? side.boxes : axes.arranged(side.shaped()).contiguous();
+    at::Tensor arranged(const Side& side) const {
+      return axes.in_order ? side.boxes : axes.arranged(side.shaped());
     }
 
     BoxPairs pairs(BoxFormat format, const Measure<double>& measure) const {
