@@ -193,8 +193,9 @@ class Pairing {
     const int64_t largest_copy = output.is_cpu() ? 1 << 18 : 1 << 22;
     const bool in_place = MatrixAxes(first.sizes, second.sizes).in_order && output.is_contiguous();
     if (!in_place && output.numel() > largest_copy) {
-      const int64_t axis = std::ranges::max_element(output.sizes()) - output.sizes().begin();
-      const int64_t size = output.size(axis), half = size / 2;
+      const at::IntArrayRef sizes = output.sizes();
+      const int64_t axis = std::ranges::max_element(sizes) - sizes.begin();
+      const int64_t size = sizes[axis], half = size / 2;
       for (const auto& [start, length] : {std::pair{int64_t{0}, half}, {half, size - half}}) {
         write(first.narrow(axis, start, length), second.narrow(axis, start, length), measure,
               output.narrow(axis, start, length));
