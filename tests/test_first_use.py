@@ -16,6 +16,7 @@ from unittest import mock
 from detectors import assert_same_detections, detector, pictures
 from detops_torch._check import first_use
 from detops_torch._switch import convert, rule, tensors
+from detops_torch._switch.rebinding import Holding
 from detops_torch.adapters import _patches
 from support import events_of
 
@@ -28,11 +29,10 @@ def emulated_outcome(sample, device):
     finally:
         emulator.emulate(True)
 
-@torch.compiler.assume_constant_result
 def doubt_about(device, operators):
-    with mock.patch("torch.cuda.is_available", lambda: True):
-        return tensors._doubt_on_gpu(0, operators)
+    return tensors._doubt_on_gpu(0, operators)
 
+tensors.torch = Holding(torch, cuda=Holding(torch.cuda, is_available=lambda: True))
 first_use._outcome = emulated_outcome
 rule.doubt_about = convert.doubt_about = _patches.doubt_about = doubt_about
 rule.supports = _patches.supports = lambda x, ops: supports(x, ops) and not doubt_about(None, ops)
