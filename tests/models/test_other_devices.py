@@ -105,8 +105,10 @@ def test_a_direct_call_says_what_to_do():
 def test_cuda_tensors_in_a_build_without_cuda(monkeypatch):
     monkeypatch.setitem(BUILD, "cuda", "")
     with FakeTensorMode():
-        assert not tensors.supports(torch.ones(1, device="cuda"), None)
-        assert tensors.supports(torch.ones(1), None)
+        on_gpu, on_cpu = torch.ones(1, device="cuda"), torch.ones(1)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    assert not tensors.supports(on_gpu, None)
+    assert tensors.supports(on_cpu, None)
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
