@@ -362,9 +362,9 @@ def test_deformable_operators_with_variable_levels(route):
 
 @both_exporters
 def test_deform_conv2d_needs_opset_19(dynamo):
-    with pytest.raises(RuntimeError) as caught:
+    error = RuntimeError if dynamo else NotImplementedError  # the default exporter wraps ours
+    with pytest.raises(error, match="needs opset 19 or later, got 18"):
         check_samples([all_samples("cpu")["deform_conv2d"]], dynamo=dynamo, opset_version=18)
-    assert "needs opset 19 or later, got 18" in str(caught.value)
 
 
 @pytest.mark.parametrize("opset", [11, 15])

@@ -27,9 +27,8 @@ def test_assignment(device, min_claim):
         shared, union = torchvision.ops.boxes._box_inter_union(targets, anchors)
         overlaps = shared / union.clamp(min=4)
         best = overlaps.amax(1, keepdim=True)
-        claims = ((overlaps == best) & (best >= min_claim) & (best > 0)) * torch.arange(1, 8)[
-            :, None
-        ]
+        is_claimed = (overlaps == best) & (best >= min_claim) & (best > 0)
+        claims = is_claimed * torch.arange(1, 8)[:, None]
         expected = overlaps.argmax(0), overlaps.amax(0), claims.amax(0) - 1
         actual = _assign_boxes(targets.to(device), anchors.to(device), 4, min_claim)
         torch.testing.assert_close(actual, expected, rtol=0, atol=0, check_device=False)

@@ -81,7 +81,8 @@ def outcome(func, args, thread_count):
             result = func(*args)
         return [[*text.encode()] for text in result] if "rle" in str(func) else result
     except RuntimeError as error:
-        clear = r"detops::\w+: expected|allocate memory|overflow|assert: detops: expected"
+        on_device = "assert: detops: expected (a batch|labels|boxes for keypoints)"
+        clear = rf"detops::\w+: expected|allocate memory|overflow|{on_device}"
         assert re.search(clear, str(error)), f"{func}: {error}"
         return None
 
