@@ -2,7 +2,7 @@
 # The first is the target `detops`. With several, each file is named like libdetops-2.14.so.
 
 file(GLOB operator_sources RELATIVE ${PROJECT_SOURCE_DIR}/csrc CONFIGURE_DEPENDS
-  csrc/binding/*.cpp csrc/ops/*/op.cpp)
+  csrc/binding/*.cpp csrc/ops/*/op.cpp csrc/overrides/*.cpp)
 # The tests' emulator replaces these two, and reuses the rest.
 set(platform_sources binding/gpu.cpp binding/memory.cpp)
 list(REMOVE_ITEM operator_sources ${platform_sources})

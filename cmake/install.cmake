@@ -25,7 +25,7 @@ install(DIRECTORY csrc/include/ DESTINATION include)
 
 # The binding's source, for a torch that is not among those.
 install(FILES ${unity_files} DESTINATION share/detops/binding)
-install(DIRECTORY csrc/binding csrc/core csrc/ops DESTINATION share/detops/binding
+install(DIRECTORY csrc/binding csrc/core csrc/ops csrc/overrides DESTINATION share/detops/binding
   REGEX "/(cpu|cuda)[^/]*\\.(cpp|cu)$" EXCLUDE)
 
 include(CMakePackageConfigHelpers)

@@ -5,9 +5,11 @@ from typing import TYPE_CHECKING
 
 import torch
 
-from . import _inductor_hook, _library, _onnx_hook, jit, ops
+from . import _inductor_hook, _library, _migration, _onnx_hook, jit, ops
 from . import adapters as adapters
-from ._switch.convert import convert, explain, revert
+from ._switch.convert import convert, revert
+from ._switch.explain import explain
+from ._switch.install import install, uninstall
 from .ops import _resize  # noqa: F401 (defines an operator for ONNX)
 from .ops.box_iou import (
     box_iou,
@@ -104,6 +106,7 @@ __all__ = [
     "generalized_box_iou_loss",
     "group_boxes",
     "heatmaps_to_keypoints",
+    "install",
     "jit",
     "mask_nms",
     "mask_overlap",
@@ -134,10 +137,12 @@ __all__ = [
     "sigmoid_focal_loss",
     "soft_nms",
     "spatial_pyramid_pool",
+    "uninstall",
 ]
 
 _onnx_hook.install(__all__)
 _inductor_hook.install()
+_migration.install()
 
 
 def empty_cache() -> None:
@@ -149,16 +154,14 @@ def empty_cache() -> None:
     torch.ops.detops._release_idle_blocks()
 
 
-ops._publish(__all__)
-
-
 if TYPE_CHECKING:
-    from .models.pooler import MultiScaleRoIAlign as MultiScaleRoIAlign
+    from .ops._pyramid_module import MultiScaleRoIAlign as MultiScaleRoIAlign
 else:
 
     def __getattr__(name: str) -> object:
         # These subclass torchvision's, which is imported only for those who ask.
         if name not in ("MultiScaleRoIAlign", "models"):
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        models = importlib.import_module(".models", __name__)
-        return models if name == "models" else models.MultiScaleRoIAlign
+        return (
+            importlib.import_module(".models", __name__) if name == "models" else getattr(ops, name)
+        )

@@ -4,19 +4,21 @@ import argparse
 import re
 import sys
 
-from ._report import report
+# The `detops` command runs this file without the package, so that `run` need not import torch.
+# Whatever needs the package is therefore imported by its full name, and only when it is used.
 from ._run import run
 
+_RUN_OPTIONS = "--quiet", "--exclude", "--help", "-h"
 _CHECK = "Compares each GPU with the CPU, or with none, the CPU's vector kernels with its baseline."
 _RUN = (
-    "Runs an unchanged program, and the processes that it starts, with detops under mmcv, "
-    "detectron2 and Ultralytics. A command is one on the PATH, such as torchrun or yolo."
+    "Runs an unchanged program on detops, with the processes that it starts. "
+    "A command is one on the PATH, such as torchrun or yolo."
 )
 
 
 def _check(command: argparse.ArgumentParser, pattern: str, timeout: float) -> None:
-    from ._check.samples import all_samples
-    from ._check.table import check
+    from detops_torch._check.samples import all_samples
+    from detops_torch._check.table import check
 
     known = list(all_samples("cpu", with_rle=True))
     try:
@@ -28,8 +30,26 @@ def _check(command: argparse.ArgumentParser, pattern: str, timeout: float) -> No
     sys.exit(0 if check(names, timeout) else 1)
 
 
-def _main() -> None:
-    parser = argparse.ArgumentParser("python -m detops_torch", description=__doc__)
+def _run(command: argparse.ArgumentParser, words: list[str]) -> None:
+    """Our options come first. The rest is the program's, so argparse must not see it."""
+    ours = 0
+    while ours < len(words) and words[ours].partition("=")[0] in _RUN_OPTIONS:
+        ours += 2 if words[ours] == "--exclude" else 1
+    options, program = command.parse_args(words[:ours]), words[ours:]
+    if not program:
+        command.error("name a script, a module or a command")
+    if exclude := [name for names in options.exclude for name in names.split(",")]:
+        from detops_torch._switch.install import checked_names
+
+        try:
+            checked_names(exclude)
+        except ValueError as error:
+            command.error(str(error))
+    run(program, exclude, options.quiet)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("detops", description=__doc__)
     commands = parser.add_subparsers(dest="command")
     checking = commands.add_parser("check", help=_CHECK, description=_CHECK)
     checking.add_argument(
@@ -38,20 +58,27 @@ def _main() -> None:
     checking.add_argument(
         "--timeout", type=float, default=120, help="seconds that one trial may take"
     )
-    usage = "%(prog)s (script.py | -m module | command) [arguments ...]"
+    usage = "%(prog)s [--quiet] [--exclude NAMES] (script.py | -m module | command) [arguments ...]"
     running = commands.add_parser("run", help=_RUN, description=_RUN, usage=usage)
+    running.add_argument("--quiet", action="store_true", help="print no first line and no summary")
+    running.add_argument(
+        "--exclude",
+        action="append",
+        default=[],
+        metavar="NAMES",
+        help="libraries or operators that stay as they are, with commas between them",
+    )
 
-    # What follows `run` is the program's, so argparse must not read it.
-    if sys.argv[1:2] == ["run"] and sys.argv[2:3] not in ([], ["-h"], ["--help"]):
-        run(sys.argv[2:])
+    if sys.argv[1:2] == ["run"]:
+        _run(running, sys.argv[2:])
     options = parser.parse_args()
-    if options.command == "run":
-        running.error("name a script, a module or a command")
-    elif options.command == "check":
+    if options.command == "check":
         _check(checking, options.operators, options.timeout)
     else:
+        from detops_torch._report import report
+
         print(report())
 
 
 if __name__ == "__main__":
-    _main()
+    main()

@@ -1,16 +1,22 @@
-"""Runs code once a module has been imported. It loads on its own too, without torch."""
+"""Runs code once a module has been imported. It needs no torch, so `run` can use it at start-up."""
 
+import fnmatch
 import importlib.util
+import re
 import sys
+import threading
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec
+from types import ModuleType
 from typing import Any
+
+_Action = Callable[[ModuleType], object]
 
 
 class _Loader:
     """Stands in for a module's loader until the module runs."""
 
-    def __init__(self, loader: Any, then: Callable[[], None]) -> None:
+    def __init__(self, loader: Any, then: _Action) -> None:
         self._loader, self._then = loader, then
 
     def __getattr__(self, name: str) -> Any:
@@ -19,21 +25,22 @@ class _Loader:
     def exec_module(self, module: Any) -> None:
         module.__loader__ = module.__spec__.loader = self._loader
         self._loader.exec_module(module)
-        self._then()
+        self._then(module)
 
 
 class _Finder:
-    def __init__(self, name: str, action: Callable[[], object]) -> None:
-        self.name, self.action, self.searching = name, action, False
+    def __init__(self, pattern: str, action: _Action) -> None:
+        self.pattern, self.action, self.thread = pattern, action, threading.local()
+        self.matches = re.compile(fnmatch.translate(pattern)).match
 
     def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
-        if name != self.name or self.searching:
+        if not self.matches(name) or getattr(self.thread, "is_searching", False):
             return None
-        self.searching = True
+        self.thread.is_searching = True
         try:
             spec: Any = importlib.util.find_spec(name)
         finally:
-            self.searching = False
+            self.thread.is_searching = False
         if spec is not None and spec.loader is not None:  # a mere folder has none
             spec.loader = _Loader(spec.loader, self.finish)
         return spec
@@ -42,16 +49,22 @@ class _Finder:
         # A new list, since another thread may be walking the old one.
         sys.meta_path = [finder for finder in sys.meta_path if finder is not self]
 
-    def finish(self) -> None:
-        self.leave()
-        self.action()
+    def finish(self, module: ModuleType) -> None:
+        if "*" not in self.pattern:
+            self.leave()
+        self.action(module)
 
 
-def after_import(name: str, action: Callable[[], object]) -> Callable[[], None]:
-    """Calls `action` once `name` is imported, or now. Returns a function that cancels it."""
-    finder = _Finder(name, action)
-    if name in sys.modules:
-        action()
-    else:
-        sys.meta_path.insert(0, finder)
+def imported(pattern: str) -> list[ModuleType]:
+    """The modules of that name, in which * stands for anything, that have been imported."""
+    names = fnmatch.filter([*sys.modules], pattern) if "*" in pattern else [pattern]
+    return [module for module in map(sys.modules.get, names) if module is not None]
+
+
+def after_import(pattern: str, action: _Action) -> Callable[[], None]:
+    """Calls `action` on each such module, now or once it is imported. The result cancels that."""
+    finder = _Finder(pattern, action)
+    sys.meta_path = [finder, *sys.meta_path]
+    for module in imported(pattern):
+        finder.finish(module)
     return finder.leave

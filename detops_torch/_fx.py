@@ -1,7 +1,7 @@
 """Keeps a module whole in an FX graph."""
 
 import functools
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from torch import fx, nn
 
@@ -30,7 +30,20 @@ def as_leaf(module: nn.Module, proxy: Any, /, *args: Any, **kwargs: Any) -> Any:
     return proxy.tracer.create_proxy("call_module", path, args, kwargs)
 
 
-def call_as_leaf(module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """In place of `module(*args, **kwargs)`."""
-    forward = functools.partial(as_leaf, module, args[0])
-    return args[0].tracer.call_module(module, forward, args, kwargs)
+class Leaf(nn.Module):
+    """A second base for a subclass of another library's module, which FX would look inside."""
+
+    if TYPE_CHECKING:  # the first base has no types
+
+        def __getattr__(self, name: str) -> Any: ...
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        # As a leaf, the module still runs its hooks and decides on each call. Quantizers know only
+        # stock code, and a forward of the user's is theirs to trace.
+        if args and is_traced_by_fx(self, args[0]):
+            tracer, written_in = args[0].tracer, getattr(self.forward, "__module__", None)
+            is_ours = str(written_in).partition(".")[0] == __package__
+            if is_ours and "quantiz" not in type(tracer).__module__:
+                forward = functools.partial(as_leaf, self, args[0])
+                return tracer.call_module(self, forward, args, kwargs)
+        return nn.Module.__call__(self, *args, **kwargs)

@@ -6,14 +6,11 @@ just that case, so those graphs keep the layouts that they have.
 """
 
 import contextlib
-import sys
 from typing import Any
 
 import torch
 
 from ._after_import import after_import
-
-_HOME = "torch._inductor.graph"
 
 
 def _convolves_a_batch_of_unknown_size(module: Any) -> bool:
@@ -24,10 +21,10 @@ def _convolves_a_batch_of_unknown_size(module: Any) -> bool:
     return any(free_unbacked_symbols(node.args[0].meta["val"]) for node in nodes)
 
 
-def _mend() -> None:
+def _mend(home: Any) -> None:
     # If torch has changed, Inductor must still import.
     with contextlib.suppress(AttributeError):
-        lowering = sys.modules[_HOME].GraphLowering
+        lowering = home.GraphLowering
         stock = lowering.decide_layout_opt
 
         def decide_layout_opt(gm: Any, *args: Any, **kwargs: Any) -> bool:
@@ -37,4 +34,4 @@ def _mend() -> None:
 
 
 def install() -> None:
-    after_import(_HOME, _mend)
+    after_import("torch._inductor.graph", _mend)

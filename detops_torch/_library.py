@@ -46,9 +46,10 @@ BUILD = _read_build()
 LIBRARY = _find_library()
 torch.ops.load_library(str(LIBRARY))
 
-_native = ctypes.CDLL(str(LIBRARY))
-_native.detops_gpu_obstacle.restype = ctypes.c_char_p
-_native.detops_openmp_in_doubt.restype = ctypes.c_bool
+native = ctypes.CDLL(str(LIBRARY))
+native.detops_gpu_obstacle.restype = ctypes.c_char_p
+native.detops_override.restype = ctypes.c_char_p
+native.detops_openmp_in_doubt.restype = ctypes.c_bool
 
 
 def gpu_obstacle(index: int | None) -> str:
@@ -56,14 +57,14 @@ def gpu_obstacle(index: int | None) -> str:
 
     None is the current GPU.
     """
-    return (_native.detops_gpu_obstacle(-1 if index is None else index) or b"").decode()
+    return (native.detops_gpu_obstacle(-1 if index is None else index) or b"").decode()
 
 
 def _after_fork() -> None:
     """Our operators call torch's, which would wait for threads that the child lacks."""
-    if _native.detops_openmp_in_doubt():
+    if native.detops_openmp_in_doubt():
         torch.set_num_threads(1)
 
 
 # See Note [Forks] in the C++ source.
-os.register_at_fork(before=_native.detops_stop_openmp, after_in_child=_after_fork)
+os.register_at_fork(before=native.detops_stop_openmp, after_in_child=_after_fork)

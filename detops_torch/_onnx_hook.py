@@ -59,7 +59,7 @@ def install(names: Sequence[str]) -> None:
         ("torch.onnx", _register_with_legacy_exporter),
     ):
 
-        def register_all(register: Callable[[Any], None] = register) -> None:
+        def register_all(_: object, register: Callable[[Any], None] = register) -> None:
             # If torch has changed, an export of our operators says that they have no translation.
             with contextlib.suppress(Exception):
                 for operator in operators:

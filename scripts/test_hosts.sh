@@ -25,4 +25,5 @@ rm "$packages"/detectron2/_C*.so
 export PATH=$folder/bin:$PATH PYTHONPATH=$PWD DETOPS_CACHE_DIR=$PWD/build/bindings
 export YOLO_CONFIG_DIR=$folder
 OMP_WAIT_POLICY=passive pytest --numprocesses 2 --dist worksteal tests/adapters "$@" \
+  tests/export/test_released.py::test_released_pickles_of_other_hosts_still_run[{mmdet,detectron2,ultralytics}] \
   tests/test_docs.py::test_snippets_run[{mmdetection,detectron2,ultralytics}.md]

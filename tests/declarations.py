@@ -1,4 +1,4 @@
-"""Checks that each step and patch names, with `uses`, every operator that it calls."""
+"""Checks that each step and replaced function names every operator that it calls."""
 
 import contextlib
 import functools
@@ -8,7 +8,7 @@ import pytest
 from samples import all_samples, raw_calls
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from detops_torch._switch.rule import Step
+from detops_torch._switch.rule import Replacement
 
 
 @functools.cache
@@ -21,14 +21,11 @@ def _covered_by():
 
 
 def _nearest_caller():
-    """The function of the innermost step or patch on the stack."""
+    """The innermost step or function of ours on the stack."""
     frame = sys._getframe()
     while frame := frame.f_back:
-        names = frame.f_locals
-        if frame.f_code.co_name == "replacement" and "ours" in names:
-            return names["ours"]
-        if frame.f_code.co_filename.endswith("rule.py") and isinstance(names.get("self"), Step):
-            return names["self"].function
+        if isinstance(found := frame.f_locals.get("self"), Replacement):
+            return found
     return None
 
 
@@ -40,7 +37,7 @@ class _Checker(TorchDispatchMode):
         if is_kernel and (caller := _nearest_caller()):
             self.checked += 1
             if not any(func in _covered_by()[name] for name in caller.operators):
-                pytest.fail(f"{caller.__qualname__} calls {func}, and its `uses` does not say so")
+                pytest.fail(f"{caller.name} calls {func}, and does not declare it")
         return func(*args, **kwargs or {})
 
 

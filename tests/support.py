@@ -1,6 +1,7 @@
 """Inputs and comparisons that several test files use."""
 
 import contextlib
+import io
 import os
 import random
 import subprocess
@@ -132,6 +133,11 @@ def events_of(call):
 
 def libraries_run_by(call):
     return {name.partition("::")[0] for name in events_of(call)} & {"detops", "torchvision"}
+
+
+def saved_bytes(model):
+    torch.save(model, file := io.BytesIO())
+    return file.getvalue()
 
 
 def routes_of(call):

@@ -5,7 +5,7 @@ import itertools
 
 import pytest
 
-from detops_torch._switch.fingerprints import fingerprint
+from detops_torch._switch.sources import fingerprint
 
 UNLIKE = [
     "def f(keep, n): return keep[:n]",
@@ -55,4 +55,8 @@ def test_code_that_differs_has_another_fingerprint(of_source):
 def test_comments_annotations_and_layout_do_not_count(of_source):
     plain = "class A:\n def forward(self, a=1): return a + u'b'"
     dressed = "class A:\n def forward(self, a: int = 1) -> str:\n  'Doc'\n  return (a +\n 'b')  # c"
-    assert of_source(plain, "A") == of_source(dressed, "A.forward") != of_source(plain, "A.other")
+    assert (
+        of_source(plain, "A.forward")
+        == of_source(dressed, "A.forward")
+        != of_source(plain, "A.other")
+    )

@@ -15,12 +15,12 @@ import copy, warnings, torch, torchvision, detops_torch
 from unittest import mock
 from detectors import assert_same_detections, detector, pictures
 from detops_torch._check import first_use
-from detops_torch._switch import convert, rule, tensors
+from detops_torch._switch import explain, steps, tensors
 from detops_torch._switch.rebinding import Holding
-from detops_torch.adapters import _patches
 from support import events_of
 
-emulator, outcome, supports = torch.ops.detops_emulator, first_use._outcome, tensors.supports
+emulator, outcome = torch.ops.detops_emulator, first_use._outcome
+objection_to = tensors._objection_to
 
 def emulated_outcome(sample, device):
     emulator.emulate(device != "cpu")
@@ -30,12 +30,17 @@ def emulated_outcome(sample, device):
         emulator.emulate(True)
 
 def doubt_about(device, operators):
-    return tensors._doubt_on_gpu(0, operators)
+    return tensors.doubt_on_gpu(0, operators)
 
 tensors.torch = Holding(torch, cuda=Holding(torch.cuda, is_available=lambda: True))
 first_use._outcome = emulated_outcome
-rule.doubt_about = convert.doubt_about = _patches.doubt_about = doubt_about
-rule.supports = _patches.supports = lambda x, ops: supports(x, ops) and not doubt_about(None, ops)
+steps.doubt_about = explain.doubt_about = doubt_about
+
+def objection_on_gpu(tensor, operators, full_precision):
+    doubt = doubt_about(None, operators)
+    return objection_to(tensor, operators, full_precision) or (doubt and f"because {doubt}")
+
+tensors._objection_to = objection_on_gpu
 
 def operators_of(call):
     return {name for name in events_of(call) if name.startswith(("detops::", "torchvision::"))}
@@ -88,7 +93,7 @@ with warnings.catch_warnings(record=True) as caught, torch.no_grad():
     assert_same_detections(model(images), stock(images))
     ran = operators_of(lambda: model(images))
 [text] = [str(warning.message) for warning in caught if "detops" in str(warning.message)]
-assert "multi_scale_roi_align (" in text and "nms" not in text and "detops_torch check" in text
+assert "multi_scale_roi_align (" in text and "nms" not in text and "detops check" in text
 assert {"torchvision::roi_align", "detops::batched_nms"} <= ran, ran
 assert not {"detops::roi_align", "detops::multi_scale_roi_align"} & ran
 assert "because multi_scale_roi_align failed the trial on cuda:0" in detops_torch.explain(model)
@@ -112,6 +117,30 @@ with pytest.warns(UserWarning, match="roi_align"):
     assert mmcv.ops.nms(boxes[:, 1:], boxes[:, 0], 0.5)[1].tolist() == [0]
 with pytest.raises(NotImplementedError, match="because roi_align failed the trial on cuda:0"):
     mmcv.ops.RoIAlign(2)(torch.rand(1, 2, 5, 5), boxes)
+""")
+
+
+@pytest.mark.slow
+@needs_emulator
+def test_an_override_waits_for_the_trial():
+    run_emulated("""
+emulator.plant_fault("PoolBin")
+maps, rois = torch.rand(1, 8, 30, 30), torch.tensor([[0, 1, 1, 4, 4.0]] * 50)
+
+def pool_and_suppress():
+    torchvision.ops.roi_align(maps, rois, 3)
+    torchvision.ops.nms(rois[:, 1:], rois[:, 0], 0.5)
+
+with detops_torch.install(), warnings.catch_warnings(record=True):
+    pool_and_suppress()
+    report = detops_torch.explain()
+    assert operators_of(pool_and_suppress) - {"torchvision::nms"} == {
+        "detops::nms", "torchvision::roi_align"
+    }
+assert report.splitlines() == [
+    "detops served these calls: nms 1.",
+    "  roi_align ran as stock once, on a GPU where it has not passed its trial.",
+], report
 """)
 
 

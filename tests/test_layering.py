@@ -12,6 +12,7 @@ ALLOWED = {
     "cpu": {"core", "cpu"},
     "cuda": {"core", "cuda"},
     "binding": {"core", "binding", "detops"},
+    "overrides": {"core", "binding", "overrides", "detops"},
     "include": set(),
 }
 
@@ -38,7 +39,7 @@ def test_includes_run_one_way(name):
     layer, family = layer_of(name), name.rpartition("/")[0] + "/"
     reached = reached_from(name) - {name}
     assert {path.split("/")[0] for path in reached if not path.startswith(family)} <= ALLOWED[layer]
-    if layer != "binding":
+    if layer not in ("binding", "overrides"):
         assert "binding" not in map(layer_of, reached)
         assert not re.findall(r"#include <(?:ATen|c10|torch)/", SOURCES[name])
 
@@ -56,3 +57,8 @@ def test_every_note_that_is_cited_exists():
     text = re.sub(r"\n *// (?!Note)", " ", "\n".join(SOURCES.values()))
     written = set(re.findall(r"^// Note \[(.+?)\]", text, re.MULTILINE))
     assert set(re.findall(r"Note \[(.+?)\]", text)) == written
+
+
+def test_the_operators_know_nothing_of_the_switch():
+    for path in (ROOT / "detops_torch" / "ops").glob("*.py"):
+        assert not re.findall(r"\.(_switch|models|adapters)\b.* import", path.read_text()), path

@@ -1,11 +1,8 @@
 """Loading the library, and choosing its kernels."""
 
-import copy
-import inspect
 import pickle
 import platform
 import shutil
-import sys
 
 import pytest
 import torch
@@ -38,17 +35,17 @@ print(torch.ops.detops.max_pool(torch.tensor([[[1.0, 3]]], requires_grad=True), 
     assert output_of(run_python("-c", script)) == "3.0\n"
 
 
-def test_modules_named_after_a_function_can_be_called():
-    from detops_torch.ops import MultiScaleRoIAlign, RoIAlign, batched_nms, nms, roi_align
+def test_ops_holds_the_plain_functions_and_classes():
+    import detops_torch
+    from detops_torch.ops import MultiScaleRoIAlign, RoIAlign, nms
 
+    others = {"convert", "revert", "explain", "install", "uninstall", "empty_cache", "jit"}
+    for name in {*detops_torch.__all__} - others:
+        assert getattr(detops_torch.ops, name) is getattr(detops_torch, name)
     boxes, scores = torch.tensor([[0, 0, 9, 9], [0, 0, 9, 8.0]]), torch.tensor([0.1, 0.9])
-    assert nms(boxes, scores, 0.5).tolist() == nms.nms(boxes, scores, 0.5).tolist() == [1]
-    assert roi_align(torch.ones(1, 1, 9, 9), [boxes], output_size=1).flatten().tolist() == [1, 1]
-    assert nms is sys.modules["detops_torch.ops.nms"] and batched_nms is nms.batched_nms
-    assert pickle.loads(pickle.dumps(RoIAlign)) is roi_align.RoIAlign
-    assert copy.deepcopy(nms) is pickle.loads(pickle.dumps(nms)) is nms
-    assert inspect.signature(nms) == inspect.signature(nms.nms)
-    assert MultiScaleRoIAlign.__module__ == "detops_torch.models.pooler"
+    assert detops_torch.jit.script(nms)(boxes, scores, 0.5).tolist() == [1]
+    for member in (nms, RoIAlign, MultiScaleRoIAlign):
+        assert pickle.loads(pickle.dumps(member)) is member
 
 
 def environment_for(capability):

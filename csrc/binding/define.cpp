@@ -38,11 +38,11 @@ void enter_autograd(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
 
 // Returns the operator's name.
 std::string define_kernel(torch::Library& library, const char* schema, Implementation function) {
-  library.def(
-      schema,
-      torch::dispatch(c10::DispatchKey::CompositeExplicitAutograd, std::move(function.erased)),
-      {at::Tag::pt2_compliant_tag});
-  return {schema, std::string_view(schema).find('(')};
+  std::string name(schema, std::string_view(schema).find('('));
+  library.def(schema,
+              torch::dispatch(c10::DispatchKey::CompositeExplicitAutograd, function.named(name)),
+              {at::Tag::pt2_compliant_tag});
+  return name;
 }
 
 }  // namespace

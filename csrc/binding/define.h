@@ -4,14 +4,29 @@
 
 #include <torch/library.h>
 
+#include <functional>
+#include <string>
+
+#include "binding/tally.h"
+
 namespace detops {
 
-// What TORCH_FN gives, with its type erased.
+// What TORCH_FN gives, with its type erased. Each call that returns is counted under `name`.
 struct Implementation {
   template <class Pointer>
-  Implementation(Pointer pointer) : erased(pointer) {}
+  Implementation(Pointer) : Implementation(Pointer::func_ptr()) {}
 
-  torch::CppFunction erased;
+  template <class Result, class... Arguments>
+  Implementation(Result (*function)(Arguments...))
+      : named([function](std::string name) {
+          return torch::CppFunction([function, name](Arguments... arguments) {
+            Result result = function(arguments...);
+            tally(name);
+            return result;
+          });
+        }) {}
+
+  std::function<torch::CppFunction(std::string name)> named;
 };
 
 // Python registers the backward function.

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 import torch
 from torch import Tensor
 
+from .._library import native
 from .sample import Sample, results_and_gradients
 from .samples import all_samples
 from .trials import assert_agree
@@ -54,6 +55,7 @@ def _try_apart(gpu: int) -> None:
     """On a new thread, which no tracer, transform, hook, autocast or mode of the caller reaches."""
 
     def record() -> None:
+        native.detops_mute_tally_on_this_thread()
         # A GPU that is full now says nothing about the kernels, so it stays untried.
         with contextlib.suppress(torch.OutOfMemoryError), _synchronising_allowed():
             _failures[gpu] = _try_every_operator(gpu)
@@ -80,7 +82,7 @@ def failures_on(gpu: int) -> Mapping[str, str] | None:
                 warnings.warn(
                     f"These operators of detops failed their trial on cuda:{gpu}, so the stock "
                     f"code runs there in their place: {listed}. Please report this to detops, "
-                    "with the output of `python -m detops_torch check`.",
+                    "with the output of `detops check`.",
                     stacklevel=2,
                 )
     return _failures.get(gpu)

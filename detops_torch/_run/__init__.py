@@ -1,7 +1,7 @@
-"""`python -m detops_torch run`: a program, with the adapters of the libraries that it imports.
+"""`detops run`: a program under `install`, with every Python that it starts.
 
 This process becomes the program's own, with this folder on PYTHONPATH. So `sitecustomize.py`
-reaches every Python that the program starts too, and nothing is imported before it asks.
+reaches those Pythons too, and nothing is imported before the program asks for it.
 """
 
 import os
@@ -10,6 +10,8 @@ import signal
 import sys
 from pathlib import Path
 from typing import NoReturn
+
+EXCLUDE_VARIABLE, QUIET_VARIABLE = "DETOPS_RUN_EXCLUDE", "DETOPS_RUN_QUIET"
 
 
 def _search_path() -> str:
@@ -27,10 +29,14 @@ def _command(word: str) -> str | None:
     return shutil.which(word, path=_search_path())
 
 
-def run(program: list[str]) -> NoReturn:
+def run(program: list[str], exclude: list[str], quiet: bool) -> NoReturn:
     """`program` is what would follow `python`, or a command and its arguments."""
     folders = filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")])
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(folders)}
+    environment |= {EXCLUDE_VARIABLE: " ".join(exclude), QUIET_VARIABLE: "1" * quiet}
+    if not quiet:
+        but = f", except for {', '.join(exclude)}" if exclude else ""
+        print(f"detops is on{but}. A summary follows when the program ends.", file=sys.stderr)
     if command := _command(program[0]):
         environment["PATH"] = _search_path()  # for the `python` that a shell script starts
         for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):

@@ -1,42 +1,57 @@
-"""Python imports this as it starts. It installs each adapter once its library is imported."""
+"""Python imports this as it starts. It switches each host on once the program has imported it."""
 
+import atexit
 import contextlib
 import functools
 import importlib
 import importlib.util
 import os
 import sys
+import tempfile
 import warnings
+from types import ModuleType
+from typing import Any
 
 _HERE = os.path.dirname(os.path.abspath(__file__))
 
 
-def _install(host: str) -> None:
+def _light(name: str) -> Any:
+    """One of our modules that need no torch, without running the package, which imports it."""
+    alias = sys.modules.setdefault("_detops_light", ModuleType("_detops_light"))
+    alias.__path__ = [os.path.dirname(_HERE)]
+    return importlib.import_module(f"{alias.__name__}.{name}")
+
+
+def _switch_on(spec: Any, host: str, _: ModuleType) -> None:
     try:
-        adapter = importlib.import_module(f"detops_torch.adapters.{host}")
+        # `spec` was found before the program's folder was on the path. That may be a clone of
+        # detops, whose sources would hide the installed package.
+        if spec and spec.name not in sys.modules:
+            sys.modules[spec.name] = package = importlib.util.module_from_spec(spec)
+            spec.loader.exec_module(package)
+        importlib.import_module("detops_torch._switch.install").follow_import(host)
     except ImportError as error:  # as when the program starts the Python of another environment
+        sys.modules.pop("detops_torch", None)
         warnings.warn(f"{sys.executable} runs {host} without detops: {error}", stacklevel=2)
-    else:
-        adapter.install()
 
 
-def _allow_checkpoints() -> None:
-    """For tools that read mmengine's checkpoints, and never import mmcv."""
-    with contextlib.suppress(ImportError):  # `_install` warns of that, if it matters
-        checkpoints = importlib.import_module("detops_torch.adapters.mmcv._checkpoints")
-        sys.modules["torch"].serialization.add_safe_globals(checkpoints.missing_safe_globals())
+def _keep_tally() -> None:
+    """The first Python makes the file in which all count, and sums it up at its end."""
+    tally, first = _light("_switch.tally"), os.getpid()
+    prefix, quiet = f"detops-{first}-", os.environ.get(_light("_run").QUIET_VARIABLE)
+    if tally.FILE_VARIABLE not in os.environ:
+        descriptor, os.environ[tally.FILE_VARIABLE] = tempfile.mkstemp(prefix=prefix)
+        with open(descriptor, "wb") as file:
+            file.truncate(tally.SIZE)
+    path, memory = os.environ[tally.FILE_VARIABLE], tally.open_memory()
 
-
-def _watch_imports() -> None:
-    # By its path, since our package would import torch before the program has set its variables.
-    path = os.path.join(os.path.dirname(_HERE), "_after_import.py")
-    spec = importlib.util.spec_from_file_location("_detops_after_import", path)
-    assert spec and spec.loader
-    module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    for host in ("mmcv", "detectron2", "ultralytics"):
-        module.after_import(host, functools.partial(_install, host))
-    module.after_import("mmengine", _allow_checkpoints)
+    @atexit.register
+    def sum_up() -> None:
+        if os.getpid() == first and os.path.basename(path).startswith(prefix):
+            with contextlib.suppress(FileNotFoundError):
+                os.remove(path)
+            if not quiet:
+                print(tally.summary(tally.read(memory)), file=sys.__stderr__)
 
 
 def _step_aside() -> None:
@@ -51,5 +66,10 @@ def _step_aside() -> None:
 
 
 if __name__ == "sitecustomize":
-    _watch_imports()
+    _keep_tally()
+    _installed = importlib.util.find_spec("detops_torch")
+    for _host in _light("_switch.hosts").HOSTS:
+        _light("_after_import").after_import(
+            _host, functools.partial(_switch_on, _installed, _host)
+        )
     _step_aside()

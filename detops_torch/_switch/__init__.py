@@ -1,1 +1,1 @@
-"""How `convert` puts a model on detops, for any library. `rule.py` is the place to start."""
+"""How `install` and `convert` put a program on detops. Read `hosts.py` first, then `rule.py`."""

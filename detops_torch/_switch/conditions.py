@@ -1,4 +1,4 @@
-"""What a step needs to be unchanged before it may stand in for stock code.
+"""What a replacement needs to be unchanged before it may stand in for stock code.
 
 A condition looks at a module, and lists what is in the way. It runs on every call, and
 torch.compile traces it into guards, so it stays plain Python without a cache.
@@ -11,8 +11,10 @@ from typing import Any, NamedTuple
 from torch import nn
 
 from .._private import constant_when_compiled
+from .sources import is_tested
 
 OWN_CODE = "is your own"
+UNTESTED = "is not a version that detops has been tested with"
 
 
 class Obstacle(NamedTuple):
@@ -26,7 +28,6 @@ Condition = Callable[[Any], list[Obstacle]]
 _TRANSPARENT_WRAPPERS = ("torch.jit._trace", "torch.fx._symbolic_trace", "torch.autograd.function")
 # A decorator that one library uses itself would be a user's patch in another.
 _OWN_DECORATORS = {"mmcv": "mmengine.utils.misc", "detectron2": "torch.utils._contextlib"}
-_OUR_WRAPPERS = "detops_torch.adapters._patches"
 _BOOLEAN_DISPATCH = "torch._jit_internal"
 
 
@@ -34,73 +35,68 @@ def package_of(cls: type) -> str:
     return cls.__module__.partition(".")[0]
 
 
-def _written_in(function: FunctionType) -> str:
-    """Empty for generated code, such as FX's, whose globals belong to no module."""
-    return function.__globals__.get("__name__", "")
+def doubt_about_code(function: Any, package: str, name: str) -> str:
+    """The one rule for a host's code: empty if it is the host's own, from a source that we know.
 
-
-def _behind_our_wrapper(function: Any) -> Any:
-    is_ours = isinstance(function, FunctionType) and _written_in(function) == _OUR_WRAPPERS
-    return getattr(function, "__wrapped__", None) if is_ours else function
-
-
-def _is_stock(function: Any, package: str, name: str) -> bool:
-    """Goes by where a function was written, since a patch may be older than our import.
-
+    It goes by where a function was written, since a patch may be older than our import.
     functools.wraps copies a function's names onto its wrapper, but not its globals.
     """
-    function = _behind_our_wrapper(function)
     if not isinstance(function, FunctionType) or function.__name__ != name:
-        return False
-    claimed = function.__module__
+        return OWN_CODE
+    claimed, written_in = function.__module__, function.__globals__.get("__name__", "")
     if not isinstance(claimed, str) or not claimed.startswith(f"{package}."):
-        return False
-    written_in = _written_in(function)
+        return OWN_CODE
     if written_in in _TRANSPARENT_WRAPPERS or written_in == _OWN_DECORATORS.get(package):
-        return _is_stock(getattr(function, "__wrapped__", None), package, name)
+        return doubt_about_code(getattr(function, "__wrapped__", None), package, name)
     # Source that was edited and run again with exec() has the right globals, but not the file.
     from_file = function.__code__.co_filename.endswith(f"{written_in.rpartition('.')[2]}.py")
-    return from_file and written_in in (claimed, _BOOLEAN_DISPATCH)
+    if not from_file or written_in not in (claimed, _BOOLEAN_DISPATCH):
+        return OWN_CODE
+    return "" if is_tested(function) else UNTESTED
+
+
+def obstacle_if(place: str, doubt: str) -> list[Obstacle]:
+    return [Obstacle(place, doubt)] if doubt else []
+
+
+def look_up(home: ModuleType, name: str) -> Any:
+    """A `function` or a `Class.method`, or None."""
+    outer, _, method = name.partition(".")
+    found = getattr(home, outer, None)
+    return getattr(found, method, None) if method else found
 
 
 @constant_when_compiled
-def _is_stock_in(home: ModuleType, name: str, package: str) -> bool:
-    return _is_stock(getattr(home, name), package, name)
+def _doubt_in(home: ModuleType, name: str, package: str) -> str:
+    return doubt_about_code(look_up(home, name), package, name.rpartition(".")[2])
 
 
-def _has_stock_method(owner: object, package: str, name: str) -> bool:
-    method = getattr(owner, name, None)
-    is_bound = isinstance(method, MethodType) and method.__self__ is owner
-    return is_bound and _is_stock(method.__func__, package, name)  # type: ignore[union-attr]
+def functions(home: ModuleType, *names: str, package: str = "") -> Condition:
+    """The `function`s and `Class.method`s that stock code looks up in `home`.
 
+    They are the code of that library, or else of `package`.
+    """
+    prefix, package = home.__name__, package or home.__name__.partition(".")[0]
 
-@constant_when_compiled
-def _next_to_define(cls: type, owner: type, name: str) -> int:
-    """The place in the MRO where super() would find the method."""
-    order = cls.__mro__
-    return next(i for i in range(order.index(owner) + 1, len(order)) if name in vars(order[i]))
-
-
-def overridden(owner: type, package: str, name: str) -> Condition:
-    """The stock method that `owner` overrides."""
-
-    def check(module: nn.Module) -> list[Obstacle]:
-        cls = type(module).__mro__[_next_to_define(type(module), owner, name)]
-        is_stock = _is_stock(getattr(cls, name), package, name)
-        return [] if is_stock else [Obstacle(f"{cls.__name__}.{name}")]
+    def check(_: object) -> list[Obstacle]:
+        obstacles = []
+        for name in names:
+            # torch.compile cannot look inside every function, but it guards those that it compares.
+            doubt = UNTESTED if look_up(home, name) is None else _doubt_in(home, name, package)
+            obstacles += obstacle_if(f"{prefix}.{name}", doubt)
+        return obstacles
 
     return check
 
 
-def functions(home: ModuleType, *names: str, package: str = "") -> Condition:
-    """The functions that stock code looks up in `home`: its library's, or those of `package`."""
-    prefix, package = home.__name__, package or home.__name__.partition(".")[0]
-    # torch.compile cannot look inside every function, but it guards those that it compares.
-    return lambda _: [
-        Obstacle(f"{prefix}.{name}")
-        for name in names
-        if getattr(home, name, None) is None or not _is_stock_in(home, name, package)
-    ]
+def _methods_of(owner: object, place: str, package: str, names: tuple[str, ...]) -> list[Obstacle]:
+    obstacles = []
+    for name in names:
+        method = getattr(owner, name, None)
+        is_bound = isinstance(method, MethodType) and method.__self__ is owner
+        function = method.__func__ if is_bound else None  # type: ignore[union-attr]
+        obstacles += obstacle_if(f"{place}.{name}", doubt_about_code(function, package, name))
+    return obstacles
 
 
 @constant_when_compiled
@@ -120,29 +116,15 @@ def imported(home: ModuleType, alias: str, original: object) -> Condition:
     return lambda _: [] if getattr(home, alias, None) is original else [Obstacle(place)]
 
 
-def constructed(home: ModuleType, class_name: str, *names: str) -> Condition:
-    """A class that stock code looks up in `home` to make an object, with these methods."""
-    place, package = f"{home.__name__}.{class_name}", home.__name__.partition(".")[0]
-
-    def check(_: nn.Module) -> list[Obstacle]:
-        cls = getattr(home, class_name, None)
-        is_stock = all(_is_stock(getattr(cls, name, None), package, name) for name in names)
-        return [] if is_stock else [Obstacle(place)]
-
-    return check
-
-
 def methods(package: str, *names: str) -> Condition:
     """Methods of the module itself, which a patch or a subclass may replace."""
-    return lambda module: [
-        Obstacle(f".{name}") for name in names if not _has_stock_method(module, package, name)
-    ]
+    return lambda module: _methods_of(module, "", package, names)
 
 
 def held_function(attribute: str, package: str, name: str) -> Condition:
     """A function that the module keeps in an attribute."""
-    return lambda module: (
-        [] if _is_stock(getattr(module, attribute), package, name) else [Obstacle(f".{attribute}")]
+    return lambda module: obstacle_if(
+        f".{attribute}", doubt_about_code(getattr(module, attribute), package, name)
     )
 
 
@@ -153,22 +135,20 @@ def helper(attribute: str, package: str, class_name: str, *names: str) -> Condit
         held = getattr(module, attribute)
         if type(held).__name__ != class_name or package_of(type(held)) != package:
             return [Obstacle(f".{attribute}")]
-        return [
-            Obstacle(f".{attribute}.{name}")
-            for name in names
-            if not _has_stock_method(held, package, name)
-        ]
+        return _methods_of(held, f".{attribute}", package, names)
 
     return check
 
 
 def applied(home: ModuleType, name: str, class_name: str) -> Condition:
     """The `apply` of an autograd.Function, which stock code looks up in `home` as a function."""
+    both_ways = functions(home, f"{class_name}.forward", f"{class_name}.backward")
 
     def check(_: object) -> list[Obstacle]:
-        owner = getattr(_behind_our_wrapper(getattr(home, name, None)), "__self__", None)
+        found = getattr(home, name, None)
+        owner = getattr(getattr(found, "displaced", found), "__self__", None)  # see `Attribute`
         is_stock = owner is not None and owner is getattr(home, class_name, None)
-        return [] if is_stock else [Obstacle(f"{home.__name__}.{name}")]
+        return both_ways(None) if is_stock else [Obstacle(f"{home.__name__}.{name}")]
 
     return check
 

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from .conditions import Obstacle
+from .prologue import stock_code
 
 
 class Holding:
@@ -38,7 +39,7 @@ class Rebound:
         plain = inspect.unwrap(self._original)
         if not isinstance(plain, FunctionType):  # a patch, which the rule keeps from running
             return
-        code, found = plain.__code__, vars(self._home)
+        code, found = stock_code(plain), vars(self._home)
         self._names = [key for key in code.co_names if key in found and key not in self._replaced]
         namespace = vars(self._copy)
         namespace.update({key: found[key] for key in ["__builtins__", *self._names]})

@@ -1,142 +1,97 @@
-"""The one rule for every converted step.
+"""The one rule for all Python code of ours that stands in for a host's.
 
-A step is a method of ours that overrides a stock one. It runs only while the code that it stands in
-for is still the library's own, and detops has kernels for its tensors. Otherwise the stock method
-runs, and so calls whatever the user has put there.
-
-Eager code, torch.compile, torch.export and tracing decide on each call. TorchScript decides when it
-compiles the module; see `scripting.py`.
+Ours runs only while the code that it stands in for is still the host's own, and detops has kernels
+for its tensors. Otherwise the stock code runs, and so calls whatever the user has put there. Ours
+may also ask for that, by returning NotImplemented. The choice is made on each call.
 """
 
-import functools
-from collections.abc import Callable, Iterator
-from types import FunctionType, MethodType
-from typing import TYPE_CHECKING, Any
+import contextlib
+import inspect
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
 
 import torch
-from torch import nn
 
-from .._fx import call_as_leaf, is_traced_by_fx
-from .._tracing import exporting, exporting_to_onnx
-from . import scripting
-from .conditions import Condition, Obstacle, overridden
-from .tensors import doubt_about, has_kernels, operators_of, supports
+from .._tracing import exporting
+from .conditions import UNTESTED, Condition, Obstacle, doubt_about_code, look_up
+from .install import Piece, count_stock_call, declare, excluded, leave_alone
+from .prologue import code_with_prologue
+from .tally import public_name
+from .tensors import objection
 
-
-class HasSteps:
-    """The second base of a helper's class that has steps. The first is the stock class."""
-
-    _caveat = ""  # for explain(), if it runs on detops only for some inputs
-
-    if TYPE_CHECKING:  # each step adds attributes
-
-        def __getattr__(self, name: str) -> Any: ...
-
-    def _has_stock_form(self) -> bool:
-        """False if it was given options that the stock class lacks, so nothing can stand in."""
-        return True
-
-    def _added_state(self) -> dict[str, Any]:
-        """The attributes that a converted module needs, since our __init__ never ran on it."""
-        return {}
+# What a replacement needs: the name of each operator that it calls, and conditions that cover all
+# of the host's code that it stands in for and does not itself call.
+Need = str | Condition
 
 
-class Converted(HasSteps, nn.Module):
-    """The second base of a module's class that has steps."""
+class Replacement(Piece):
+    caveat = "for other arguments"  # why it returned NotImplemented
+    runs_in_exports = False  # under `install`, saved graphs are what stock would have written
+    widens = False  # if so, it gives float32 where stock gives half precision
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        # As a leaf of an FX graph, the module still runs its hooks and decides on each call.
-        if args and is_traced_by_fx(self, args[0]) and self._can_be_leaf(args[0].tracer):
-            return call_as_leaf(self, args, kwargs)
-        return super().__call__(*args, **kwargs)
+    def __init__(self, host: str, name: str, ours: Any, needs: tuple[Need, ...]) -> None:
+        super().__init__(host, name)
+        self.ours = ours
+        self.operators = tuple(need for need in needs if isinstance(need, str))
+        self.conditions = [need for need in needs if not isinstance(need, str)]
+        self._code: Any = None
 
-    def _can_be_leaf(self, tracer: Any) -> bool:
-        """Quantizers know only stock code, and FX looks inside a forward of the user's."""
-        has_our_forward = hasattr(getattr(self.forward, "__func__", None), "step")
-        return has_our_forward and "quantiz" not in type(tracer).__module__
-
-    def __prepare_scriptable__(self) -> "Converted":
-        scripting.warn_of_lost_helpers(self)
-        return self
-
-
-class Step:
-    def __init__(
-        self, function: Any, package: str, conditions: tuple[Condition, ...], exports: bool
-    ) -> None:
-        self.function, self.name = function, function.__name__
-        self.package, self.conditions, self.exports = package, conditions, exports
-        self.operators = operators_of(function)
-
-    def __set_name__(self, owner: type[nn.Module], name: str) -> None:
-        self.owner = owner
-        self.conditions += (overridden(owner, self.package, name),)
-        setattr(owner, name, self._dispatcher())
-        setattr(owner, f"_detops_{name}", self.function)
-        decide = self.is_scripted_on_detops if self.exports else None
-        scripting.install(owner, name, self.function, decide)
-
-    def stock(self, module: nn.Module) -> Any:
-        return getattr(super(self.owner, module), self.name)
-
-    def obstacles(self, module: Any) -> list[Obstacle]:
-        if not module._has_stock_form():
-            return []
+    def obstacles(self, module: object) -> list[Obstacle]:
         return [obstacle for condition in self.conditions for obstacle in condition(module)]
 
-    def is_scripted_on_detops(self, module: nn.Module) -> bool:
-        devices = {weight.device for weight in module.parameters()}
-        if not all(map(has_kernels, devices)) or self.obstacles(module):
-            return False
-        # A pooler has no weights to say where it will run, so the GPU in use must be sound.
-        if not devices and torch.cuda.is_initialized():
-            devices = {torch.device("cuda", torch.cuda.current_device())}
-        return not any(doubt_about(device, self.operators) for device in devices)
+    def exclusion(self) -> str:
+        names = [name for name in map(public_name, self.operators) if name in excluded]
+        return f"{names[0]} is excluded" if names else ""
 
-    def choose(self, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if self.owner not in type(module).__mro__:  # a wrapper kept this method through revert()
-            return MethodType(getattr(type(module), self.name), module)
-        ours = getattr(module, f"_detops_{self.name}")
-        if not module._has_stock_form():
-            return ours
-        # Scripts for the older exporter rely on the very graph that the stock code gives.
-        if torch.jit.is_tracing() and exporting_to_onnx():
-            return self.stock(module)
-        if not self.exports and exporting():
-            return self.stock(module)
-        if self.obstacles(module) or not supports((args, kwargs), self.operators):
-            return self.stock(module)
-        return ours
+    def _refusal(self, module: object, arguments: Any) -> str:
+        if not self.runs_in_exports and exporting():
+            return "while it was traced or exported"
+        if exclusion := self.exclusion():
+            return f"because {exclusion}"
+        if obstacles := self.obstacles(module):
+            return f"because {obstacles[0].place.lstrip('.')} {obstacles[0].reason}"
+        return objection(arguments, self.operators, self.widens)
 
-    def _dispatcher(self) -> Any:
-        def dispatch(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-            return self.choose(module, args, kwargs)(*args, **kwargs)
+    def offer(self, module: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """A call under `install`. It gives NotImplemented if the stock code must run."""
+        if not self.is_wanted():  # a compiled graph, or a holder of ours, outlives `uninstall`
+            return NotImplemented
+        refusal = self._refusal(module, (args, kwargs))
+        result = NotImplemented if refusal else self.ours(*args, **kwargs)
+        if result is NotImplemented:
+            self.decline(refusal or self.caveat)
+        return result
 
-        # torch.compile limits how often one code object is compiled, so each step gets its own.
-        # TorchScript looks for the names of the annotations in the globals.
-        code = dispatch.__code__.replace(co_name=self.name)
-        dispatcher: Any = FunctionType(
-            code, self.function.__globals__, closure=dispatch.__closure__
-        )
-        functools.update_wrapper(dispatcher, self.function)
-        dispatcher.step = self
-        return dispatcher
+    def decline(self, refusal: str) -> None:
+        if not torch.compiler.is_dynamo_compiling():
+            count_stock_call(self.name, refusal)
 
+    def hook(self, *args: Any, **kwargs: Any) -> Any:
+        return self.offer(None, args, kwargs)
 
-def step(
-    package: str, *conditions: Condition, exports: bool = True
-) -> Callable[[Callable[..., Any]], Any]:
-    """Marks a method as a step. `conditions` name all of `package` that it does not itself call.
-
-    Within any method of the class, `self._stock_<name>` is the stock method, even in TorchScript.
-    Without `exports`, scripts, traces and exported programs get the stock method.
-    """
-    return lambda function: Step(function, package, conditions, exports)
+    def intercept(self, found: Any, undo: contextlib.ExitStack) -> None:
+        """Has the stock function, within whatever wraps it, offer us each call first."""
+        stock: Any = inspect.unwrap(found)
+        if doubt := doubt_about_code(stock, self.host, self.name.rpartition(".")[2]):
+            return leave_alone(self.name, f"it {doubt}", warn=doubt == UNTESTED)
+        self._code = self._code or code_with_prologue(stock, self.hook)
+        undo.callback(setattr, stock, "__code__", stock.__code__)
+        stock.__code__ = self._code
 
 
-def steps_of(module: object) -> Iterator[Step]:
-    for cls in type(module).__mro__:
-        for member in vars(cls).values():
-            found = vars(member).get("step") if isinstance(member, FunctionType) else None
-            if isinstance(found, Step) and found.owner is cls:
-                yield found
+class Function(Replacement):
+    """A Python function of a host, which `install` replaces for everyone who holds it."""
+
+    def __init__(self, home: ModuleType, name: str, ours: Any, *needs: Need) -> None:
+        super().__init__(home.__name__.partition(".")[0], name, ours, needs)
+        self._home = home
+        declare(self)
+
+    def install(self, undo: contextlib.ExitStack) -> None:
+        self.intercept(look_up(self._home, self.name), undo)
+
+
+def replaces(home: ModuleType, *needs: Need) -> Callable[[Any], Any]:
+    """Declares that a function stands in for the one of the same name in `home`."""
+    return lambda ours: Function(home, ours.__name__, ours, *needs).ours

@@ -80,6 +80,7 @@ def install(
     template = _TEMPLATE if decide else _STOCK_TEMPLATE
     getattr(owner, name).__wrapped__ = _generated_method(owner, name, function, template)
     function.__name__ = f"_detops_{name}"
+    setattr(owner, function.__name__, function)
     setattr(owner, f"_stock_{name}", _StockMethod(owner, name))
     if decide is None:  # detectron2 cannot script a class that has `__constants__`
         return

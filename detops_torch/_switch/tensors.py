@@ -2,8 +2,7 @@
 
 import functools
 import warnings
-from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, fx
@@ -12,25 +11,10 @@ from .._forward_mode import has_tangent, is_nested_jvp
 from .._library import BUILD, gpu_obstacle
 from .._private import constant_when_compiled
 
-_Function = TypeVar("_Function")
-# The names of some of detops' functions. None stands for all of them.
-Operators = tuple[str, ...] | None
+Operators = tuple[str, ...]  # the names of some of detops' functions
 
+_HALVES = torch.float16, torch.bfloat16
 _known_obstacle = functools.cache(gpu_obstacle)
-
-
-def uses(*operators: str) -> Callable[[_Function], _Function]:
-    """Names the operators of a step or a patch, so that only their faults on a GPU stop it."""
-
-    def mark(function: _Function) -> _Function:
-        vars(function)["operators"] = operators
-        return function
-
-    return mark
-
-
-def operators_of(function: object) -> Operators:
-    return getattr(function, "operators", None)
 
 
 @constant_when_compiled
@@ -51,7 +35,7 @@ def advice_for(device: torch.device) -> str:
 
 
 @constant_when_compiled
-def _doubt_on_gpu(gpu: int, operators: Operators) -> str:
+def doubt_on_gpu(gpu: int, operators: Operators) -> str:
     if operators == () or not torch.cuda.is_available():
         return ""
     from .._check.first_use import failures_on  # which imports every operator
@@ -59,14 +43,14 @@ def _doubt_on_gpu(gpu: int, operators: Operators) -> str:
     failures = failures_on(gpu)
     if failures is None:
         return f"cuda:{gpu} cannot be tried while it is full or capturing a graph"
-    failed = [name for name in failures if operators is None or name in operators]
+    failed = [name for name in failures if name in operators]
     return f"{' and '.join(failed)} failed the trial on cuda:{gpu}" if failed else ""
 
 
 def doubt_about(device: torch.device, operators: Operators) -> str:
     """Why these operators must not run on a device that has kernels. Empty if they may."""
     is_usable_gpu = device.type == "cuda" and has_kernels(device)
-    return _doubt_on_gpu(device.index, operators) if is_usable_gpu else ""
+    return doubt_on_gpu(device.index, operators) if is_usable_gpu else ""
 
 
 @constant_when_compiled
@@ -93,23 +77,32 @@ def _warn_once(device_type: str, advice: str) -> None:
 
 def _take_tangents(operators: Operators) -> bool:
     """Where they do, ours must run: torchvision's kernels drop a tangent without a word."""
-    if operators is None or torch.compiler.is_compiling() or is_nested_jvp():
+    if torch.compiler.is_compiling() or is_nested_jvp():
         return False
     return "box_overlap" not in operators and "heatmaps_to_keypoints" not in operators
 
 
-def supports(value: Any, operators: Operators) -> bool:
-    """Whether these operators take every tensor in a nest of lists, tuples and dicts."""
+def _objection_to(tensor: Tensor, operators: Operators, full_precision: bool) -> str:
+    device, kind = tensor.device, "cuda" if tensor.is_cuda else "cpu"
+    if not tensor.is_cpu and not has_kernels(device):
+        if not torch.compiler.is_dynamo_compiling():
+            _warn_once(device.type, advice_for(device))
+        return f"because detops has no kernels for this {device.type} device"
+    if not _is_plain(tensor) or (has_tangent(tensor) and not _take_tangents(operators)):
+        return "for a kind of tensor that detops does not take"
+    if full_precision and (tensor.dtype in _HALVES or torch.is_autocast_enabled(kind)):
+        return "in half precision, where detops would give wider results"
+    doubt = "" if tensor.is_cpu else doubt_about(device, operators)
+    return doubt and f"because {doubt}"
+
+
+def objection(value: Any, operators: Operators, full_precision: bool = False) -> str:
+    """Why these operators cannot take a nest of lists, tuples and dicts. Empty if they can."""
     if isinstance(value, Tensor):
-        if not value.is_cpu and not has_kernels(value.device):
-            if not torch.compiler.is_dynamo_compiling():
-                _warn_once(value.device.type, advice_for(value.device))
-            return False
-        if not _is_plain(value) or (has_tangent(value) and not _take_tangents(operators)):
-            return False
-        return value.is_cpu or not doubt_about(value.device, operators)
+        return _objection_to(value, operators, full_precision)
     if isinstance(value, dict):
         value = [*value.values()]
-    if isinstance(value, (list, tuple)):
-        return all(supports(item, operators) for item in value)
-    return not isinstance(value, fx.Proxy)  # which could stand for any tensor
+    for item in value if isinstance(value, (list, tuple)) else ():
+        if found := objection(item, operators, full_precision):
+            return found
+    return "while FX traced it" if isinstance(value, fx.Proxy) else ""

@@ -1,34 +1,31 @@
 """Runs the deformable attention of transformers' models on detops.
 
-Every model family there has its own copy of the code, so our subclasses are made for the families
-that have been imported. Pickles name them as `<family>__<class>` within this module.
+Every model family there has its own copy of the code, which it holds in one of three ways: as a
+module of its own, as a function that a larger module calls by name, or as a function in an
+attribute. `install` replaces that module's method or the function. For a function, `convert` lets
+the larger module's own `forward` run, and find ours in its place.
 
-A copy is replaced only if its source is one that we have tested. Families hold it in one of three
-ways: as a module of its own, as a function that a larger module calls by name, or as a function in
-an attribute. For the last two, the library's own `forward` still runs, and finds ours in its place.
+Our subclasses are made as each family is imported, and named `<family>__<class>` in this module.
 """
 
 import ast
+import contextlib
 import functools
 import importlib
 import inspect
-import re
-import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
 from torch import Tensor, nn
 
 from .._switch import conditions
-from .._switch.conditions import Condition, Obstacle
-from .._switch.fingerprints import UNTESTED, definitions, fingerprint
 from .._switch.rebinding import Holding, Rebound
-from .._switch.rule import Converted, step
-from .._switch.tensors import uses
+from .._switch.rule import Function, Need
+from .._switch.sources import definitions
+from .._switch.steps import Converted, step
 from ._attention import MAX_ATTENTION_LEVELS, attend_as_grid_sample
 
-_MODELING = re.compile(r"transformers\.models\.(\w+)\.modeling_\1")
 _MODULE, _ATTRIBUTE = "MultiScaleDeformableAttention", "ms_deformable_attn_core"
 
 
@@ -44,35 +41,23 @@ def _attend_v2(
     return attend_as_grid_sample(value, shapes, locations, weights, list(points), ours)
 
 
-# What stands in for each piece of stock code, and the fingerprints of its tested sources.
 _FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     "multi_scale_deformable_attention": attend_as_grid_sample,
     "multi_scale_deformable_attention_v2": _attend_v2,
 }
-_TESTED = {
-    _MODULE: {"584eba61375ab562"},
-    "multi_scale_deformable_attention": {"e8c29440bec94877"},
-    "multi_scale_deformable_attention_v2": {"63e515a4ae8410b7"},
-}
 
 
-def _step_for(home: ModuleType, name: str, *more: Condition) -> Callable[..., Any]:
-    """Marks a method that stands in for `name`. An unknown version may lack what `more` reads."""
-    if fingerprint(home, name) not in _TESTED[name]:
-        untested = [Obstacle(f"{home.__name__}.{name}", UNTESTED)]
-        return step("transformers", lambda _: untested)
-    sampler = (
-        conditions.imported(home, "nn", nn),
-        conditions.functions(nn.functional, "grid_sample"),
-    )
-    mark = step("transformers", *sampler, *more)
-    return lambda method: mark(uses("multi_scale_deformable_attention")(method))
+def _unless_too_deep(attend: Any, value: Tensor, shapes: Any, *rest: Any) -> Any:
+    return attend(value, shapes, *rest) if len(shapes) <= MAX_ATTENTION_LEVELS else NotImplemented
 
 
-_FEW_LEVELS = conditions.setting("n_levels", lambda levels: levels <= MAX_ATTENTION_LEVELS)
+def _needs(home: ModuleType) -> list[Need]:
+    sampler = conditions.functions(nn.functional, "grid_sample")
+    return ["multi_scale_deformable_attention", conditions.imported(home, "nn", nn), sampler]
 
 
 def _for_module(home: ModuleType) -> Any:
+    @step("transformers", *_needs(home))
     def forward(
         self: Any,
         value: Tensor,
@@ -83,78 +68,68 @@ def _for_module(home: ModuleType) -> Any:
         attention_weights: Tensor,
         im2col_step: Any,
     ) -> Tensor:
-        shapes, samples = value_spatial_shapes_list, (sampling_locations, attention_weights)
-        if len(shapes) > MAX_ATTENTION_LEVELS:
-            return self._stock_forward(
-                value, value_spatial_shapes, shapes, level_start_index, *samples, im2col_step
-            )
-        return attend_as_grid_sample(value, shapes, *samples)
+        samples = sampling_locations, attention_weights
+        return _unless_too_deep(attend_as_grid_sample, value, value_spatial_shapes_list, *samples)
 
-    return _step_for(home, _MODULE)(forward)
+    return forward
 
 
-def _for_holder(home: ModuleType, stock: type[nn.Module], name: str) -> Any:
+def _for_user_of(home: ModuleType, stock: Any, name: str, holds_it: bool) -> Any:
+    """For a module that holds the function of this name, or else calls it."""
+    needs: list[Need]
+    if holds_it:
+        needs = [conditions.held_function(_ATTRIBUTE, "transformers", name)]
+    else:
+        rebound = Rebound(stock, "forward", **{name: _FUNCTIONS[name]})
+        needs = [conditions.functions(home, name), rebound.is_current]
+    needs.append(conditions.setting("n_levels", lambda levels: levels <= MAX_ATTENTION_LEVELS))
+
+    @step("transformers", *_needs(home), *needs, installs=False, runs_stock=True)
     def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
-        return stock.forward(
-            Holding(self, ms_deformable_attn_core=_FUNCTIONS[name]), *args, **kwargs
-        )
-
-    held = conditions.held_function(_ATTRIBUTE, "transformers", name)
-    return _step_for(home, name, held, _FEW_LEVELS)(forward)
-
-
-def _for_caller(home: ModuleType, stock: type[nn.Module], name: str) -> Any:
-    rebound = Rebound(stock, "forward", **{name: _FUNCTIONS[name]})
-
-    def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
+        if holds_it:
+            return stock.forward(Holding(self, **{_ATTRIBUTE: _FUNCTIONS[name]}), *args, **kwargs)
         return rebound.function(self, *args, **kwargs)
 
-    called = conditions.functions(home, name)
-    return _step_for(home, name, called, _FEW_LEVELS, rebound.is_current)(forward)
+    return forward
 
 
-def _steps_in(home: ModuleType) -> Iterator[tuple[type[nn.Module], Any]]:
+def _step_of(home: ModuleType, stock: type, functions: list[str]) -> Any:
     """Goes by the source, which a patch does not change. Without one, names must do."""
-    functions = [name for name in _FUNCTIONS if name in vars(home)]
-    for class_name, stock in [*vars(home).items()]:
-        is_own = isinstance(stock, type) and stock.__module__ == home.__name__
-        if is_own and class_name == _MODULE:
-            yield stock, _for_module(home)
-        elif is_own and functions and issubclass(stock, nn.Module):
-            if nodes := definitions(home).get(class_name):
-                parts = ast.walk(nodes[-1])
-                words = {getattr(part, "id", getattr(part, "attr", "")) for part in parts}
-            else:
-                words = {*functions} if class_name.endswith("DeformableAttention") else set()
-            for name in words.intersection(functions):
-                make = _for_holder if _ATTRIBUTE in words else _for_caller
-                yield stock, make(home, stock, name)
+    if stock.__name__ == _MODULE:
+        return _for_module(home)
+    if functions and (nodes := definitions(home).get(stock.__name__)):
+        words = {getattr(part, "id", getattr(part, "attr", "")) for part in ast.walk(nodes[-1])}
+    else:
+        words = {*functions} if stock.__name__.endswith("DeformableAttention") else set()
+    used = [name for name in functions if name in words]
+    return used and _for_user_of(home, stock, used[0], _ATTRIBUTE in words)
 
 
 @functools.cache
-def _family(name: str) -> dict[str, type[nn.Module]]:
-    home = importlib.import_module(f"transformers.models.{name}.modeling_{name}")
-    classes = {}
-    for stock, forward in _steps_in(home):
-        # transformers goes by the names of classes, so ours keep them.
-        members = {"__module__": __name__, "__qualname__": f"{name}__{stock.__name__}"}
-        cls: Any = type(stock.__name__, (stock, Converted), members | {"forward": forward})
-        cls.forward.__signature__ = inspect.signature(stock.forward)
-        classes[stock.__name__] = cls
+def adapt(home: ModuleType) -> dict[str, type[nn.Module]]:
+    """Declares the pieces for one family's module, and returns our subclasses by name."""
+    functions, classes = [name for name in _FUNCTIONS if name in vars(home)], {}
+    for name in functions:
+        Function(home, name, functools.partial(_unless_too_deep, _FUNCTIONS[name]), *_needs(home))
+    for name, stock in [*vars(home).items()]:
+        is_own = isinstance(stock, type) and stock.__module__ == home.__name__
+        if (
+            is_own
+            and issubclass(stock, nn.Module)
+            and (forward := _step_of(home, stock, functions))
+        ):
+            # transformers goes by the names of classes, so ours keep them.
+            qualified = f"{home.__name__.split('.')[2]}__{name}"
+            members = {"__module__": __name__, "__qualname__": qualified, "forward": forward}
+            classes[name] = cls = type(name, (stock, Converted), members)
+            vars(cls)["forward"].__signature__ = inspect.signature(stock.forward)
     return classes
-
-
-def subclasses() -> list[type[nn.Module]]:
-    families = [match[1] for match in map(_MODELING.fullmatch, [*sys.modules]) if match]
-    return [cls for name in families for cls in _family(name).values()]
-
-
-def check_version() -> None:
-    """Each piece of code is recognised on its own."""
 
 
 def __getattr__(name: str) -> type[nn.Module]:
     family, _, class_name = name.partition("__")
-    if family and class_name and class_name in _family(family):
-        return _family(family)[class_name]
+    with contextlib.suppress(ImportError, KeyError):
+        if family and class_name:
+            home = importlib.import_module(f"transformers.models.{family}.modeling_{family}")
+            return adapt(home)[class_name]
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,6 +1,6 @@
-"""The subclasses that convert() gives to torchvision's modules. Derive your own heads from these.
+"""The steps for torchvision, in the subclasses that convert() gives to its modules.
 
-Pickled models name these classes, so none may move or change its name.
+Models that 0.1.0 and 0.2.0 pickled name these classes, so none may move or change its name.
 """
 
 from .anchors import AnchorGenerator, DefaultBoxGenerator

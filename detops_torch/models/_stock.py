@@ -9,9 +9,9 @@ from torch.nn import functional
 from torchvision.models.detection import _utils
 from torchvision.ops import boxes
 
-from .._switch import conditions, rule
+from .._switch import conditions, steps
 
-step = functools.partial(rule.step, "torchvision")
+step = functools.partial(steps.step, "torchvision", widens=True)
 functions = conditions.functions
 setting = conditions.setting
 methods = functools.partial(conditions.methods, "torchvision")
@@ -62,4 +62,8 @@ IOU_INTERNALS = functions(boxes, "_box_inter_union", "box_area", "_upcast")
 MATCHER = (
     helper("proposal_matcher", "Matcher", "__call__", "set_low_quality_matches_"),
     setting("proposal_matcher", _is_plain_matcher),
+)
+FOCAL_INTERNALS = (
+    functional_of(ops_module("focal_loss")),
+    functions(functional, "binary_cross_entropy_with_logits"),
 )

@@ -4,8 +4,7 @@ from torch import Tensor
 from torchvision.models.detection import anchor_utils
 from torchvision.models.detection.image_list import ImageList
 
-from .._switch.rule import Converted
-from .._switch.tensors import uses
+from .._switch.steps import Converted
 from ._precision import at_least_float32
 from ._stock import step
 
@@ -17,13 +16,11 @@ def _wide_stand_ins(feature_maps: list[Tensor]) -> list[Tensor]:
 
 class AnchorGenerator(anchor_utils.AnchorGenerator, Converted):
     @step()
-    @uses()
     def forward(self, image_list: ImageList, feature_maps: list[Tensor]) -> list[Tensor]:
         return self._stock_forward(image_list, _wide_stand_ins(feature_maps))
 
 
 class DefaultBoxGenerator(anchor_utils.DefaultBoxGenerator, Converted):
     @step()
-    @uses()
     def forward(self, image_list: ImageList, feature_maps: list[Tensor]) -> list[Tensor]:
         return self._stock_forward(image_list, _wide_stand_ins(feature_maps))

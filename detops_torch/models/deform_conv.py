@@ -5,8 +5,7 @@ import torchvision
 from torch import Tensor, nn
 
 from .._switch.conditions import Obstacle
-from .._switch.rule import Converted
-from .._switch.tensors import uses
+from .._switch.steps import Converted
 from ..ops._regions import pair
 from ._devices import from_kernels, to_kernels
 from ._stock import functions, step
@@ -21,8 +20,12 @@ def _has_plain_bias(module: nn.Module) -> list[Obstacle]:
 
 
 class DeformConv2d(torchvision.ops.DeformConv2d, Converted):
-    @step(functions(torchvision.ops.deform_conv, "deform_conv2d"), _has_plain_bias)
-    @uses("deform_conv2d")
+    @step(
+        "deform_conv2d",
+        functions(torchvision.ops.deform_conv, "deform_conv2d"),
+        _has_plain_bias,
+        installs=False,
+    )
     def forward(self, input: Tensor, offset: Tensor, mask: Tensor | None = None) -> Tensor:
         weight, bias = self.weight, self.bias
         output = torch.ops.detops.deform_conv2d(

@@ -7,8 +7,7 @@ from torch import Tensor
 from torchvision.models import detection
 
 from .._switch.conditions import Condition
-from .._switch.rule import Converted
-from .._switch.tensors import uses
+from .._switch.steps import Converted
 from . import _stock
 from ._postprocess import clip_boxes, nms_and_gather, topk_above
 from ._precision import all_at_least_float32, at_least_float32
@@ -45,12 +44,12 @@ def _postprocessing_of(home: ModuleType) -> list[Condition]:
 
 class RetinaNet(detection.RetinaNet, Converted):
     @step(
+        "match_boxes",
         _stock.box_ops_of(detection.retinanet),
         _stock.BOX_IOU,
         _stock.IOU_INTERNALS,
         *_stock.MATCHER,
     )
-    @uses("match_boxes")
     def compute_loss(
         self,
         targets: list[dict[str, Tensor]],
@@ -63,8 +62,7 @@ class RetinaNet(detection.RetinaNet, Converted):
         ]
         return self.head.compute_loss(targets, all_at_least_float32(head_outputs), anchors, matches)
 
-    @step(_stock.BOX_CODER, *_postprocessing_of(detection.retinanet))
-    @uses("batched_nms")
+    @step("batched_nms", _stock.BOX_CODER, *_postprocessing_of(detection.retinanet))
     def postprocess_detections(
         self,
         head_outputs: dict[str, list[Tensor]],
@@ -88,7 +86,6 @@ class RetinaNet(detection.RetinaNet, Converted):
 
 class FCOS(detection.FCOS, Converted):
     @step()
-    @uses()
     def compute_loss(
         self,
         targets: list[dict[str, Tensor]],
@@ -100,9 +97,10 @@ class FCOS(detection.FCOS, Converted):
         return self._stock_compute_loss(targets, outputs, anchors, num_anchors_per_level)
 
     @step(
-        _stock.helper("box_coder", "BoxLinearCoder", "decode"), *_postprocessing_of(detection.fcos)
+        "batched_nms",
+        _stock.helper("box_coder", "BoxLinearCoder", "decode"),
+        *_postprocessing_of(detection.fcos),
     )
-    @uses("batched_nms")
     def postprocess_detections(
         self,
         head_outputs: dict[str, list[Tensor]],

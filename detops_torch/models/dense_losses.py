@@ -6,16 +6,14 @@ from torch.nn import functional
 from torchvision.models.detection import _utils, fcos, retinanet
 
 from .._switch import conditions
-from .._switch.rule import Converted
-from .._switch.tensors import uses
+from .._switch.steps import Converted
 from ..ops import losses
 from . import _stock
 from ._devices import from_kernels, to_kernels
 from ._stock import ops_module, step
 
 _FOCAL_LOSS = (
-    _stock.functional_of(ops_module("focal_loss")),
-    _stock.functions(functional, "binary_cross_entropy_with_logits"),
+    *_stock.FOCAL_INTERNALS,
     conditions.defaults(ops_module("focal_loss"), "sigmoid_focal_loss", 0.25, 2, "none"),
 )
 _GIOU_LOSS = _stock.functions(ops_module("giou_loss"), "_upcast_non_float", "_loss_inter_union")
@@ -77,8 +75,11 @@ def _matched(values: Tensor, matches: Tensor) -> Tensor:
 
 
 class RetinaNetClassificationHead(retinanet.RetinaNetClassificationHead, Converted):
-    @step(_stock.functions(retinanet, "sigmoid_focal_loss", "_sum"), *_FOCAL_LOSS)
-    @uses("sigmoid_focal_loss")
+    @step(
+        "sigmoid_focal_loss",
+        _stock.functions(retinanet, "sigmoid_focal_loss", "_sum"),
+        *_FOCAL_LOSS,
+    )
     def compute_loss(
         self,
         targets: list[dict[str, Tensor]],
@@ -99,8 +100,13 @@ class RetinaNetClassificationHead(retinanet.RetinaNetClassificationHead, Convert
 class RetinaNetRegressionHead(retinanet.RetinaNetRegressionHead, Converted):
     _caveat = "for the GIoU, DIoU and CIoU losses"
 
-    @step(_stock.functions(retinanet, "_box_loss", "_sum"), *_BOX_LOSSES)
-    @uses("generalized_box_iou_loss", "distance_box_iou_loss", "complete_box_iou_loss")
+    @step(
+        "generalized_box_iou_loss",
+        "distance_box_iou_loss",
+        "complete_box_iou_loss",
+        _stock.functions(retinanet, "_box_loss", "_sum"),
+        *_BOX_LOSSES,
+    )
     def compute_loss(
         self,
         targets: list[dict[str, Tensor]],
@@ -123,13 +129,14 @@ class RetinaNetRegressionHead(retinanet.RetinaNetRegressionHead, Converted):
 
 class FCOSHead(fcos.FCOSHead, Converted):
     @step(
+        "sigmoid_focal_loss",
+        "generalized_box_iou_loss",
         _stock.functions(fcos, "sigmoid_focal_loss", "generalized_box_iou_loss"),
         conditions.imported(fcos, "nn", torch.nn),
         *_FOCAL_LOSS,
         _GIOU_LOSS,
         conditions.defaults(fcos, "generalized_box_iou_loss", "none", 1e-7),
     )
-    @uses("sigmoid_focal_loss", "generalized_box_iou_loss")
     def compute_loss(
         self,
         targets: list[dict[str, Tensor]],

@@ -4,9 +4,8 @@ import torch
 from torch import Tensor, nn
 from torchvision.models.detection import roi_heads
 
-from .._switch.rule import Converted
-from .._switch.tensors import uses
-from .._tracing import exporting_to_onnx
+from .._switch.steps import Converted
+from .._tracing import exporting, exporting_to_onnx
 from ..ops.keypoints import heatmaps_to_keypoints
 from ..ops.roi_align import roi_align
 from . import _stock
@@ -55,6 +54,9 @@ def _keypoints(maps: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor]:
     if not torch.jit.is_scripting():
         differentiable = not exporting_to_onnx()
     keypoints, scores = heatmaps_to_keypoints(to_kernels(maps), to_kernels(boxes), differentiable)
+    if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips only a whole branch)
+        if not exporting():
+            keypoints = keypoints.mT.contiguous().mT  # stock's strides
     return from_kernels(keypoints, maps), from_kernels(scores, maps)
 
 
@@ -79,12 +81,13 @@ def _check_dtypes(targets: list[dict[str, Tensor]], with_keypoints: bool) -> Non
 
 class RoIHeads(roi_heads.RoIHeads, Converted):
     @step(
+        "roi_align",
+        "heatmaps_to_keypoints",
         _stock.functions(roi_heads, *_MASK_STEPS, *_KEYPOINT_STEPS, *_LOSSES),
         _stock.functional_of(roi_heads),
         _stock.roi_internals("roi_align"),
         _stock.methods("has_mask", "has_keypoint"),
     )
-    @uses("roi_align", "heatmaps_to_keypoints")
     def forward(
         self,
         features: dict[str, Tensor],
@@ -200,12 +203,13 @@ class RoIHeads(roi_heads.RoIHeads, Converted):
         """Post-processing of the user's may return more than `detections_per_img`."""
         return (
             not self.training
-            and "postprocess_detections" not in vars(self)
-            and type(self).postprocess_detections is RoIHeads.postprocess_detections
+            and getattr(self.postprocess_detections, "__func__", None)
+            is RoIHeads.postprocess_detections
             and self._on_detops_postprocess_detections
         )
 
     @step(
+        "batched_nms",
         _stock.box_ops_of(roi_heads),
         _stock.functional_of(roi_heads),
         _stock.BOX_CODER,
@@ -213,7 +217,6 @@ class RoIHeads(roi_heads.RoIHeads, Converted):
         _stock.NMS,
         _stock.DETECTION_LIMIT,
     )
-    @uses("batched_nms")
     def postprocess_detections(
         self,
         class_logits: Tensor,
@@ -240,8 +243,13 @@ class RoIHeads(roi_heads.RoIHeads, Converted):
             found.append(nms_and_gather(boxes[at], scores[rows, labels][at], labels[at], *limits))
         return _column(found, "boxes"), _column(found, "scores"), _column(found, "labels")
 
-    @step(_stock.box_ops_of(roi_heads), _stock.BOX_IOU, _stock.IOU_INTERNALS, *_stock.MATCHER)
-    @uses("match_boxes")
+    @step(
+        "match_boxes",
+        _stock.box_ops_of(roi_heads),
+        _stock.BOX_IOU,
+        _stock.IOU_INTERNALS,
+        *_stock.MATCHER,
+    )
     def assign_targets_to_proposals(
         self, proposals: list[Tensor], gt_boxes: list[Tensor], gt_labels: list[Tensor]
     ) -> tuple[list[Tensor], list[Tensor]]:

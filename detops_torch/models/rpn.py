@@ -6,8 +6,7 @@ from torchvision.models.detection import rpn
 from torchvision.models.detection.image_list import ImageList
 
 from .._switch.conditions import held_function
-from .._switch.rule import Converted
-from .._switch.tensors import uses
+from .._switch.steps import Converted
 from . import _stock
 from ._postprocess import clip_boxes, has_min_size, nms_and_gather, nonzero_indices
 from ._precision import at_least_float32, in_model_dtype
@@ -22,7 +21,6 @@ _PROPOSAL_LIMITS = _stock.setting(
 
 class RegionProposalNetwork(rpn.RegionProposalNetwork, Converted):
     @step(_stock.BOX_CODER)
-    @uses()
     def forward(
         self,
         images: ImageList,
@@ -47,8 +45,7 @@ class RegionProposalNetwork(rpn.RegionProposalNetwork, Converted):
             )
         return in_model_dtype(proposals, images.tensors), losses
 
-    @step(_stock.box_ops_of(rpn), _stock.NMS, _stock.SMALL_BOXES, _PROPOSAL_LIMITS)
-    @uses("batched_nms")
+    @step("batched_nms", _stock.box_ops_of(rpn), _stock.NMS, _stock.SMALL_BOXES, _PROPOSAL_LIMITS)
     def filter_proposals(
         self,
         proposals: Tensor,
@@ -76,8 +73,7 @@ class RegionProposalNetwork(rpn.RegionProposalNetwork, Converted):
             all_scores.append(kept["scores"])
         return all_boxes, all_scores
 
-    @step(_BOX_SIMILARITY, _stock.IOU_INTERNALS, *_stock.MATCHER)
-    @uses("match_boxes")
+    @step("match_boxes", _BOX_SIMILARITY, _stock.IOU_INTERNALS, *_stock.MATCHER)
     def assign_targets_to_anchors(
         self, anchors: list[Tensor], targets: list[dict[str, Tensor]]
     ) -> tuple[list[Tensor], list[Tensor]]:

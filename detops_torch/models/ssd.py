@@ -4,8 +4,7 @@ import torch
 from torch import Tensor
 from torchvision.models.detection import _utils, ssd
 
-from .._switch.rule import Converted
-from .._switch.tensors import uses
+from .._switch.steps import Converted
 from ..ops.box_iou import box_iou
 from . import _stock
 from ._devices import from_kernels, to_kernels
@@ -29,12 +28,12 @@ def _check_boxes(targets: list[dict[str, Tensor]]) -> None:
 class SSD(ssd.SSD, Converted):
     # Rewritten because the stock one calls torchvision's box_iou itself.
     @step(
+        "box_iou",
         _stock.box_ops_of(ssd),
         _stock.BOX_IOU,
         _stock.IOU_INTERNALS,
         _stock.helper("proposal_matcher", "SSDMatcher"),
     )
-    @uses("box_iou")
     def forward(
         self, images: list[Tensor], targets: list[dict[str, Tensor]] | None = None
     ) -> tuple[dict[str, Tensor], list[dict[str, Tensor]]]:
@@ -74,6 +73,7 @@ class SSD(ssd.SSD, Converted):
         return torch.where(matches < 0, matches, touching[matches.clamp(min=0)])
 
     @step(
+        "batched_nms",
         _stock.box_ops_of(ssd),
         _stock.utils_of(ssd),
         _stock.functional_of(ssd),
@@ -82,7 +82,6 @@ class SSD(ssd.SSD, Converted):
         _stock.NMS,
         _stock.DETECTION_LIMIT,
     )
-    @uses("batched_nms")
     def postprocess_detections(
         self,
         head_outputs: dict[str, Tensor],

@@ -6,8 +6,7 @@ import torch
 from torch import Tensor, nn
 from torchvision.models.detection import roi_heads, transform
 
-from .._switch.rule import Converted
-from .._switch.tensors import uses
+from .._switch.steps import Converted
 from .._tracing import exporting_to_onnx
 from ..ops._resize import exported_size, scripted_resize
 from ..ops.paste_masks import paste_masks
@@ -22,7 +21,6 @@ class GeneralizedRCNNTransform(transform.GeneralizedRCNNTransform, Converted):
     # Outside eager mode, the stock one fixes the sizes in an exported program, and rounds them in
     # float32 in TorchScript. These give eager mode's size for every image.
     @step(_stock.functions(transform, "_resize_image_and_masks"))
-    @uses()
     def resize(
         self, image: Tensor, target: dict[str, Tensor] | None = None
     ) -> tuple[Tensor, dict[str, Tensor] | None]:
@@ -41,7 +39,6 @@ class GeneralizedRCNNTransform(transform.GeneralizedRCNNTransform, Converted):
 
     # The stock one makes floats of the sizes, which fixes them in a compiled or exported program.
     @step(_stock.methods("max_by_axis"))
-    @uses()
     def batch_images(self, images: list[Tensor], size_divisible: int = 32) -> Tensor:
         if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips only a whole branch)
             if torch.compiler.is_compiling():
@@ -49,11 +46,11 @@ class GeneralizedRCNNTransform(transform.GeneralizedRCNNTransform, Converted):
         return self._stock_batch_images(images, size_divisible)
 
     @step(
+        "paste_masks",
         _stock.functions(transform, "paste_masks_in_image"),
         _stock.functions(roi_heads, *_PASTING_STEPS),
         _stock.functional_of(roi_heads),
     )
-    @uses("paste_masks")
     def postprocess(
         self,
         result: list[dict[str, Tensor]],

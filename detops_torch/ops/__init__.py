@@ -1,48 +1,68 @@
 """One module per family: its functions, modules, fake kernels and backward functions.
 
-Some modules have the name of their main function, as `nms` does. Calling one calls that function,
-so `from detops_torch.ops import nms` works as it does in torchvision, and pickles still find their
-classes in the module. TorchScript and torch.compile need the function itself, from `detops_torch`.
+As in torchvision, a function like `nms` hides the module of its name.
 """
 
+# ruff: noqa: F401
 import importlib
-import inspect
-import sys
-from types import ModuleType
-from typing import Any
 
-_PACKAGE = __name__.rpartition(".")[0]
+from .box_iou import (
+    box_iou,
+    box_iou_rotated,
+    box_overlap,
+    complete_box_iou,
+    distance_box_iou,
+    generalized_box_iou,
+    match_boxes,
+)
+from .crop_and_resize import CropAndResize, crop_and_resize
+from .deform_conv import DeformConv2d, deform_conv2d
+from .deformable_attention import multi_scale_deformable_attention
+from .keypoints import heatmaps_to_keypoints
+from .losses import (
+    complete_box_iou_loss,
+    distance_box_iou_loss,
+    generalized_box_iou_loss,
+    sigmoid_focal_loss,
+)
+from .masks import mask_nms, mask_overlap, masks_to_boxes
+from .max_pool import (
+    MaxPool,
+    MaxPool2d,
+    SpatialPyramidPool,
+    max_pool,
+    max_pool_with_indices,
+    spatial_pyramid_pool,
+)
+from .merging import group_boxes, merge_boxes
+from .multi_scale_roi_align import multi_scale_roi_align
+from .nms import (
+    NonMaxSuppression,
+    batched_nms,
+    multiclass_nms,
+    nms,
+    nms_3d,
+    nms_padded,
+    nms_rotated,
+    non_max_suppression,
+    soft_nms,
+)
+from .paste_masks import assemble_masks, paste_masks
+from .ps_roi import PSRoIAlign, PSRoIPool, ps_roi_align, ps_roi_pool
+from .rle import decode_rle, encode_rle, paste_masks_rle
+from .roi_align import RoIAlign, RoIAlignNormalized, roi_align, roi_align_normalized
+from .roi_align_rotated import RoIAlignRotated, roi_align_rotated
+from .roi_pool import (
+    RoIPool,
+    RoIPoolNHWC,
+    RoIPoolNormalized,
+    roi_pool,
+    roi_pool_nhwc,
+    roi_pool_normalized,
+)
 
 
-class _CallableModule(ModuleType):
-    @property
-    def _function(self) -> Any:
-        return getattr(self, self.__name__.rpartition(".")[2])
-
-    @property
-    def __signature__(self) -> inspect.Signature:
-        return inspect.signature(self._function)
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._function(*args, **kwargs)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """So that a model which holds one can be copied and pickled, as with a function."""
-        return importlib.import_module, (self.__name__,)
-
-
-def _publish(names: list[str]) -> None:
-    """Makes each of the package's public operators and modules available here too."""
-    for name in names:
-        member = getattr(sys.modules[_PACKAGE], name)
-        if isinstance(globals().get(name), ModuleType):
-            globals()[name].__class__ = _CallableModule
-        elif getattr(member, "__module__", "").startswith(__name__):
-            globals()[name] = member
-
-
-def __getattr__(name: str) -> Any:
-    # It subclasses torchvision's, which is imported only for those who ask.
+def __getattr__(name: str) -> object:
     if name != "MultiScaleRoIAlign":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(sys.modules[_PACKAGE], name)
+    return importlib.import_module("._pyramid_module", __name__).MultiScaleRoIAlign

@@ -6,9 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .._switch.conditions import functions
-from .._switch.rule import Converted, step
-from .._switch.tensors import uses
+from .._fx import Leaf
 from .._tracing import variables
 from ._autograd import Call, backward_of
 from ._fake import Checks, acc_dtype, fake_of
@@ -170,22 +168,29 @@ def _window(
     return pair(kernel), pair(stride if is_given else kernel), pair(padding) * 2, pair(dilation)
 
 
-class MaxPool2d(nn.MaxPool2d, Converted):
+class MaxPool2d(nn.MaxPool2d, Leaf):
     """torch.nn.MaxPool2d, on detops' kernels wherever they are the faster."""
 
-    _caveat = "where its kernels beat torch's"
+    # TorchScript infers the type of these results from the constant `return_indices`.
+    def _by_torch(self, input: Tensor):  # type: ignore[no-untyped-def]
+        return nn.functional.max_pool2d(  # type: ignore[call-overload]
+            input,
+            self.kernel_size,
+            self.stride,
+            self.padding,
+            self.dilation,
+            ceil_mode=self.ceil_mode,
+            return_indices=self.return_indices,
+        )
 
-    # TorchScript infers the result's type from the constant `return_indices`.
-    @step("torch", functions(nn.functional, "max_pool2d"))
-    @uses("max_pool", "max_pool_with_indices")
     def forward(self, input: Tensor):  # type: ignore[no-untyped-def]
         if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips only a whole branch)
             # Compilers, exporters and torch.func do more with torch's operator than with ours.
             if is_transformed(input):
-                return self._stock_forward(input)
+                return self._by_torch(input)
         window = _window(self.kernel_size, self.stride, self.padding, self.dilation)
         if not torch.ops.detops._max_pool_beats_torch(input, window[0], window[1], window[2]):
-            return self._stock_forward(input)
+            return self._by_torch(input)
         if self.return_indices:
             return _max_pool2d_with_indices(input, window, self.ceil_mode)
         else:

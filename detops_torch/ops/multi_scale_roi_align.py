@@ -58,6 +58,38 @@ def multi_scale_roi_align(
     )
 
 
+def features_named(features: dict[str, Tensor], names: list[str]) -> list[Tensor]:
+    found: list[Tensor] = []
+    for name, maps in features.items():
+        if name in names:
+            found.append(maps)
+    if len(found) == 0:
+        raise ValueError(
+            f"none of featmap_names {names} is among the features {list(features.keys())}"
+        )
+    return found
+
+
+def _nearest_scale(feature_side: int, image_side: int) -> float:
+    """The power of two nearest to their ratio, by comparisons that symbolic sizes allow."""
+    if feature_side < 1 or image_side < 1:
+        raise ValueError("cannot infer spatial_scales from an empty image or feature map")
+    up, down = 1, 1
+    while 1414 * feature_side * down < 1000 * image_side:
+        down *= 2
+    while 1000 * feature_side > 1415 * image_side * up:
+        up *= 2
+    return up / down
+
+
+def inferred_scales(features: list[Tensor], image_shapes: list[tuple[int, int]]) -> list[float]:
+    # Padding to a multiple of 32 distorts the ratio least on the longer side.
+    height, width = image_shapes[0]
+    for shape in image_shapes[1:]:
+        height, width = max(height, shape[0]), max(width, shape[1])
+    return [_nearest_scale(max(f.size(2), f.size(3)), max(height, width)) for f in features]
+
+
 def _check_levels(check: Checks, rois: Tensor, options: Sequence[object]) -> None:
     if isinstance(options[-1], Tensor):
         check.shape("levels", options[-1], rois.size(0))

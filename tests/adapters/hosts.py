@@ -2,8 +2,10 @@
 
 import contextlib
 import importlib.util
+import inspect
 import warnings
 from pathlib import Path
+from types import FunctionType
 
 import pytest
 import torch
@@ -13,6 +15,7 @@ from recorded.record import outcome
 from torch.utils._pytree import tree_map_only
 
 import detops_torch
+from detops_torch._switch.prologue import stock_code
 
 
 def needs(*packages):
@@ -30,7 +33,15 @@ def installed(host):
     try:
         yield
     finally:
-        adapter.uninstall()
+        detops_torch.uninstall()
+
+
+def as_stock(function):
+    """A copy of a replaced function, as it is without detops."""
+    plain = inspect.unwrap(function)
+    parts = plain.__globals__, plain.__name__, plain.__defaults__, plain.__closure__
+    assert stock_code(plain) is not plain.__code__
+    return FunctionType(stock_code(plain), *parts)
 
 
 def converted(model):
@@ -42,9 +53,9 @@ def converted(model):
 def assert_same_step(host, stock, ours, size, prepare=lambda is_ours: None):
     """The detections, the loss and every gradient of two models of a `benchmarks.hosts` module."""
     outcomes = []
-    for model in (stock, ours):
-        prepare(model is ours)
-        with declarations_checked() if model is ours else contextlib.nullcontext():
+    for model, is_ours in (stock, False), (ours, True):
+        prepare(is_ours)
+        with declarations_checked() if is_ours else contextlib.nullcontext():
             found, loss = host.predict(model, size), host.train(model, size)
         gradients = [weight.grad for weight in model.parameters() if weight.grad is not None]
         outcomes.append((found, loss, torch.cat([gradient.flatten() for gradient in gradients])))
@@ -63,6 +74,7 @@ def assert_same_detections(found, expected):
             assert_same_masks(found[key], value)
         else:
             torch.testing.assert_close(found[key], value, rtol=1e-3, atol=1e-3)
+        assert found[key].stride() == value.stride(), key
 
 
 def assert_same_masks(actual, expected):

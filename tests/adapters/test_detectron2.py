@@ -8,8 +8,8 @@ from types import ModuleType
 
 import pytest
 import torch
-import torchvision
 from hosts import (
+    as_stock,
     assert_as_recorded,
     assert_same_masks,
     assert_same_step,
@@ -77,19 +77,16 @@ def test_exports_reach_the_extensions_operators(d2):
     )
 
 
-def test_only_detectron2_sees_our_nms_and_roi_align(d2):
-    boxes, scores, maps = random_boxes(9), torch.rand(9), torch.ones(1, 1, 9, 9)
+def test_its_nms_and_roi_align_are_ours_through_torchvisions_kernels(d2):
+    boxes, scores, maps = random_boxes(90), torch.rand(90), torch.ones(1, 8, 9, 9)
 
-    def run(library, roi_align):
-        library.nms(boxes, scores, 0.5)
-        library.batched_nms(boxes, scores, torch.arange(9), 0.5)
-        roi_align(2, 1.0, 2)(maps, torch.zeros(1, 5))
+    def run():
+        d2.layers.batched_nms(boxes, scores, torch.arange(90), 0.5)
+        d2.layers.ROIAlign(3, 1.0, 2)(maps, torch.zeros(50, 5))
 
-    assert libraries_run_by(lambda: run(d2.layers, d2.layers.ROIAlign)) == {"detops"}
-    ops = torchvision.ops
-    assert libraries_run_by(lambda: run(ops, ops.RoIAlign)) == {"torchvision"}
+    assert {"detops::nms", "detops::roi_align"} <= events_of(run)
     ADAPTER.uninstall()
-    assert libraries_run_by(lambda: run(d2.layers, d2.layers.ROIAlign)) == {"torchvision"}
+    assert libraries_run_by(run) == {"torchvision"}
 
 
 @pytest.mark.parametrize("threshold", [0.5, 0.1, 0, -1])
@@ -98,7 +95,7 @@ def test_pasting(d2, device, threshold):
     boxes = boxes.clamp(0, 90)
     boxes[0, 2] = boxes[0, 0]
     paste, given = d2.layers.paste_masks_in_image, (masks, d2.structures.Boxes(boxes), (90, 101))
-    assert_same_masks(paste(*given, threshold), paste.__wrapped__(*given, threshold))
+    assert_same_masks(paste(*given, threshold), as_stock(paste)(*given, threshold))
 
 
 @pytest.mark.parametrize("kind", ["ROIAlign", "ROIAlignV2"])
@@ -148,18 +145,19 @@ def test_matching(d2, device, edges, labels, low_quality):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", host.MODELS)
-@pytest.mark.parametrize("installs", [False, True])
-def test_predicts_and_trains_as_stock(name, installs):
+@pytest.mark.parametrize("switch", ["convert", "install", "both"])
+def test_predicts_and_trains_as_stock(name, switch):
     stock = host.build(name, SIZE)
-    ours = pickle.loads(pickle.dumps(converted(copy.deepcopy(stock))))
+    ours = copy.deepcopy(stock) if switch == "install" else converted(copy.deepcopy(stock))
 
     def prepare(is_ours):
-        (ADAPTER.install if is_ours and installs else ADAPTER.uninstall)()
+        (detops_torch.install if is_ours and switch != "convert" else detops_torch.uninstall)()
 
     assert_same_step(host, stock, ours, SIZE, prepare)
     events = events_of(lambda: (host.predict(ours, SIZE), host.train(ours, SIZE)))
     fused = ["_assign_boxes", "multi_scale_roi_align", "_paste_aligned_masks"]
     assert {f"detops::{op}" for op in fused[: 3 if "Mask" in name else 1]} <= events
+    assert b"detops" not in pickle.dumps(ours)
 
 
 ROTATED = {
@@ -192,7 +190,6 @@ def test_scripts_and_traces_hold_the_stock_code(d2, monkeypatch):
 
     model, inputs = host.build("Mask R-CNN", SIZE), [{"image": scene(SIZE).image.float()}]
     converted(model)
-    detops_torch.revert(model.backbone)
     with torch.no_grad():
         expected = model.inference(inputs, do_postprocess=False)[0].scores
         names = "objectness_logits", "scores", "pred_classes", "pred_masks"
@@ -206,13 +203,14 @@ def test_scripts_and_traces_hold_the_stock_code(d2, monkeypatch):
             lambda: adapter.outputs_schema(traced(*adapter.flattened_inputs)),
         ):
             torch.testing.assert_close(run()[0].scores, expected, rtol=1e-3, atol=1e-3)
-            assert libraries_run_by(run) == {"torchvision"}
+        for graph in (scripted.roi_heads.inlined_graph, traced.inlined_graph):
+            assert "torchvision::roi_align" in str(graph) and "detops::" not in str(graph)
 
 
 def test_replaced_functions_pickle_and_give_way_to_patches(d2, monkeypatch):
-    functions = [d2.layers.nms, d2.layers.roi_align, d2.layers.roi_align_rotated]
-    assert pickle.loads(pickle.dumps(functions)) == functions
     home = importlib.import_module("detectron2.layers.deform_conv")
+    functions = [d2.layers.nms_rotated, d2.layers.paste_masks_in_image, home.deform_conv]
+    assert pickle.loads(pickle.dumps(functions)) == functions
     monkeypatch.setattr(home._DeformConv, "forward", staticmethod(lambda _, x, *rest: x + 1))
     assert d2.layers.DeformConv(1, 1, 1)(torch.ones(1, 1, 1, 1), torch.ones(1, 2, 1, 1)) == 2
 

@@ -10,7 +10,7 @@ import pytest
 import torch
 import torchvision
 from declarations import declarations_checked
-from hosts import assert_as_recorded, installed, needs, records_of
+from hosts import as_stock, assert_as_recorded, installed, needs, records_of
 from shapely import Polygon
 from support import (
     assert_near,
@@ -99,7 +99,7 @@ def test_attention_in_both_forms(ops, device):
     value, *samples = inputs = [torch.rand(size, device=device).requires_grad_() for size in sizes]
     plain = home.multi_scale_deformable_attn_pytorch
     results = [
-        plain.__wrapped__(value, shapes, *samples),
+        as_stock(plain)(value, shapes, *samples),
         plain(value, shapes, *samples),
         home.MultiScaleDeformableAttnFunction.apply(value, shapes, starts[0], *samples, 64),
     ]
@@ -118,7 +118,7 @@ def test_attention_refuses_levels_that_do_not_follow_each_other(lite):
     function = importlib.import_module("mmcv._ext").ms_deform_attn_forward
     shapes, starts = torch.tensor([[1, 2], [1, 1]]), torch.tensor([1, 0])
     samples = torch.rand(1, 1, 1, 2, 1, 2), torch.rand(1, 1, 1, 2, 1)
-    with pytest.raises(NotImplementedError, match="for these arguments"):
+    with pytest.raises(NotImplementedError, match="for other arguments"):
         function(torch.rand(1, 3, 1, 4), shapes, starts, *samples, im2col_step=64)
 
 
@@ -135,7 +135,7 @@ def test_differentiable_rotated_iou(ops, device):
 
     # The first runs on our kernel, and the second on mmcv's geometry and our order of vertices.
     flat = ops.diff_iou_rotated_2d(first.requires_grad_(), second)
-    solid = ops.diff_iou_rotated_3d.__wrapped__(standing(first), standing(second))
+    solid = as_stock(ops.diff_iou_rotated_3d)(standing(first), standing(second))
     assert_near(flat.float(), expected)
     assert_near(solid.float(), expected)
     slopes = [torch.autograd.grad(ious[:, 1:].sum(), first)[0].float() for ious in (flat, solid)]
@@ -146,7 +146,7 @@ def test_rotated_iou_in_three_dimensions(ops, device):
     first, second = (torch.rand(2, 1, 200, 7, dtype=torch.float64) * 4 + 1).to(device)
     assert_values_and_gradients_near(
         lambda boxes: ops.diff_iou_rotated_3d(boxes, second.float()),
-        lambda boxes: ops.diff_iou_rotated_3d.__wrapped__(boxes.double(), second.cpu()),
+        lambda boxes: as_stock(ops.diff_iou_rotated_3d)(boxes.double(), second.cpu()),
         first.float(),
     )
     first[..., :2] *= 20
@@ -307,7 +307,7 @@ def test_uninstalling_and_installing_again(ops, lite):
 
     adapter.uninstall()
     adapter.uninstall()
-    assert ops.batched_nms is ours.__wrapped__
+    assert ops.batched_nms is ours and "_detops_hooks" not in ours.__code__.co_varnames
     with pytest.raises(NotImplementedError, match="once uninstalled"):
         suppress()
     with pytest.raises(ModuleNotFoundError):

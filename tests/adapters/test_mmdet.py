@@ -14,6 +14,7 @@ from support import (
     for_each_seed,
     random_boxes,
     random_rois,
+    saved_bytes,
 )
 
 import detops_torch
@@ -21,6 +22,7 @@ from benchmarks.hosts import mmdet as host
 
 pytestmark = needs("mmdet")
 SIZE = (224, 256)
+CASCADE = "mmdet::cascade_rcnn/cascade-mask-rcnn_r50_fpn_1x_coco.py"
 
 
 @pytest.fixture(autouse=True)
@@ -37,16 +39,23 @@ def twins(module):
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:detops")
 @pytest.mark.parametrize(
-    "name", [*host.MODELS, "mmdet::cascade_rcnn/cascade-mask-rcnn_r50_fpn_1x_coco.py"]
+    ("name", "switch"),
+    [(name, "convert") for name in [*host.MODELS, CASCADE]]
+    + [(name, "install") for name in ("Mask R-CNN", "RetinaNet")],
 )
-def test_predicts_and_trains_as_it_does_unconverted(name):
+def test_predicts_and_trains_as_it_does_unconverted(name, switch):
     stock = host.build(name, SIZE)
-    ours = detops_torch.convert(copy.deepcopy(stock))
+    ours = copy.deepcopy(stock)
     is_compiled = hasattr(importlib.import_module("mmcv._ext"), "__file__")
+    if switch == "convert":
+        detops_torch.convert(ours)
 
     def prepare(is_ours):
-        adapter = detops_torch.adapters.mmcv
-        (adapter.uninstall if is_compiled and not is_ours else adapter.install)()
+        detops_torch.uninstall()
+        if is_ours and switch == "install":
+            detops_torch.install()
+        elif is_ours or not is_compiled:
+            detops_torch.adapters.mmcv.install()
 
     assert_same_step(host, stock, ours, SIZE, prepare)
     assert any(
@@ -55,8 +64,8 @@ def test_predicts_and_trains_as_it_does_unconverted(name):
 
 
 @pytest.mark.slow
-def test_mask_rcnn_runs_every_step_and_survives_pickling_and_reverting():
-    model = pickle.loads(pickle.dumps(converted(host.build("Mask R-CNN", SIZE))))
+def test_mask_rcnn_runs_every_step_and_pickles_as_stock():
+    model = copy.deepcopy(converted(host.build("Mask R-CNN", SIZE)))
     fused = {
         f"detops::{name}"
         for name in ("multi_scale_roi_align", "_assign_boxes", "_paste_aligned_masks")
@@ -67,8 +76,12 @@ def test_mask_rcnn_runs_every_step_and_survives_pickling_and_reverting():
 
     assert fused <= events_of(run)
     assert "rpn_head.assigner (MaxIoUAssigner): runs on detops" in detops_torch.explain(model)
-    assert b"detops" not in pickle.dumps(detops_torch.revert(model))
+    assert b"detops" not in pickle.dumps(model)
+    detops_torch.revert(model)
     assert not fused & events_of(run)
+    saved = saved_bytes(model)
+    with detops_torch.install():
+        assert fused <= events_of(run) and saved_bytes(model) == saved
     report = detops_torch.explain(
         detops_torch.convert(model, skip=["rpn_head", "roi_head.bbox_assigner"])
     )

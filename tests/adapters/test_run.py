@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 import torch
+import torchvision
 from hosts import needs
 from support import ROOT, output_of, run_python
 
@@ -25,7 +26,7 @@ sys.exit(7)
 """
 
 WORKERS = """
-import os, sys
+import os
 import torch
 from mmcv.ops import nms
 
@@ -36,7 +37,7 @@ if __name__ == "__main__":
     for method in ("fork", "spawn"):
         options = {"num_workers": 1, "multiprocessing_context": method, "collate_fn": kept}
         assert list(torch.utils.data.DataLoader([0], **options)) == [kept(0)] == [1]
-    print("rank", os.environ["RANK"], "on detops:", "detops_torch" in sys.modules)
+    print("rank", os.environ["RANK"], "done")
 """
 
 
@@ -52,7 +53,7 @@ def test_the_program_sees_what_python_would_show_it(tmp_path, program):
     (tmp_path / "site" / "sitecustomize.py").write_text("MINE = 'kept'")
     words = *program, "--help", "-m", "a b", "--"
     options = {"cwd": tmp_path, "PYTHONPATH": f"{tmp_path / 'site'}:{ROOT}"}
-    ours, plain = run(*words, **options), run_python(*words, **options)
+    ours, plain = run("--quiet", *words, **options), run_python(*words, **options)
     assert (ours.returncode, ours.stdout, ours.stderr) == (7, plain.stdout, "")
     assert "kept" in ours.stdout
 
@@ -78,24 +79,26 @@ def test_a_script_that_cannot_start_gets_a_message(tmp_path, text):
     (tmp_path / "script").write_text(text)
     (tmp_path / "script").chmod(0o755)
     process = run(tmp_path / "script")
-    assert process.returncode == 1 and process.stderr.startswith("detops cannot run")
+    assert process.returncode == 1 and "\ndetops cannot run" in process.stderr
 
 
 @pytest.mark.slow
 @needs("mmcv")
 def test_reaches_torchrun_and_the_workers_of_a_data_loader(tmp_path):
     (tmp_path / "workers.py").write_text(WORKERS)
-    launcher = "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=1"
-    log = output_of(run(*launcher, tmp_path / "workers.py"))
-    assert "rank 0 on detops: True" in log
+    launcher = "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"
+    process = run(*launcher, tmp_path / "workers.py")
+    assert output_of(process).count("done") == 2
+    assert process.stderr.count("detops is on") == process.stderr.count("detops served") == 1
+    assert process.stderr.endswith("detops served these calls: nms 8.\n")  # half are the workers'
 
 
 @pytest.mark.slow
 def test_a_program_goes_on_with_a_version_that_is_not_recognised(tmp_path):
-    (tmp_path / "ultralytics.py").write_text("__version__ = '9.0.1'")
-    process = run("-c", "import ultralytics; print('done')", cwd=tmp_path, PYTHONPATH=str(ROOT))
+    (tmp_path / "mmcv.py").write_text("__version__ = '9.0.1'")
+    process = run("-c", "import mmcv; print('done')", cwd=tmp_path, PYTHONPATH=str(ROOT))
     assert output_of(process) == "done\n"
-    assert "does not recognise ultralytics 9.0.1" in process.stderr
+    assert "does not recognise mmcv 9.0.1" in process.stderr
 
 
 @pytest.mark.parametrize("host", HOSTS)
@@ -121,11 +124,11 @@ def test_an_unknown_version_is_left_as_it_was(host, monkeypatch):
 @pytest.mark.parametrize("host", ["mmdet", "detectron2", "ultralytics"])
 def test_convert_warns_only_of_a_host_whose_modules_it_meets(host, monkeypatch, recwarn):
     monkeypatch.setitem(sys.modules, host, types.SimpleNamespace(__version__="2.28.2"))
-    detops_torch.convert(torch.nn.MaxPool2d(2))
+    detops_torch.convert(torchvision.ops.RoIPool(2, 1))
     assert not recwarn
     theirs = type("Head", (torch.nn.Sequential,), {"__module__": f"{host}.heads"})
     with pytest.warns(UserWarning, match=f"does not recognise {host} 2.28.2"):
-        detops_torch.convert(theirs(torch.nn.MaxPool2d(2)))
+        detops_torch.convert(theirs(torchvision.ops.RoIPool(2, 1)))
 
 
 @pytest.mark.slow
@@ -142,3 +145,77 @@ print(mmcv.ops.batched_nms(torch.ones(1, 4), torch.ones(1), torch.ones(1), {"iou
     process = run("-c", script, cwd=tmp_path, PYTHONPATH=str(ROOT))
     assert output_of(process) == "edited\n"
     assert "detops leaves batched_nms as it is" in process.stderr
+
+
+BY_NAME = """
+import torch
+from torchvision.ops import box_iou, nms as suppress, roi_align
+torch.manual_seed(0)
+boxes, maps = torch.rand(500, 4).cumsum(1) * 20, torch.rand(1, 8, 60, 60)
+for _ in range(3):
+    kept = boxes[suppress(boxes, boxes[:, 0], 0.5)]
+print(len(kept), f"{roi_align(maps, [kept], 7).mean():.4f} {box_iou(kept, kept).mean():.4f}")
+roi_align(maps.half(), [kept.half()], 7)
+"""
+
+
+@pytest.mark.slow
+def test_a_program_that_imports_by_name_gets_a_true_summary(tmp_path):
+    (tmp_path / "program.py").write_text(BY_NAME)
+    stock, ours = (
+        run_python(tmp_path / "program.py"),
+        run(tmp_path / "program.py", TMPDIR=str(tmp_path)),
+    )
+    assert output_of(ours) == output_of(stock) and not [*tmp_path.glob("detops-*")]
+    first, served, *rest = ours.stderr.splitlines()
+    assert first == "detops is on. A summary follows when the program ends."
+    assert {*served.removeprefix("detops served these calls: ")[:-1].split(", ")} == {
+        "nms 3",
+        "roi_align 1",
+        "box_iou 1",
+    }
+    assert rest == [
+        "  roi_align ran as stock once, for dtypes other than all float32 or all float64."
+    ]
+
+    lines = run("--exclude", "nms,box_iou", tmp_path / "program.py").stderr.splitlines()
+    assert lines[0].startswith("detops is on, except for nms, box_iou.")
+    assert lines[1] == "detops served these calls: roi_align 1."
+    assert "  box_iou ran as stock once, because box_iou is excluded." in lines
+    assert "names 'nmss', which is neither" in run("--exclude=nmss", "program.py").stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "program",
+    [
+        "pass",
+        "raise SystemExit(3)",
+        "import os, sys; os.execv(sys.executable, [sys.executable, '-c', 'pass'])",
+        "import detops_torch; detops_torch.uninstall(); import torchvision, torch;"
+        "torchvision.ops.nms(torch.rand(9, 4), torch.rand(9), 0.5)",
+    ],
+)
+def test_the_summary_comes_even_if_nothing_was_served(program):
+    assert run("-c", program).stderr.splitlines()[1:] == ["detops served no call."]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("first", ["torch", "torchvision", "detops_torch", "detops_torch.models"])
+def test_whatever_the_program_imports_first(first):
+    script = f"import {first}; from detectors import *; detector('ssd')(pictures())"
+    process = run("-W", "error::UserWarning", "-c", script, PYTHONPATH="tests")
+    assert process.stderr.splitlines()[1] == "detops served these calls: batched_nms 2."
+
+
+@pytest.mark.slow
+def test_the_command_works_in_a_clone_that_has_not_been_built(tmp_path):
+    command = Path(sys.executable).with_name("detops")
+    if not command.exists():
+        pytest.skip("detops is not installed in this environment")
+    (tmp_path / "detops_torch").mkdir()
+    (tmp_path / "detops_torch" / "__init__.py").write_text("raise ImportError('not built')")
+    (tmp_path / "program.py").write_text(BY_NAME)
+    assert "instruction set:" in output_of(run_python(command, cwd=tmp_path))
+    assert "nms" in output_of(run_python(command, "check", "^nms$", cwd=tmp_path))
+    assert "calls: nms 3" in run_python(command, "run", "program.py", cwd=tmp_path).stderr

@@ -10,10 +10,11 @@ from unittest import mock
 
 import pytest
 import torch
-from support import events_of, extended, output_of, run_python
+from support import events_of, saved_bytes
 from torch.testing import assert_close
 
-from detops_torch import convert, explain, revert
+from detops_torch import convert, explain, install, revert
+from detops_torch._switch import sources
 
 tf = pytest.importorskip("transformers")
 from transformers_models import CONFIGS, SEGMENTING, inputs_for, tiny_model  # noqa: E402
@@ -104,29 +105,35 @@ def test_saving_pickling_and_reverting(family, tmp_path):
     assert list(convert(model).state_dict()) == keys
     assert "DeformableAttention): runs on detops\n" in explain(model) + "\n"
 
-    unpickled = pickle.loads(pickle.dumps(convert(tiny_model(family))))
-    assert samplers_run_by(unpickled, family) == {OURS}
+    assert b"detops" not in (saved := pickle.dumps(convert(tiny_model(family))))
+    assert samplers_run_by(pickle.loads(saved), family) == {STOCK}
     model.save_pretrained(tmp_path)
     for other in (type(model).from_pretrained(tmp_path), revert(model)):
         assert samplers_run_by(other, family) == {STOCK}
         assert_close(predictions(other, family), expected)
-    assert b"detops" not in pickle.dumps(revert(unpickled))
 
 
-@pytest.mark.slow
-def test_a_pickle_opens_in_a_fresh_process(tmp_path):
-    torch.save(convert(tiny_model("RTDetrV2")), tmp_path / "model.pt")
-    # Saved models hold this name, so it must stay.
-    assert (
-        b"rt_detr_v2__RTDetrV2MultiscaleDeformableAttention" in (tmp_path / "model.pt").read_bytes()
-    )
-    script = f"""
-import torch
-model = torch.load({str(tmp_path / "model.pt")!r}, weights_only=False)
-print(*{{type(m).__module__ for m in model.modules() if "Deformable" in type(m).__name__}})
-print(list(model(torch.rand(1, 3, 64, 64)).logits.shape))
-"""
-    assert output_of(run_python("-c", script)) == "detops_torch.adapters.transformers\n[1, 8, 3]\n"
+@pytest.mark.parametrize("family", CONFIGS)
+@torch.no_grad()
+def test_install_reaches_a_model_that_was_made_before(family):
+    model = tiny_model(family)
+    expected = predictions(model, family)
+    with install():
+        assert samplers_run_by(model, family) == {OURS}
+        assert_close(predictions(model, family), expected, rtol=1e-3, atol=1e-4, check_stride=True)
+        assert "DeformableAttention): runs on detops through install()" in explain(model)
+    assert samplers_run_by(model, family) == {STOCK}
+
+
+@every_kind
+def test_install_trains_and_saves_as_stock(family):
+    model = tiny_model(family)
+    saved, expected = saved_bytes(model), loss_and_gradients(copy.deepcopy(model), family)
+    with install():
+        assert saved_bytes(model) == saved
+        actual = loss_and_gradients(model, family)
+    largest = max(gradient.abs().max().item() for gradient in [*expected.values()][1:])
+    assert_close(actual, expected, rtol=1e-3, atol=1e-3 * largest, check_stride=True)
 
 
 def attention_of(model):
@@ -134,9 +141,8 @@ def attention_of(model):
 
 
 @every_kind
-@pytest.mark.parametrize("early", [False, extended(True)], ids=["after", "before"])
 @torch.no_grad()
-def test_patches_keep_running(family, early):
+def test_patches_keep_running(family):
     model = convert(tiny_model(family))
     module = attention_of(model)
     stock = type(module).__bases__[0]
@@ -153,14 +159,17 @@ def test_patches_keep_running(family, early):
         def patch(*args, original=original, calls=calls, **kwargs):
             return calls.append(1) or original(*args, **kwargs)
 
-        if early:
-            revert(model)
-            adapter._family.cache_clear()
         with mock.patch.object(owner, name, patch):
             with pytest.warns(UserWarning, match=f"left your own code alone in: .*{name}"):
                 convert(model)
             assert STOCK in samplers_run_by(model, family) and calls
             assert f"{name} is your own" in explain(model)
+            with install():
+                calls.clear()
+                predictions(revert(model), family)
+                assert calls
+            with pytest.warns(UserWarning, match="left your own code alone"):
+                convert(model)
         assert samplers_run_by(model, family) == {OURS}
 
 
@@ -168,7 +177,7 @@ def test_patches_keep_running(family, early):
 @pytest.mark.parametrize("missing", [False, True], ids=["changed", "without source"])
 @torch.no_grad()
 def test_an_unknown_version_runs_as_stock(family, missing, monkeypatch, request):
-    model, source = tiny_model(family), inspect.getsource
+    model, source = revert(tiny_model(family)), inspect.getsource  # which loads our steps
 
     def changed(home):
         return source(home).replace("2 * s", "3 * s")
@@ -176,15 +185,13 @@ def test_an_unknown_version_runs_as_stock(family, missing, monkeypatch, request)
     monkeypatch.setattr(
         inspect, "getsource", mock.Mock(side_effect=OSError if missing else changed)
     )
-    for cached in (adapter._family, adapter.definitions):
+    for cached in (sources.fingerprint, sources.definitions):
         cached.cache_clear()
         request.addfinalizer(cached.cache_clear)
     with pytest.warns(UserWarning, match="not a version that detops has been tested with"):
         convert(model)
     assert samplers_run_by(model, family) == {STOCK}
-    assert re.search(
-        "forward runs as stock, because transformers.* is not a version", explain(model)
-    )
+    assert re.search(r"forward runs as stock, because \S+ is not a version", explain(model))
 
 
 @every_kind

@@ -3,14 +3,18 @@
 import copy
 import importlib
 import itertools
-import random
-import sys
 
 import pytest
 import torch
 import torchvision
-from hosts import assert_same_detections, assert_same_masks, converted, installed, needs
-from support import assert_same, events_of, for_each_seed, libraries_run_by, random_boxes
+from hosts import as_stock, assert_same_detections, assert_same_masks, converted, installed, needs
+from support import (
+    assert_same,
+    events_of,
+    output_of,
+    random_boxes,
+    run_python,
+)
 
 import detops_torch
 from benchmarks.hosts import ultralytics as host
@@ -21,62 +25,8 @@ pytestmark = needs("ultralytics")
 @pytest.fixture(autouse=True)
 def utils():
     with installed("ultralytics"):
+        importlib.import_module("ultralytics.utils.ops")
         yield importlib.import_module("ultralytics.utils")
-
-
-def head_output(batch, classes, extras, anchors, dtype=torch.float32):
-    boxes = torchvision.ops.box_convert(random_boxes(batch * anchors, 60), "xyxy", "cxcywh")
-    scores = (torch.rand(batch * anchors, classes) ** 9 * 50).round() / 50  # with ties
-    rows = torch.cat([boxes, scores, torch.randn(batch * anchors, extras)], 1)
-    return rows.view(batch, anchors, -1).mT.contiguous().to(dtype)
-
-
-@pytest.mark.parametrize("has_torchvision", [True, False])
-def test_nms_equals_its_own(utils, device, monkeypatch, has_torchvision):
-    ours = utils.nms.non_max_suppression
-
-    def check():
-        classes, extras = random.choice([1, 3, 80]), random.choice([0, 5])
-        dtype = random.choice([torch.float32, torch.float32, torch.float16, torch.float64])
-        prediction = head_output(2, classes, extras, random.choice([1, 50, 400]), dtype).to(device)
-        prediction[0, 4, 0] = torch.nan
-        options = {
-            "conf_thres": random.choice([0, 0.3, 0.9, 1]),
-            "iou_thres": random.choice([0, 0.3, 0.7, 1]),
-            "classes": random.choice([None, None, [0, 2], 2, []]),
-            "agnostic": random.random() < 0.3,
-            "multi_label": random.random() < 0.5,
-            "max_det": random.choice([0, 7, 300]),
-            "nc": classes if extras else random.choice([0, classes]),
-            "max_nms": random.choice([20, 900]),
-            "max_wh": random.choice([7680, 7680, 10]),
-            "return_idxs": random.random() < 0.5,
-        }
-        with monkeypatch.context() as patch:
-            if not has_torchvision:
-                patch.delitem(sys.modules, "torchvision")
-            expected = ours.__wrapped__([prediction.clone()], **options)
-            actual = ours([prediction], **options)
-        torch.testing.assert_close(actual, expected, rtol=0, atol=0)
-
-    for_each_seed(check, weight=8)
-    assert libraries_run_by(lambda: ours(head_output(1, 3, 0, 50))) == {"detops"}
-
-
-def test_nms_drops_no_image_however_long_it_takes(utils):
-    ours, prediction = utils.nms.non_max_suppression, head_output(3, 3, 0, 50)
-    assert len(ours.__wrapped__(prediction.clone(), max_time_img=-1)[2]) == 0
-    assert_same(ours(prediction, max_time_img=-1)[2], ours.__wrapped__(prediction)[2])
-
-
-def test_other_kinds_of_nms_stay_its_own(utils, monkeypatch):
-    ours, prediction = utils.nms.non_max_suppression, head_output(1, 3, 1, 50)
-    assert not libraries_run_by(lambda: ours(prediction, nc=3, rotated=True))
-    assert not libraries_run_by(lambda: ours(prediction.mT, end2end=True))
-    with pytest.raises(AssertionError, match="Invalid IoU"):
-        ours(prediction, iou_thres=2)
-    monkeypatch.setattr(torchvision.ops, "nms", lambda *_: torch.tensor([0]))
-    assert len(ours(prediction)[0]) == 1
 
 
 @pytest.mark.parametrize("upsample", [True, False])
@@ -84,7 +34,7 @@ def test_masks(utils, device, upsample):
     given = [x.to(device) for x in (torch.randn(8, 24, 32), torch.randn(30, 8), random_boxes(30))]
     ours = utils.ops.process_mask
     assert_same_masks(
-        ours(*given, (96, 128), upsample), ours.__wrapped__(*given, (96, 128), upsample)
+        ours(*given, (96, 128), upsample), as_stock(ours)(*given, (96, 128), upsample)
     )
     assert ours(given[0], given[1][:0], given[2][:0], (96, 128)).shape == (0, 24, 32)
 
@@ -95,7 +45,7 @@ def test_masks_at_the_size_of_the_image(utils, device, count):
     for size in [(24, 32), *itertools.product(range(85, 100), (64, 127, 200))]:
         boxes = random_boxes(count, min(size), (20, 90))
         given = [x.to(device) for x in (torch.randn(8, 24, 32), torch.randn(count, 8), boxes)]
-        assert_same_masks(ours(*given, size), ours.__wrapped__(*given, size))
+        assert_same_masks(ours(*given, size), as_stock(ours)(*given, size))
 
 
 @pytest.mark.parametrize("options", [{}, {"k": 3, "n": 2, "shortcut": True}])
@@ -103,6 +53,7 @@ def test_sppf(device, options):
     stock = (
         importlib.import_module("ultralytics.nn.modules").SPPF(8, 8, **options).to(device).eval()
     )
+    detops_torch.uninstall()
     ours, maps = converted(copy.deepcopy(stock)), torch.randn(2, 8, 20, 17, device=device)
     gradients = [torch.autograd.grad(m(maps).sum(), m.cv1.conv.weight) for m in (ours, stock)]
     torch.testing.assert_close(*gradients)
@@ -118,8 +69,8 @@ def test_sppf(device, options):
 def test_predictions_equal_its_own(name):
     size = (300, 401)
     stock, ours = (host.build(name, (320, 416)) for _ in range(2))
-    converted(ours)
     found = host.predict(ours, size)
+    assert "detops::spatial_pyramid_pool" in events_of(lambda: host.predict(ours, size))
     assert "detops::nms" in events_of(lambda: host.predict(ours, size))
     detops_torch.adapters.ultralytics.uninstall()
     expected = host.predict(stock, size)
@@ -152,3 +103,31 @@ def test_validation_equals_its_own(tmp_path, monkeypatch):
     ours = validate()
     detops_torch.adapters.ultralytics.uninstall()
     assert ours == validate() and ours["metrics/mAP50(B)"] > 0.3
+
+
+def test_a_switch_after_the_first_prediction_reaches_the_predictors_copy():
+    detops_torch.uninstall()
+    model, size = host.build("YOLO11n", (64, 64)), (64, 64)
+
+    def is_fused():
+        return "detops::spatial_pyramid_pool" in events_of(lambda: host.predict(model, size))
+
+    assert not is_fused()
+    with detops_torch.install():
+        assert is_fused() and "not converted" not in detops_torch.explain(model)
+    assert not is_fused() and "runs on detops" not in detops_torch.explain(model)
+    converted(model)
+    assert is_fused() and "predictor.model.model.model.9 (SPPF): runs on detops" in (
+        detops_torch.explain(model)
+    )
+
+
+@pytest.mark.slow
+def test_a_saved_model_opens_without_detops(tmp_path):
+    converted(host.build("YOLO11n", (64, 64))).save(tmp_path / "yolo.pt")
+    script = """
+import sys, torch, ultralytics
+sys.modules["detops_torch"] = None
+print(len(ultralytics.YOLO("yolo.pt").predict(torch.rand(1, 3, 64, 64), verbose=False)))
+"""
+    assert output_of(run_python("-c", script, cwd=tmp_path)).endswith("1\n")

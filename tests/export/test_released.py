@@ -1,7 +1,9 @@
 """What users saved with earlier releases. See released/record.py."""
 
 import base64
+import importlib.util
 import io
+import pickle
 import re
 import zipfile
 from pathlib import Path
@@ -9,7 +11,7 @@ from pathlib import Path
 import pytest
 import torch
 from detectors import assert_same_detections
-from support import libraries_run_by
+from support import ROOT, libraries_run_by, output_of, run_python
 
 import detops_torch
 
@@ -20,7 +22,8 @@ def test_released_schemas_still_hold():
     current = {s.name: s for s in torch._C._jit_get_all_schemas() if s.name.startswith("detops::")}
     lines = (RELEASED / "schemas.txt").read_text().splitlines()
     released = {schema.name: schema for schema in map(torch._C.parse_schema, lines)}
-    assert set(released) == set(current), "list every operator in schemas.txt, and remove none"
+    public = {name for name in current if "::_" not in name}
+    assert public <= {*released} <= {*current}, "list every public operator, and remove none"
     for name, schema in released.items():
         assert current[name].is_backward_compatible_with(schema), name
 
@@ -46,10 +49,43 @@ def test_released_pickles_still_run(path):
     for model, expected in saved["detectors"]:
         assert_same_detections(model(images), expected)
         assert libraries_run_by(lambda model=model: model(images)) == {"detops"}
+        assert "_stands_in" not in str([vars(module) for module in model.modules()])
         assert_same_detections(detops_torch.jit.script(model)(images)[1], expected)
         assert_same_detections(detops_torch.revert(model)(images), expected)
     for module, inputs, expected in saved["modules"]:
         torch.testing.assert_close(module(*inputs), expected)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("host", ["transformers", "mmdet", "detectron2", "ultralytics"])
+def test_released_pickles_of_other_hosts_still_run(host):
+    """In a fresh process, where the pickle itself imports detops and the host."""
+    if importlib.util.find_spec(host) is None:
+        pytest.skip(f"needs {host}; see `make test-hosts`")
+    script = f"""
+import pickle, torch
+if {host in ("mmdet", "detectron2")}:  # which lack their extensions
+    import detops_torch
+    getattr(detops_torch.adapters, "{host}".replace("mmdet", "mmcv")).install()
+calls = torch.load("{host}-0.2.0.pt", weights_only=False)
+import detops_torch
+from record_hosts import result_of
+for call, expected in calls:
+    assert "runs on detops" in (report := detops_torch.explain(call[0])), report
+    assert "through install" not in report and "stock" not in report, report
+    torch.testing.assert_close(result_of(*call), expected, rtol=1e-3, atol=1e-3)
+    assert b"detops" not in pickle.dumps(detops_torch.revert(call[0]))
+"""
+    paths = f"{ROOT}:{ROOT / 'tests'}"
+    output_of(run_python("-c", script, cwd=RELEASED, PYTHONPATH=paths, YOLO_OFFLINE="1"))
+
+
+def test_a_released_model_that_holds_functions_of_ops_still_calls_them():
+    functions = torch.load(RELEASED / "functions-0.2.0.pt", weights_only=False).functions
+    boxes = torch.tensor([[0, 0, 9, 9], [0, 0, 9, 8.0]])
+    assert functions["nms"](boxes, boxes[:, 3], iou_threshold=0.5).tolist() == [0]
+    plain = {name: getattr(detops_torch, name) for name in functions}
+    assert len(plain) == 9 and pickle.loads(pickle.dumps(functions)) == plain
 
 
 @pytest.mark.skipif(torch.__version__ < "2.14", reason="torch cannot read a later torch's programs")

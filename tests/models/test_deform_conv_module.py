@@ -1,7 +1,6 @@
 """convert(), on torchvision's DeformConv2d."""
 
 import copy
-import pickle
 from unittest import mock
 
 import pytest
@@ -26,7 +25,7 @@ def case(request, device):
 
 def test_same_results_by_every_route(case):
     converted, stock, inputs = case
-    routes = [converted, pickle.loads(pickle.dumps(converted)), jit.script(converted)]
+    routes = [converted, copy.deepcopy(converted), jit.script(converted)]
     routes += [torch.compile(converted, fullgraph=True, backend="aot_eager")]
     routes += [torch.export.export(converted, tuple(inputs)).module()]
     for module in routes:

@@ -1,7 +1,5 @@
 """MaxPool2d is never less than torch's."""
 
-import copy
-
 import numpy
 import pytest
 import torch
@@ -9,7 +7,7 @@ from support import assert_same, events_of, laid_out, libraries_run_by, output_o
 from torch import nn
 from torch.autograd import forward_ad
 
-from detops_torch import MaxPool2d, convert, jit
+from detops_torch import MaxPool2d, jit
 
 MAPS = torch.randn(1, 8, 200, 200)
 
@@ -63,7 +61,7 @@ def test_forward_mode():
 )
 def test_results_are_torchs_with_their_strides(form, stride):
     input, stock = form(MAPS), nn.MaxPool2d(3, stride)
-    actual, expected = convert(copy.deepcopy(stock))(input), stock(input)
+    actual, expected = MaxPool2d(3, stride)(input), stock(input)
     assert actual.layout == expected.layout
     torch.testing.assert_close(actual.to_dense(), expected.to_dense(), check_stride=True)
 
@@ -73,7 +71,7 @@ def test_an_empty_stride_scripts():
 
 
 def test_hooks_see_real_tensors_after_fx():
-    model, seen = convert(nn.Sequential(nn.MaxPool2d(2))), []
+    model, seen = nn.Sequential(MaxPool2d(2)), []
     model[0].register_forward_hook(lambda *call: seen.append(call[2].shape))
     torch.fx.symbolic_trace(model)(MAPS)
     assert seen == [(1, 8, 100, 100)]
@@ -89,7 +87,7 @@ def test_fx_quantization_stays_in_int8():
     quantize_fx = pytest.importorskip("torch.ao.quantization.quantize_fx")
     stock = nn.Sequential(nn.Conv2d(8, 8, 1), nn.MaxPool2d(2), nn.Conv2d(8, 8, 1)).eval()
     results = []
-    for model in (stock, convert(copy.deepcopy(stock))):
+    for model in (stock, nn.Sequential(stock[0], MaxPool2d(2), stock[2]).eval()):
         mapping = torch.ao.quantization.get_default_qconfig_mapping(torch.backends.quantized.engine)
         prepared = quantize_fx.prepare_fx(model, mapping, (MAPS,))
         prepared(MAPS)

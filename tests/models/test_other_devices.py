@@ -9,7 +9,6 @@ import torchvision
 from detectors import assert_same_detections, detector, pictures
 from samples import all_samples, leaves
 from support import libraries_run_by, random_boxes, random_rois
-from torch import nn
 from torch._subclasses import FakeTensorMode
 from torch.utils._pytree import tree_map
 from torchvision import tv_tensors
@@ -19,7 +18,7 @@ import detops_torch
 from detops_torch import convert, explain, jit
 from detops_torch._library import BUILD
 from detops_torch._switch import tensors
-from detops_torch._switch.rule import steps_of
+from detops_torch._switch.steps import steps_of
 from detops_torch.models import _targets, roi_heads, transform
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*always returns a", "ignore:detops has no kernels")
@@ -51,21 +50,21 @@ def test_stock_code_runs_with_one_warning(family):
     assert libraries_run_by(lambda: model.cpu()(images)) == {"detops"}
 
 
-def test_every_step_of_every_family_declines():
+def test_every_step_of_every_family_declines(monkeypatch):
     models = [convert(detector(family)) for family in ("mask_rcnn", "ssd", "retinanet", "fcos")]
-    steps = [(m, step) for model in models for m in model.modules() for step in steps_of(m)]
+    steps = [(m, step) for model in models for m in model.modules() for step in steps_of(type(m))]
     assert len(steps) > 20
     for module, step in steps:
-        for device, library in (("cpu", "detops_torch"), ("lazy", step.package)):
-            chosen = step.choose(module, ([{"boxes": torch.ones(1, device=device)}],), {})
-            assert chosen.__module__.partition(".")[0] == library
+        monkeypatch.setattr(step, "ours", lambda *_, odd: "ours")
+        assert step.call_converted(module, (), {"odd": [{"boxes": torch.ones(1)}]}) == "ours"
+        with pytest.raises(TypeError, match="unexpected keyword argument 'odd'"):  # from stock
+            step.call_converted(module, (), {"odd": [{"boxes": torch.ones(1, device="lazy")}]})
 
 
 @pytest.mark.parametrize("scripted", [False, True])
 def test_single_modules(scripted):
     maps, rois, tv = torch.randn(1, 4, 99, 99), random_rois(3, 1, 9), torchvision.ops
     for stock, inputs in (
-        (nn.MaxPool2d(2), (maps,)),
         (tv.RoIAlign(2, 1, 2), (maps, rois)),
         (tv.RoIPool(2, 1), (maps, rois)),
         (tv.PSRoIAlign(2, 1, 2), (maps, rois)),
@@ -107,8 +106,8 @@ def test_cuda_tensors_in_a_build_without_cuda(monkeypatch):
     with FakeTensorMode():
         on_gpu, on_cpu = torch.ones(1, device="cuda"), torch.ones(1)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    assert not tensors.supports(on_gpu, None)
-    assert tensors.supports(on_cpu, None)
+    assert "no kernels" in tensors.objection(on_gpu, ())
+    assert not tensors.objection(on_cpu, ())
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
@@ -120,7 +119,7 @@ def test_a_gpu_that_the_kernels_cannot_use_is_explained(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     tensors._warn_once.cache_clear()
     with pytest.warns(UserWarning, match=f"the stock code runs there. .*{reason}"):
-        assert not tensors.supports(on_gpu, None)
+        assert "no kernels" in tensors.objection(on_gpu, ())
 
 
 def test_tensor_subclasses_of_transforms_stay_fast():

@@ -116,13 +116,6 @@ def test_patches_reach_single_poolers(name):
     check_every_patch(stock, lambda pooler: pooler(maps, boxes), least=4)
 
 
-def test_patches_reach_max_pooling():
-    pool, maps = convert(nn.MaxPool2d(2)), torch.randn(1, 8, 99, 99)
-    assert libraries_run_by(lambda: pool(maps)) == {"detops"}
-    assert calls_of_patch(nn.functional, "max_pool2d", lambda: pool(maps)) == 1
-    assert calls_of_patch(nn.MaxPool2d, "forward", lambda: pool(maps)) == 1
-
-
 @pytest.mark.parametrize("family", ["mask_rcnn", "keypoint_rcnn", "retinanet", "fcos", "ssd"])
 def test_every_method_can_be_patched_on_an_instance(family):
     stock = detector(family)
@@ -384,16 +377,6 @@ def test_pooled_results_keep_the_stock_layout():
     pyramid = {"0": maps}, [rois[:, 1:]], [(8, 8)]
     assert convert(torchvision.ops.MultiScaleRoIAlign(["0"], 2, 2))(*pyramid).is_contiguous()
     assert detops_torch.MultiScaleRoIAlign(["0"], 2, 2)(*pyramid).stride(1) == 1
-
-
-def test_an_untested_torchvision_warns_once(monkeypatch, recwarn):
-    monkeypatch.setattr(torchvision, "__version__", "0.99.0+cpu")
-    convert(nn.MaxPool2d(2))
-    assert not recwarn
-    for _ in range(2):
-        convert(detector("ssd"))
-    assert len(recwarn) == 1 and "not 0.99.0" in str(recwarn[0].message)
-    assert recwarn[0].filename == __file__
 
 
 @pytest.mark.parametrize("family, home", [("mask_rcnn", "roi_heads"), ("ssd", "ssd")])

@@ -1,4 +1,6 @@
+import copy
 import pickle
+import threading
 
 import pytest
 import torch
@@ -6,7 +8,8 @@ from detectors import FAMILIES, assert_same_detections, detector, pictures
 from support import libraries_run_by
 from torch import nn
 from torchvision.models.detection import roi_heads
-from torchvision.ops import MultiScaleRoIAlign
+from torchvision.models.detection.anchor_utils import AnchorGenerator
+from torchvision.ops import MultiScaleRoIAlign, RoIPool
 
 import detops_torch
 from detops_torch import convert, explain, revert
@@ -21,9 +24,9 @@ def converted_names(model):
     [
         (["roi_heads"], {"roi_heads", "roi_heads.box_roi_pool", "roi_heads.mask_roi_pool"}),
         ("rpn.anchor_generator", {"rpn.anchor_generator"}),
-        ((nn.MaxPool2d, "transform"), {"backbone.fine.2", "transform"}),
+        ((AnchorGenerator, "transform"), {"rpn.anchor_generator", "transform"}),
         (MultiScaleRoIAlign, {"roi_heads.box_roi_pool", "roi_heads.mask_roi_pool"}),
-        ([nn.Sequential], {"backbone.fine.2"}),
+        ((nn.MaxPool2d,), set()),
     ],
 )
 def test_skip(skip, left):
@@ -35,8 +38,8 @@ def test_skip(skip, left):
 
 
 def test_skip_covers_every_name_of_a_shared_module():
-    pool = nn.MaxPool2d(2)
-    assert type(convert(nn.Sequential(pool, pool), skip=["1"])[0]) is nn.MaxPool2d
+    pool = RoIPool(2, 1)
+    assert type(convert(nn.Sequential(pool, pool), skip=["1"])[0]) is RoIPool
 
 
 def test_a_wrong_skip_changes_nothing():
@@ -60,10 +63,10 @@ def test_revert(family):
 
 
 def test_a_wrapper_survives_revert():
-    pool, maps = convert(nn.MaxPool2d(2)), torch.randn(1, 1, 4, 4)
+    pool, inputs = convert(RoIPool(2, 1)), (torch.randn(1, 1, 4, 4), torch.zeros(1, 5))
     inner = pool.forward
-    pool.forward = lambda x: -inner(x)
-    assert torch.equal(revert(pool)(maps), -nn.MaxPool2d(2)(maps))
+    pool.forward = lambda *inputs: -inner(*inputs)
+    assert torch.equal(revert(pool)(*inputs), -RoIPool(2, 1)(*inputs))
 
 
 def test_revert_names_what_has_no_stock_form():
@@ -71,7 +74,7 @@ def test_revert_names_what_has_no_stock_form():
         detops_torch.MultiScaleRoIAlign(["0"], 2, 2, aligned=True),
         detops_torch.MultiScaleRoIAlign(["0"], 2, 2, spatial_scales=[0.3]),
         detops_torch.RoIAlign(2),
-        detops_torch.MultiScaleRoIAlign(["0"], 2, 2),
+        detops_torch.MaxPool2d(2),
     )
     with pytest.warns(UserWarning, match=r"need detops: 0 \(Multi\w+\), 1 \S+, 2 \(RoIAlign\)$"):
         revert(model)
@@ -85,15 +88,52 @@ def test_explain():
     model = detector("faster_rcnn")
     model.roi_heads.__class__, model.rpn.box_similarity = Heads, torch.cdist
     with pytest.warns(UserWarning, match=r"rpn.box_similarity, roi_heads \(Heads\)"):
-        convert(model, skip=[nn.MaxPool2d])
+        convert(model, skip=["rpn.anchor_generator"])
     assert explain(model).splitlines() == [
         "transform (GeneralizedRCNNTransform): runs on detops",
-        "backbone.fine.2 (MaxPool2d): not converted: it was skipped, or convert() has not seen it",
         "rpn (RegionProposalNetwork): runs on detops, but",
         "    assign_targets_to_anchors runs as stock, because rpn.box_similarity is your own",
-        "rpn.anchor_generator (AnchorGenerator): runs on detops",
+        "rpn.anchor_generator (AnchorGenerator): not converted: it was skipped, or convert() has "
+        "not seen it",
         "roi_heads (Heads): not converted: it is your own subclass; "
         "derive it from detops_torch.models.roi_heads.RoIHeads instead",
         "roi_heads.box_roi_pool (MultiScaleRoIAlign): runs on detops",
     ]
     assert explain(nn.Linear(1, 1)) == "Linear has nothing that detops can convert"
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_converted_model_pickles_as_stock_and_copies_as_converted(family):
+    stock, model, images = detector(family), convert(detector(family)), pictures()
+    model(images)
+    saved = pickle.dumps(model)
+    assert b"detops" not in saved
+    torch.testing.assert_close(pickle.loads(saved)(images), stock(images), rtol=0, atol=0)
+    for twin in (copy.deepcopy(model), copy.copy(model)):
+        assert converted_names(twin) == converted_names(model) != set()
+    assert next(copy.deepcopy(model).parameters()) is not next(model.parameters())
+
+
+def test_torchs_own_layers_keep_their_class():
+    assert all(
+        type(ours) is type(theirs) or type(theirs).__module__.startswith("torchvision")
+        for ours, theirs in zip(convert(detector("ssd")).modules(), detector("ssd").modules())
+    )
+
+
+@pytest.mark.parametrize("switch", ["convert", "install"])
+@torch.no_grad()
+def test_switching_while_another_thread_predicts(switch):
+    model, images, found = detector("mask_rcnn"), pictures(), []
+    expected = model(images)
+    thread = threading.Thread(target=lambda: found.extend(model(images) for _ in range(20)))
+    thread.start()
+    while thread.is_alive():
+        if switch == "convert":
+            revert(convert(model))
+        else:
+            detops_torch.install()
+            detops_torch.uninstall()
+    assert len(found) == 20
+    for detections in found:
+        assert_same_detections(detections, expected)

@@ -53,10 +53,10 @@ void sum_band(const MaxPoolBackward& task, const Voxel corner, int64_t rows,
   const int64_t lanes = input.pixel_stride, pixels = rows * input.size[2];
   const Strip strip = Strip::flat(input.from(corner), pixels * lanes);
   const int64_t first =
-      Indexing{}.index(input, corner.image, corner.channel, input.pixel(corner.z, corner.y, 0));
+      task.indexing.index(input, corner.image, corner.channel, input.pixel(corner.z, corner.y, 0));
   const BandOfSums<Acc> band{kInPlace ? strip.first.as<Acc>() : buffer.reserve(strip.pixels),
                              static_cast<uint64_t>(pixels), lanes, static_cast<uint64_t>(first),
-                             static_cast<uint64_t>(input.pixels())};
+                             static_cast<uint64_t>(task.indexing.channel_step(input))};
   std::fill_n(band.sums, strip.pixels, 0);
 
   const Taps zs = task.window.axis[0].windows_over(corner.z, corner.z + 1, output.size[0]);

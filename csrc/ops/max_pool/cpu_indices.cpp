@@ -21,7 +21,7 @@ template <class Acc>
 class RowArgmax {
  public:
   // `corner` is the row's first window. Returns false if a window holds only -inf, since its
-  // argmax cannot be told from padding.
+  // argmax cannot be told from padding, or if it needs the last of its NaNs.
   bool pool(const MaxPoolWithIndices& task, const Voxel& corner) {
     const int64_t length = task.output.size[2] * task.input.pixel_stride;
     const Volume& input = task.input;
@@ -39,6 +39,8 @@ class RowArgmax {
       search_lines(length);
     }
     if (std::count(argmax, argmax + length, Acc(kNoIndex)) > 0) return false;
+    const auto is_nan = [](Acc value) { return value != value; };
+    if (task.indexing.as_torch && std::count_if(maxima, maxima + length, is_nan) > 0) return false;
 
     deinterleave(maxima, 1, Strip::flat(task.output.from(corner), length));
     write_indices(task, corner, task.indices + task.output.offset(corner));
@@ -142,7 +144,8 @@ class RowArgmax {
     const Volume input = task.input;
     const int64_t lanes = input.pixel_stride, width = task.output.size[2], plane = input.pixels();
     const int64_t stride = task.window.axis[2].stride;
-    const int64_t first = Indexing{}.index(input, corner.image, corner.channel, 0) + first_pixel_;
+    const int64_t first =
+        task.indexing.index(input, corner.image, corner.channel, 0) + first_pixel_;
     const auto write_run = [&](int64_t begin, int64_t count, int64_t base, int64_t step) {
       const Acc* argmax = argmax_.data();
       for (int64_t i = begin; i < begin + count; ++i, base += step) {
@@ -151,7 +154,7 @@ class RowArgmax {
     };
     if (lanes == 1) write_run(0, width, first, stride);
     for (int64_t x = 0; x < width && lanes > 1; ++x) {
-      write_run(x * lanes, lanes, first + x * stride, plane);
+      write_run(x * lanes, lanes, first + x * stride, task.indexing.channel_step(input));
     }
     for (int64_t i = 0; i < width * lanes && task.indexing.column_major; ++i) {
       indices[i] = task.indexing.index(input, 0, indices[i] / plane, indices[i] % plane);
@@ -195,6 +198,7 @@ void search_along_rows(const MaxPoolWithIndices& task, const Voxel& out, Taps xs
                    : Order<Acc>::beats(values[i], values[winner]))
       winner = i;
   }
+  if (task.indexing.as_torch && values[winner] != values[winner]) return task.pool_one<T>(out);
   const int64_t pixel = static_cast<int64_t>(places[winner]) + winner,
                 offset = task.output.offset(out);
   task.output.array.as<T>()[offset] = data[pixel];

@@ -108,6 +108,13 @@ inline bool has_modest_padding(const Volume& input, const Window& window, const 
 // Indices are flat over the logical [N, C, ...] tensor.
 struct Indexing {
   bool column_major = false;  // of the spatial part
+  // torch counts within each plane, and takes the last NaN of a window. Only the CPU has this.
+  bool as_torch = false;
+
+  // From the index of a pixel to that of the same pixel in the next channel.
+  DETOPS_INLINE int64_t channel_step(const Volume& input) const {
+    return as_torch ? 0 : input.pixels();
+  }
 
   DETOPS_INLINE int64_t index(const Volume& input, int64_t image, int64_t channel,
                               int64_t pixel) const {
@@ -116,7 +123,7 @@ struct Indexing {
       const int64_t row = pixel / input.size[2], x = pixel % input.size[2];
       pixel = (x * input.size[1] + row % input.size[1]) * input.size[0] + row / input.size[1];
     }
-    return (image * input.channels + channel) * input.pixels() + pixel;
+    return (image * input.channels + channel) * channel_step(input) + pixel;
   }
 };
 
@@ -155,7 +162,8 @@ struct MaxPoolWithIndices {
         for (int64_t x = xs.begin; x < xs.end; x += xs.step) {
           const int64_t pixel = input.pixel(z, y, x);
           const Acc value = static_cast<Acc>(plane[pixel * input.pixel_stride]);
-          if (argmax < 0 || Order<Acc>::beats(value, best)) {
+          if (argmax < 0 || Order<Acc>::beats(value, best) ||
+              (indexing.as_torch && value != value)) {
             best = value;
             argmax = pixel;
           }
@@ -175,6 +183,7 @@ struct MaxPoolWithIndices {
 struct MaxPoolBackward {
   Volume grad_output;
   const int64_t* indices;  // row-major, and laid out like `grad_output`
+  Indexing indexing;
   Window window;
   Volume grad_input;
 

@@ -134,6 +134,46 @@ at::Tensor max_pool(const at::Tensor& input, at::IntArrayRef kernel_shape,
   return output;
 }
 
+std::tuple<at::Tensor, at::Tensor> search_windows(const Checks& check, const at::Tensor& input,
+                                                  const Attributes& attributes, Layout layout,
+                                                  Indexing indexing) {
+  const Geometry geometry(check, input.sizes(), attributes);
+  const at::Tensor dense = layout.dense(input);
+  const at::Tensor output = layout.make(geometry.output_size, input.options());
+  const at::Tensor indices = layout.make(geometry.output_size, input.options().dtype(at::kLong));
+  if (output.numel() > 0) {
+    run(check.device(), MaxPoolWithIndices{.input = layout.view(dense),
+                                           .window = geometry.window,
+                                           .indexing = indexing,
+                                           .output = layout.view(output),
+                                           .indices = indices.data_ptr<int64_t>()});
+  }
+  return {output, indices};
+}
+
+at::Tensor spread_to_maxima(const Checks& check, const at::Tensor& grad, const at::Tensor& indices,
+                            at::IntArrayRef input_size, const Attributes& attributes, Layout layout,
+                            Indexing indexing) {
+  check.tensor("grad", grad);
+  check.floating("grad", grad);
+  check.tensor("indices", indices);
+  const Geometry geometry(check, input_size, attributes);
+  const at::IntArrayRef expected = geometry.output_size;
+  check.expect(grad.sizes() == expected && indices.sizes() == expected,
+               "grad and indices of shape ", expected, ", got ", grad.sizes(), " and ",
+               indices.sizes());
+  const at::Tensor dense = layout.dense(grad), argmax = layout.dense(indices.to(at::kLong));
+  const at::Tensor grad_input = layout.make(input_size, grad.options());
+  if (grad_input.numel() > 0) {
+    run(check.device(), MaxPoolBackward{.grad_output = layout.view(dense),
+                                        .indices = argmax.const_data_ptr<int64_t>(),
+                                        .indexing = indexing,
+                                        .window = geometry.window,
+                                        .grad_input = layout.view(grad_input)});
+  }
+  return grad_input;
+}
+
 std::tuple<at::Tensor, at::Tensor> max_pool_with_indices(
     const at::Tensor& input, at::IntArrayRef kernel_shape, at::OptionalIntArrayRef strides,
     at::OptionalIntArrayRef pads, at::OptionalIntArrayRef dilations, std::string_view auto_pad,
@@ -141,20 +181,8 @@ std::tuple<at::Tensor, at::Tensor> max_pool_with_indices(
   const Checks check("max_pool_with_indices", input);
   check.tensor("input", input);
   check.within("storage_order", storage_order, 0, 1);
-  const Geometry geometry(check, input.sizes(),
-                          {kernel_shape, strides, pads, dilations, auto_pad, ceil_mode});
-  const Layout layout = layout_of(input);
-  const at::Tensor dense = layout.dense(input);
-  const at::Tensor output = layout.make(geometry.output_size, input.options());
-  const at::Tensor indices = layout.make(geometry.output_size, input.options().dtype(at::kLong));
-  if (output.numel() > 0) {
-    run(check.device(), MaxPoolWithIndices{.input = layout.view(dense),
-                                           .window = geometry.window,
-                                           .indexing = {storage_order == 1},
-                                           .output = layout.view(output),
-                                           .indices = indices.data_ptr<int64_t>()});
-  }
-  return {output, indices};
+  return search_windows(check, input, {kernel_shape, strides, pads, dilations, auto_pad, ceil_mode},
+                        layout_of(input), {.column_major = storage_order == 1});
 }
 
 at::Tensor max_pool_backward(const at::Tensor& grad, const at::Tensor& indices,
@@ -162,26 +190,32 @@ at::Tensor max_pool_backward(const at::Tensor& grad, const at::Tensor& indices,
                              at::IntArrayRef kernel_shape, at::OptionalIntArrayRef strides,
                              at::OptionalIntArrayRef pads, at::OptionalIntArrayRef dilations,
                              std::string_view auto_pad, bool ceil_mode) {
-  const Checks check("_max_pool_backward", grad);
-  check.tensor("grad", grad);
-  check.floating("grad", grad);
-  check.tensor("indices", indices);
-  const Geometry geometry(check, input_size,
-                          {kernel_shape, strides, pads, dilations, auto_pad, ceil_mode});
-  const at::IntArrayRef expected = geometry.output_size;
-  check.expect(grad.sizes() == expected && indices.sizes() == expected,
-               "grad and indices of shape ", expected, ", got ", grad.sizes(), " and ",
-               indices.sizes());
-  const Layout layout(channels_last);
-  const at::Tensor dense = layout.dense(grad), argmax = layout.dense(indices.to(at::kLong));
-  const at::Tensor grad_input = layout.make(input_size, grad.options());
-  if (grad_input.numel() > 0) {
-    run(check.device(), MaxPoolBackward{.grad_output = layout.view(dense),
-                                        .indices = argmax.const_data_ptr<int64_t>(),
-                                        .window = geometry.window,
-                                        .grad_input = layout.view(grad_input)});
-  }
-  return grad_input;
+  return spread_to_maxima(Checks("_max_pool_backward", grad), grad, indices, input_size,
+                          {kernel_shape, strides, pads, dilations, auto_pad, ceil_mode},
+                          Layout(channels_last), {});
+}
+
+// The next two have torch's indices, for the override of its pooling.
+std::tuple<at::Tensor, at::Tensor> max_pool2d(const at::Tensor& input, bool channels_last,
+                                              at::IntArrayRef kernel, at::IntArrayRef strides,
+                                              at::IntArrayRef pads, at::IntArrayRef dilations,
+                                              bool ceil_mode) {
+  const Checks check("_max_pool2d", input);
+  check.maps("input", input);
+  check.expect(!uses_cuda_kernels(check.device()), "input on the CPU");
+  return search_windows(check, input, {kernel, strides, pads, dilations, "NOTSET", ceil_mode},
+                        Layout(channels_last), {.as_torch = true});
+}
+
+at::Tensor max_pool2d_backward(const at::Tensor& grad, const at::Tensor& indices,
+                               at::IntArrayRef input_size, bool channels_last,
+                               at::IntArrayRef kernel, at::IntArrayRef strides,
+                               at::IntArrayRef pads, at::IntArrayRef dilations, bool ceil_mode) {
+  const Checks check("_max_pool2d_backward", grad);
+  check.expect(!uses_cuda_kernels(check.device()), "grad on the CPU");
+  return spread_to_maxima(check, grad, indices, input_size,
+                          {kernel, strides, pads, dilations, "NOTSET", ceil_mode},
+                          Layout(channels_last), {.as_torch = true});
 }
 
 at::Tensor spatial_pyramid_pool(const at::Tensor& input, at::IntArrayRef kernel_sizes) {
@@ -255,6 +289,16 @@ TORCH_LIBRARY_FRAGMENT(detops, m) {
          "int[] kernel_shape, int[]? strides, int[]? pads, int[]? dilations, str auto_pad, "
          "bool ceil_mode) -> Tensor",
          TORCH_FN(max_pool_backward));
+  define_without_gradient(
+      m,
+      "_max_pool2d(Tensor input, bool channels_last, int[] kernel, int[] strides, int[] pads, "
+      "int[] dilations, bool ceil_mode) -> (Tensor values, Tensor indices)",
+      TORCH_FN(max_pool2d));
+  define_without_gradient(
+      m,
+      "_max_pool2d_backward(Tensor grad, Tensor indices, int[] input_size, bool channels_last, "
+      "int[] kernel, int[] strides, int[] pads, int[] dilations, bool ceil_mode) -> Tensor",
+      TORCH_FN(max_pool2d_backward));
 }
 
 }  // namespace detops

@@ -1,67 +1,29 @@
 """What stands in for the functions of `detectron2.layers`. Its results are always contiguous."""
 
-from types import ModuleType
+import importlib
 from typing import Any
 
 import torch
 from torch import Tensor
 
-import detops_torch as ops
-
-from ..._switch.conditions import Condition
-from ..._switch.fingerprints import as_tested
-from ..._switch.tensors import uses
-from ...ops._regions import MAX_SAMPLING_RATIO, size_pair
+from ... import ops
+from ..._switch.conditions import applied, functions
+from ..._switch.extensions import Attribute
+from ..._switch.rule import Function, replaces
+from ...ops._regions import size_pair
 from ...ops.paste_masks import _paste_aligned_masks
-from .._conventions import to_float32
 from .._deform_conv import check_offset_groups, nan_as_outside, on_outer_edge
-from ._extension import box_iou_rotated, roi_align_rotated_forward
+from ._extension import nms_rotated
+
+_nms, _deformable, _masks = (
+    importlib.import_module(f"detectron2.layers.{name}")
+    for name in ("nms", "deform_conv", "mask_ops")
+)
+
+# It calls `torch.ops`, even beside a compiled extension.
+Function(_nms, "nms_rotated", nms_rotated, "nms_rotated")
 
 
-def _as_torchvision(threshold: float, boxes: Tensor) -> float:
-    return to_float32(threshold) if boxes.is_cuda else threshold
-
-
-@uses("nms")
-def nms(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
-    return ops.nms(boxes, scores, _as_torchvision(iou_threshold, boxes))
-
-
-@uses("batched_nms")
-def batched_nms(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float) -> Tensor:
-    threshold = _as_torchvision(iou_threshold, boxes)
-    return ops.batched_nms(boxes, scores, idxs.to(boxes.device), threshold)
-
-
-@uses("roi_align")
-def roi_align(
-    input: Tensor,
-    boxes: Any,
-    output_size: Any,
-    spatial_scale: float = 1.0,
-    sampling_ratio: int = -1,
-    aligned: bool = False,
-) -> Any:
-    if not input.is_floating_point() or spatial_scale <= 0 or sampling_ratio > MAX_SAMPLING_RATIO:
-        return NotImplemented
-    pooled = ops.roi_align(input, boxes, output_size, spatial_scale, sampling_ratio, aligned)
-    return pooled.contiguous()
-
-
-@uses("roi_align_rotated")
-def roi_align_rotated(
-    input: Tensor, rois: Tensor, output_size: Any, spatial_scale: float, sampling_ratio: int
-) -> Tensor:
-    height, width = size_pair(output_size)
-    return roi_align_rotated_forward(input, rois, spatial_scale, height, width, sampling_ratio)
-
-
-@uses("box_iou_rotated")
-def pairwise_iou_rotated(boxes1: Tensor, boxes2: Tensor) -> Tensor:
-    return box_iou_rotated(boxes1, boxes2)
-
-
-@uses("deform_conv2d")
 def modulated_deform_conv(
     input: Tensor,
     offset: Tensor,
@@ -83,7 +45,6 @@ def modulated_deform_conv(
     ).contiguous()
 
 
-@uses("deform_conv2d")
 def deform_conv(
     input: Tensor,
     offset: Tensor,
@@ -99,16 +60,16 @@ def deform_conv(
     return modulated_deform_conv(input, offset, None, weight, None, *options)
 
 
-def stock_pasting(home: ModuleType) -> list[Condition]:
-    return [
-        as_tested(home, "paste_masks_in_image", "86476db2d064bfae"),
-        as_tested(home, "_do_paste_mask", "9053f89513bda1dc"),
-    ]
+# These two refuse the CPU before they reach the extension.
+for _ours, _class in (deform_conv, "_DeformConv"), (modulated_deform_conv, "_ModulatedDeformConv"):
+    Attribute(_deformable, _ours, "deform_conv2d", applied(_deformable, _ours.__name__, _class))
+
+STOCK_PASTING = functions(_masks, "_do_paste_mask")
 
 
-@uses("_paste_aligned_masks")
+@replaces(_masks, "_paste_aligned_masks", STOCK_PASTING)
 def paste_masks_in_image(
-    masks: Tensor, boxes: Any, image_shape: tuple[int, int], threshold: float = 0.5
+    masks: Tensor, boxes: Any, image_shape: tuple[int, int], threshold: float
 ) -> Any:
     corners = boxes if isinstance(boxes, Tensor) else boxes.tensor
     is_square = masks.dim() == 3 and masks.size(1) == masks.size(2)

@@ -8,28 +8,26 @@ from typing import Any, NamedTuple
 
 import torch
 from detectron2 import layers, modeling, structures
-from detectron2.layers import mask_ops
-from detectron2.modeling import matcher, poolers, postprocessing
+from detectron2.modeling import poolers
 from detectron2.modeling.meta_arch import rcnn, retinanet
 from detectron2.modeling.proposal_generator import rpn
 from detectron2.structures import Boxes, Instances, boxes, masks
 from detectron2.utils.memory import retry_if_cuda_oom
 from torch import Tensor
 
-from ..._switch import rule
+from ..._switch import steps
 from ..._switch.conditions import Condition, children, functions, helper, setting
-from ..._switch.fingerprints import as_tested
 from ..._switch.rebinding import Holding, Rebound
-from ..._switch.rule import Converted
-from ..._switch.tensors import supports, uses
+from ..._switch.steps import Converted
+from ..._switch.tensors import objection
 from ...ops.box_iou import _assign_boxes
 from .._pyramid import are_alike, are_fusable, pool_levels
-from ._layers import paste_masks_in_image, stock_pasting
+from ._layers import STOCK_PASTING, paste_masks_in_image
 
 # Its package exports a function of the same name.
 _roi_align = importlib.import_module("detectron2.layers.roi_align")
 
-_step = functools.partial(rule.step, "detectron2", exports=False)
+_step = functools.partial(steps.step, "detectron2", exports=False)
 
 
 def _are_fusable(poolers: Sequence[Any]) -> bool:
@@ -39,17 +37,16 @@ def _are_fusable(poolers: Sequence[Any]) -> bool:
 
 class ROIPooler(poolers.ROIPooler, Converted):
     @_step(
-        as_tested(poolers, "ROIPooler.forward", "4229606935f01b79"),
+        "multi_scale_roi_align",
         children("level_poolers", layers.ROIAlign),
         setting("level_poolers", _are_fusable),
-        as_tested(_roi_align, "ROIAlign.forward", "0771ef4058086fcc"),
+        functions(_roi_align, "ROIAlign.forward"),
         functions(_roi_align, "roi_align", package="torchvision"),
     )
-    @uses("multi_scale_roi_align")
     def forward(self, x: list[Tensor], box_lists: list[Boxes]) -> Tensor:
         fits = len(x) == len(self.level_poolers) and 0 < len(box_lists) == x[0].size(0)
         if not fits or not are_alike(x):
-            return self._stock_forward(x, box_lists)
+            return NotImplemented
         rois = poolers.convert_boxes_to_pooler_format(box_lists).to(x[0].dtype)
         if len(x) == 1:
             return pool_levels(self.level_poolers, x, rois, rois.new_zeros(len(rois)).long())
@@ -68,7 +65,7 @@ class _Pairs(NamedTuple):
 
 def _match(stock: Any, pairs: _Pairs) -> tuple[Tensor, Tensor]:
     targets, anchors = pairs.targets.tensor, pairs.anchors.tensor
-    if len(targets) > 0 and supports([targets, anchors], ("_assign_boxes",)):
+    if len(targets) > 0 and not objection([targets, anchors], ("_assign_boxes",)):
         min_claim = 0 if stock.allow_low_quality_matches else math.inf
         tiny = torch.finfo(torch.float32).tiny
         matches, overlaps, claims = _assign_boxes(targets, anchors, tiny, min_claim)
@@ -90,12 +87,8 @@ def _stock_matching(home: Any, method: Rebound) -> list[Condition]:
     return [
         method.is_current,
         functions(home, "pairwise_iou"),
-        as_tested(boxes, "pairwise_iou", "90c226a6ef722be4"),
-        as_tested(boxes, "pairwise_intersection", "553e0724c99a329e"),
-        as_tested(boxes, "Boxes.area", "9037bf80eac64cb2"),
+        functions(boxes, "pairwise_intersection", "Boxes.area"),
         helper("anchor_matcher", "detectron2", "Matcher", "__call__", "set_low_quality_matches_"),
-        as_tested(matcher, "Matcher.__call__", "fad63cdb79e68dd8"),
-        as_tested(matcher, "Matcher.set_low_quality_matches_", "9f2f63e212ce17a8"),
     ]
 
 
@@ -104,11 +97,7 @@ _RETINANET_LABELS = Rebound(retinanet.RetinaNet, "label_anchors", pairwise_iou=_
 
 
 class RPN(rpn.RPN, Converted):
-    @_step(
-        as_tested(rpn, "RPN.label_and_sample_anchors", "34735945e566667a"),
-        *_stock_matching(rpn, _RPN_LABELS),
-    )
-    @uses("_assign_boxes")
+    @_step("_assign_boxes", *_stock_matching(rpn, _RPN_LABELS))
     def label_and_sample_anchors(
         self, anchors: list[Boxes], gt_instances: list[Instances]
     ) -> tuple[list[Tensor], list[Tensor]]:
@@ -116,11 +105,7 @@ class RPN(rpn.RPN, Converted):
 
 
 class RetinaNet(modeling.RetinaNet, Converted):
-    @_step(
-        as_tested(retinanet, "RetinaNet.label_anchors", "18c1cd91bc0baf74"),
-        *_stock_matching(retinanet, _RETINANET_LABELS),
-    )
-    @uses("_assign_boxes")
+    @_step("_assign_boxes", *_stock_matching(retinanet, _RETINANET_LABELS))
     def label_anchors(self, anchors: list[Boxes], gt_instances: list[Instances]) -> Any:
         return _with_fused_matching(_RETINANET_LABELS, self, anchors, gt_instances)
 
@@ -143,7 +128,7 @@ class _FastMasks(structures.ROIMasks):
 def _with_fast_masks(found: Instances) -> Instances:
     """A copy, since a hook may have kept the original."""
     fields = found.get_fields()
-    if not isinstance(small := fields.get("pred_masks"), Tensor) or not supports(
+    if not isinstance(small := fields.get("pred_masks"), Tensor) or objection(
         small, ("_paste_aligned_masks",)
     ):
         return found
@@ -163,15 +148,15 @@ _INFERENCE = Rebound(
 
 class GeneralizedRCNN(rcnn.GeneralizedRCNN, Converted):
     @_step(
+        "_paste_aligned_masks",
         _INFERENCE.is_current,
-        as_tested(rcnn, "GeneralizedRCNN._postprocess", "b8984723f76ec00a"),
-        functions(rcnn, "detector_postprocess"),
-        as_tested(postprocessing, "detector_postprocess", "67d643153fb75c59"),
-        as_tested(masks, "ROIMasks.to_bitmasks", "c55792b751949681"),
+        functions(rcnn, "GeneralizedRCNN._postprocess", "detector_postprocess"),
+        functions(masks, "ROIMasks.to_bitmasks"),
         functions(layers, "paste_masks_in_image"),
-        *stock_pasting(mask_ops),
+        STOCK_PASTING,
+        installs=False,
+        runs_stock=True,
     )
-    @uses("_paste_aligned_masks")
     def inference(  # type: ignore[no-untyped-def]  # (TorchScript infers it)
         self,
         batched_inputs: list[dict[str, Tensor]],
@@ -179,6 +164,3 @@ class GeneralizedRCNN(rcnn.GeneralizedRCNN, Converted):
         do_postprocess: bool = True,
     ):
         return _INFERENCE.function(self, batched_inputs, detected_instances, do_postprocess)
-
-
-SUBCLASSES = GeneralizedRCNN, ROIPooler, RPN, RetinaNet

@@ -8,11 +8,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-import detops_torch as ops
-
-from ..._switch.tensors import uses
-from .._attention import MAX_ATTENTION_LEVELS, attend_as_grid_sample
+from ... import ops
+from .._attention import MAX_ATTENTION_LEVELS
 from .._deform_conv import check_offset_groups, nan_as_outside, on_outer_edge
+from ._extension import kernel
 
 
 class _Window(NamedTuple):
@@ -30,15 +29,15 @@ _MODULATED_WINDOW = (
 def _with_options(names: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
     """mmcv passes a kernel's options by name. Code that calls its extension may list them."""
 
-    def decorate(kernel: Callable[..., None]) -> Callable[..., None]:
-        tensors = kernel.__code__.co_argcount
+    def decorate(function: Callable[..., None]) -> Callable[..., None]:
+        tensors = function.__code__.co_argcount
 
-        @functools.wraps(kernel)
+        @functools.wraps(function)
         def call(*args: Any, **options: Any) -> None:
             options |= zip(names.split(), args[tensors:])
             # Under a trace, the sizes among them are tensors.
             plain = {key: x.item() if isinstance(x, Tensor) else x for key, x in options.items()}
-            kernel(*args[:tensors], **plain)
+            function(*args[:tensors], **plain)
 
         return call
 
@@ -91,7 +90,7 @@ def _window_of(
     return _Window((dH, dW), (padH, padW), (dilationH, dilationW))
 
 
-@uses("deform_conv2d")
+@kernel("deform_conv2d")
 @_with_options(f"{_WINDOW} im2col_step")
 def deform_conv_forward(
     input: Tensor,
@@ -108,7 +107,7 @@ def deform_conv_forward(
     output.copy_(_convolve(input, offset, weight, None, _window_of(**options)))
 
 
-@uses("deform_conv2d")
+@kernel("deform_conv2d")
 @_with_options(f"{_WINDOW} im2col_step")
 def deform_conv_backward_input(
     input: Tensor,
@@ -126,7 +125,7 @@ def deform_conv_backward_input(
     grad_offset.copy_(by_offset)
 
 
-@uses("deform_conv2d")
+@kernel("deform_conv2d")
 @_with_options(f"{_WINDOW} scale im2col_step")
 def deform_conv_backward_parameters(
     input: Tensor,
@@ -174,7 +173,7 @@ class _Modulation:
         tensor.copy_(start)
 
 
-@uses("deform_conv2d")
+@kernel("deform_conv2d")
 @_with_options(f"{_MODULATED_WINDOW} with_bias")
 def modulated_deform_conv_forward(
     input: Tensor,
@@ -195,7 +194,7 @@ def modulated_deform_conv_forward(
     output.copy_(_convolve(input, read.offset, weight, added, read.window, read.mask))
 
 
-@uses("deform_conv2d")
+@kernel("deform_conv2d")
 @_with_options(f"{_MODULATED_WINDOW} with_bias")
 def modulated_deform_conv_backward(
     input: Tensor,
@@ -234,7 +233,7 @@ def _levels(shapes: Tensor, starts: Tensor) -> list[Any] | None:
     return [row[:2] for row in rows] if is_packed and len(rows) <= MAX_ATTENTION_LEVELS else None
 
 
-@uses("multi_scale_deformable_attention")
+@kernel("multi_scale_deformable_attention")
 def ms_deform_attn_forward(
     value: Tensor,
     value_spatial_shapes: Tensor,
@@ -251,7 +250,7 @@ def ms_deform_attn_forward(
     )
 
 
-@uses("multi_scale_deformable_attention")
+@kernel("multi_scale_deformable_attention")
 def ms_deform_attn_backward(
     value: Tensor,
     value_spatial_shapes: Tensor,
@@ -278,24 +277,3 @@ def ms_deform_attn_backward(
     for total, gradient in zip((grad_value, grad_sampling_loc, grad_attn_weight), gradients):
         total.add_(gradient)
     return None
-
-
-KERNELS = (
-    deform_conv_forward,
-    deform_conv_backward_input,
-    deform_conv_backward_parameters,
-    modulated_deform_conv_forward,
-    modulated_deform_conv_backward,
-    ms_deform_attn_forward,
-    ms_deform_attn_backward,
-)
-
-
-@uses("multi_scale_deformable_attention")
-def multi_scale_deformable_attn_pytorch(
-    value: Tensor, value_spatial_shapes: Any, sampling_locations: Tensor, attention_weights: Tensor
-) -> Any:
-    """For the plain torch that mmcv runs on the CPU."""
-    if len(value_spatial_shapes) > MAX_ATTENTION_LEVELS:
-        return NotImplemented
-    return attend_as_grid_sample(value, value_spatial_shapes, sampling_locations, attention_weights)

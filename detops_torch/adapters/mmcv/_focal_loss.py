@@ -5,9 +5,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-import detops_torch as ops
-
-from ..._switch.tensors import uses
+from ... import ops
+from ._extension import kernel
 
 
 def _fill(
@@ -33,7 +32,7 @@ def _fill(
         result.mul_(weight[labels, None])
 
 
-@uses("sigmoid_focal_loss")
+@kernel("sigmoid_focal_loss")
 def sigmoid_focal_loss_forward(
     input: Tensor, target: Tensor, weight: Tensor, output: Tensor, gamma: float, alpha: float
 ) -> None:
@@ -43,7 +42,7 @@ def sigmoid_focal_loss_forward(
     _fill(output, losses, target, weight, alpha)
 
 
-@uses("sigmoid_focal_loss")
+@kernel("sigmoid_focal_loss")
 def sigmoid_focal_loss_backward(
     input: Tensor, target: Tensor, weight: Tensor, grad_input: Tensor, gamma: float, alpha: float
 ) -> None:
@@ -54,6 +53,3 @@ def sigmoid_focal_loss_backward(
         )
 
     _fill(grad_input, slopes, target, weight, alpha)
-
-
-KERNELS = sigmoid_focal_loss_forward, sigmoid_focal_loss_backward

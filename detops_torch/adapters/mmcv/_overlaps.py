@@ -5,11 +5,10 @@ import math
 import torch
 from torch import Tensor
 
-import detops_torch as ops
-
-from ..._switch.tensors import uses
+from ... import ops
 from ...ops._fake import acc_dtype
 from .._conventions import unfolded
+from ._extension import kernel
 
 _METRICS = "iou", "iof"
 
@@ -29,11 +28,11 @@ def in_degrees(boxes: Tensor, clockwise: bool) -> Tensor:
     return torch.cat([boxes[..., :-1], angles], -1)
 
 
-def _rectangles(boxes: Tensor) -> Tensor:
+def rectangles(boxes: Tensor) -> Tensor:
     return unfolded(in_degrees(boxes, clockwise=True))
 
 
-@uses("box_iou", "box_overlap")
+@kernel("box_iou", "box_overlap")
 def bbox_overlaps(
     bboxes1: Tensor, bboxes2: Tensor, ious: Tensor, mode: int, aligned: bool, offset: int
 ) -> None:
@@ -51,17 +50,17 @@ def bbox_overlaps(
         ious.masked_fill_(empty if aligned else empty[:, None], math.nan)
 
 
-@uses("box_overlap")
+@kernel("box_overlap")
 def box_iou_rotated(
     boxes1: Tensor, boxes2: Tensor, ious: Tensor, mode_flag: int, aligned: bool
 ) -> None:
     if ious.numel() > 0:
-        first, second = (_rectangles(boxes[:, :5].detach()) for boxes in (boxes1, boxes2))
+        first, second = (rectangles(boxes[:, :5].detach()) for boxes in (boxes1, boxes2))
         overlaps = ops.box_overlap(first, second, _METRICS[mode_flag], aligned, "cxcywhr")
         ious.copy_(overlaps.view_as(ious))
 
 
-@uses()
+@kernel()
 def diff_iou_rotated_sort_vertices_forward(
     vertices: Tensor, mask: Tensor, num_valid: Tensor
 ) -> Tensor:
@@ -76,27 +75,3 @@ def diff_iou_rotated_sort_vertices_forward(
     origin = 8 + mask[..., 8:].byte().argmin(-1, keepdim=True)
     closed = order.where(places < count, order[..., :1])
     return closed.where((places <= count) & (count >= 3), origin).int()
-
-
-KERNELS = bbox_overlaps, box_iou_rotated, diff_iou_rotated_sort_vertices_forward
-
-
-@uses("box_overlap")
-def diff_iou_rotated_2d(box1: Tensor, box2: Tensor) -> Tensor:
-    return ops.box_overlap(_rectangles(box1), _rectangles(box2), paired=True, fmt="cxcywhr")
-
-
-@uses("box_overlap")
-def diff_iou_rotated_3d(box3d1: Tensor, box3d2: Tensor) -> Tensor:
-    """Rows are (x, y, z, width, length, height, angle about z)."""
-    first, second = (boxes.to(acc_dtype(box3d1, box3d2)) for boxes in (box3d1, box3d2))
-    plans = [_rectangles(boxes[..., [0, 1, 3, 4, 6]]) for boxes in (first, second)]
-    areas = [plan[..., 2] * plan[..., 3] for plan in plans]
-    heights = first[..., 5], second[..., 5]
-    shared_area = ops.box_overlap(plans[0], plans[1], "iof", True, "cxcywhr") * areas[0]
-    # Measured from the first centre, so that a box shares all of its height with itself.
-    rise = second[..., 2] - first[..., 2]
-    top = torch.minimum(heights[0] / 2, rise + heights[1] / 2)
-    bottom = torch.maximum(-heights[0] / 2, rise - heights[1] / 2)
-    shared = shared_area * (top - bottom).relu()
-    return shared / (areas[0] * heights[0] + areas[1] * heights[1] - shared)

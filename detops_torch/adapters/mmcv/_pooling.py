@@ -3,17 +3,16 @@
 import torch
 from torch import Tensor
 
-import detops_torch as ops
-
-from ..._switch.tensors import uses
+from ... import ops
 from ...ops._argmax import argmax_backward
 from ...ops.roi_pool import _roi_pool_argmax, _roi_pool_continuous
+from ._extension import kernel
 from ._overlaps import in_degrees, with_offset
 
 _AVERAGE = 1
 
 
-@uses("roi_align")
+@kernel("roi_align")
 def roi_align_forward(
     input: Tensor,
     rois: Tensor,
@@ -36,7 +35,7 @@ def roi_align_forward(
         argmax_x.copy_(x)
 
 
-@uses("roi_align")
+@kernel("roi_align")
 def roi_align_backward(
     grad_output: Tensor,
     rois: Tensor,
@@ -58,7 +57,7 @@ def roi_align_backward(
         grad_input.add_(argmax_backward(grad_output, argmax, grad_input, rois[:, 0]))
 
 
-@uses("_roi_pool_continuous", "_roi_pool_argmax")
+@kernel("_roi_pool_continuous", "_roi_pool_argmax")
 def roi_pool_forward(
     input: Tensor,
     rois: Tensor,
@@ -76,7 +75,7 @@ def roi_pool_forward(
     torch.add(x, y, alpha=input.size(3), out=argmax).clamp_(min=-1)
 
 
-@uses("roi_pool")
+@kernel("roi_pool")
 def roi_pool_backward(
     grad_output: Tensor,
     rois: Tensor,
@@ -101,7 +100,7 @@ def _on_the_map(rois: Tensor, scale: float, aligned: bool, clockwise: bool) -> T
     return torch.cat([image, centres, sides, angles], 1)
 
 
-@uses("roi_align_rotated")
+@kernel("roi_align_rotated")
 def roi_align_rotated_forward(
     input: Tensor,
     rois: Tensor,
@@ -119,7 +118,7 @@ def roi_align_rotated_forward(
         output.copy_(ops.roi_align_rotated(input, boxes, size, 1.0, sampling_ratio))
 
 
-@uses("roi_align_rotated")
+@kernel("roi_align_rotated")
 def roi_align_rotated_backward(
     grad_output: Tensor,
     rois: Tensor,
@@ -135,13 +134,3 @@ def roi_align_rotated_backward(
         boxes = _on_the_map(rois, spatial_scale, aligned, clockwise)
         options = grad_input.shape, False, 1.0, sampling_ratio
         grad_input.add_(torch.ops.detops._roi_align_rotated_backward(grad_output, boxes, *options))
-
-
-KERNELS = (
-    roi_align_forward,
-    roi_align_backward,
-    roi_pool_forward,
-    roi_pool_backward,
-    roi_align_rotated_forward,
-    roi_align_rotated_backward,
-)

@@ -6,8 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn import functional
+from ultralytics.utils import ops as home
 
-from ..._switch.tensors import uses
+from ..._switch.conditions import functions
+from ..._switch.rule import replaces
 from ...ops.paste_masks import assemble_masks
 
 _STRIDE = 4  # of the prototypes in the network's input
@@ -28,9 +30,9 @@ def _assemble(
     return assemble_masks(prototypes, coefficients, boxes, [*map(int, size)]).view(torch.uint8)
 
 
-@uses("assemble_masks")
+@replaces(home, "assemble_masks", functions(home, "crop_mask"))
 def process_mask(
-    protos: Tensor, masks_in: Tensor, bboxes: Tensor, shape: Sequence[int], upsample: bool = False
+    protos: Tensor, masks_in: Tensor, bboxes: Tensor, shape: Sequence[int], upsample: bool
 ) -> Any:
     if not _are_plain(protos, masks_in, bboxes):
         return NotImplemented
@@ -49,7 +51,7 @@ def _letterbox(canvas: Sequence[int], image: Sequence[int]) -> list[range]:
     return [range(start, start + length) for start, length in zip(starts, lengths)]
 
 
-@uses("assemble_masks")
+@replaces(home, "assemble_masks", functions(home, "crop_mask", "scale_masks"))
 def process_mask_native(
     protos: Tensor, masks_in: Tensor, bboxes: Tensor, shape: Sequence[int]
 ) -> Any:

@@ -6,10 +6,8 @@ import torch
 from torch import Tensor, nn
 from ultralytics.nn.modules import block
 
-from ..._switch.conditions import children, constructed, functions, setting
-from ..._switch.fingerprints import as_tested
-from ..._switch.rule import Converted, step
-from ..._switch.tensors import uses
+from ..._switch.conditions import children, functions, setting
+from ..._switch.steps import Converted, step
 from ...ops._regions import pair
 from ...ops.max_pool import MaxPool2d, spatial_pyramid_pool
 
@@ -32,25 +30,21 @@ class SPPF(block.SPPF, Converted):
 
     @step(
         "ultralytics",
-        as_tested(block, "SPPF.forward", "99ebca27f7a2ac79"),
+        "spatial_pyramid_pool",
         children("m", nn.MaxPool2d, MaxPool2d),
         setting("m", _keeps_size),
-        constructed(nn, "MaxPool2d", "forward"),
+        functions(nn, "MaxPool2d.forward"),
         functions(nn.functional, "max_pool2d"),
         exports=False,
     )
-    @uses("spatial_pyramid_pool")
     def forward(self, x: Tensor) -> Tensor:
         pools = getattr(self, "n", 3)  # older checkpoints lack it, and `add`
         # Among equal maxima, a chain and one wide pool give the gradient to different ones.
         learns = x.requires_grad or any(weight.requires_grad for weight in self.cv1.parameters())
         if (learns and torch.is_grad_enabled()) or not 0 < pools <= _MAX_POOLS:
-            return self._stock_forward(x)
+            return NotImplemented
         # Each pool of the chain widens the window by all but one of its pixels.
         growth = pair(self.m.kernel_size)[0] - 1
         windows = [1 + growth * count for count in range(1, pools + 1)]
         mixed = self.cv2(spatial_pyramid_pool(self.cv1(x), windows))
         return mixed + x if getattr(self, "add", False) else mixed
-
-
-SUBCLASSES = (SPPF,)

@@ -10,13 +10,12 @@ import torch
 from mmdet.models import losses, roi_heads, task_modules
 from mmdet.models.losses import focal_loss
 from mmdet.models.roi_heads.mask_heads import fcn_mask_head
-from mmdet.models.roi_heads.roi_extractors import single_level_roi_extractor
 from mmdet.models.task_modules.assigners import iou2d_calculator, max_iou_assigner
 from mmdet.structures.bbox import get_box_tensor
 from torch import Tensor
 
-from ..._switch import rule
-from ..._switch.conditions import (
+from .._switch import steps
+from .._switch.conditions import (
     Obstacle,
     applied,
     children,
@@ -25,19 +24,18 @@ from ..._switch.conditions import (
     methods,
     setting,
 )
-from ..._switch.fingerprints import as_tested
-from ..._switch.rule import Converted, HasSteps
-from ..._switch.tensors import supports, uses
-from ...ops.box_iou import _assign_boxes
-from ...ops.losses import sigmoid_focal_loss
-from ...ops.paste_masks import _paste_aligned_masks
-from .._pyramid import are_alike, are_fusable, pool_levels
+from .._switch.steps import Converted, HasSteps
+from .._switch.tensors import objection
+from ..ops.box_iou import _assign_boxes
+from ..ops.losses import sigmoid_focal_loss
+from ..ops.paste_masks import _paste_aligned_masks
+from ._pyramid import are_alike, are_fusable, pool_levels
 
 # Their packages export functions of the same names.
 _roi_align = importlib.import_module("mmcv.ops.roi_align")
 _overlaps = importlib.import_module("mmdet.structures.bbox.bbox_overlaps")
 
-_step = functools.partial(rule.step, "mmdet", exports=False)
+_step = functools.partial(steps.step, "mmdet", exports=False)
 
 
 def _are_averages(layers: Sequence[Any]) -> bool:
@@ -49,21 +47,18 @@ def _are_averages(layers: Sequence[Any]) -> bool:
 
 class SingleRoIExtractor(roi_heads.SingleRoIExtractor, Converted):
     @_step(
-        as_tested(single_level_roi_extractor, "SingleRoIExtractor.forward", "921ceeb2a41908c0"),
+        "multi_scale_roi_align",
         children("roi_layers", _roi_align.RoIAlign),
         setting("roi_layers", _are_averages),
-        as_tested(_roi_align, "RoIAlign.forward", "7f820f19281626a4"),
+        functions(_roi_align, "RoIAlign.forward"),
         applied(_roi_align, "roi_align", "RoIAlignFunction"),
-        as_tested(_roi_align, "RoIAlignFunction.forward", "cb1ba80a892388f4"),
-        as_tested(_roi_align, "RoIAlignFunction.backward", "15f730519e98cdf3"),
     )
-    @uses("multi_scale_roi_align")
     def forward(
         self, feats: Sequence[Tensor], rois: Tensor, roi_scale_factor: float | None = None
     ) -> Tensor:
         fits = 0 < len(feats) <= len(self.roi_layers) and feats[0].size(1) == self.out_channels
         if not fits or not are_alike(feats):
-            return self._stock_forward(feats, rois, roi_scale_factor)
+            return NotImplemented
         rois = rois.type_as(feats[0])
         if len(feats) == 1:  # where mmdet does not rescale
             return pool_levels(self.roi_layers, feats, rois, rois.new_zeros(len(rois)).long())
@@ -84,19 +79,13 @@ def _plain_iou(assigner: Any) -> list[Obstacle]:
 
 class MaxIoUAssigner(task_modules.MaxIoUAssigner, HasSteps):
     @_step(
-        as_tested(
-            max_iou_assigner, "MaxIoUAssigner.assign", "e99524c60d9e9b86", "c93234d4fca7647c"
-        ),
-        as_tested(max_iou_assigner, "MaxIoUAssigner.assign_wrt_overlaps", "fd8c7eb229c973d8"),
-        as_tested(iou2d_calculator, "BboxOverlaps2D.__call__", "86eaf5ef535fc232"),
-        as_tested(_overlaps, "bbox_overlaps", "6bac06945f61aa4b"),
-        as_tested(_overlaps, "fp16_clamp", "41d1d011682ba9f5"),
+        "_assign_boxes",
+        functions(_overlaps, "fp16_clamp"),
         functions(iou2d_calculator, "bbox_overlaps"),
         methods("mmdet", "assign_wrt_overlaps"),
         _plain_iou,
         setting("gt_max_assign_all", bool),
     )
-    @uses("_assign_boxes")
     def assign(
         self, pred_instances: Any, gt_instances: Any, gt_instances_ignore: Any = None, **kwargs: Any
     ) -> Any:
@@ -107,7 +96,7 @@ class MaxIoUAssigner(task_modules.MaxIoUAssigner, HasSteps):
             or (ignores and self.ignore_iof_thr > 0)
             or getattr(self, "perm_repeat_gt_cfg", None) is not None
         ):
-            return self._stock_assign(pred_instances, gt_instances, gt_instances_ignore, **kwargs)
+            return NotImplemented
 
         min_claim = self.min_pos_iou if self.match_low_quality else math.inf
         matches, overlaps, claims = _assign_boxes(targets[:, :4], priors[:, :4], 1e-6, min_claim)
@@ -132,15 +121,11 @@ def _are_plain_boxes(boxes: Tensor) -> bool:
     has_rows = boxes.dim() == 2 and len(boxes) > 0 and boxes.size(1) in (4, 5)
     needs_gradient = boxes.requires_grad and torch.is_grad_enabled()
     is_plain = has_rows and boxes.dtype == torch.float32 and not needs_gradient
-    return is_plain and supports(boxes, ("_assign_boxes",))
+    return is_plain and not objection(boxes, ("_assign_boxes",))
 
 
 class FCNMaskHead(roi_heads.FCNMaskHead, Converted):
-    @_step(
-        as_tested(fcn_mask_head, "FCNMaskHead._predict_by_feat_single", "4db6a77cdb9ea9f5"),
-        as_tested(fcn_mask_head, "_do_paste_mask", "cb61def5ee3633b8"),
-    )
-    @uses("_paste_aligned_masks")
+    @_step("_paste_aligned_masks", functions(fcn_mask_head, "_do_paste_mask"))
     def _predict_by_feat_single(
         self,
         mask_preds: Any,
@@ -153,8 +138,7 @@ class FCNMaskHead(roi_heads.FCNMaskHead, Converted):
     ) -> Tensor:
         threshold = rcnn_test_cfg.mask_thr_binary
         if threshold <= 0 or bboxes.dtype != torch.float32:
-            given = mask_preds, bboxes, labels, img_meta, rcnn_test_cfg, rescale, activate_map
-            return self._stock__predict_by_feat_single(*given)
+            return NotImplemented
 
         masks = torch.as_tensor(mask_preds).to(bboxes) if activate_map else mask_preds
         if not self.class_agnostic:
@@ -180,11 +164,7 @@ class SCNetMaskHead(roi_heads.SCNetMaskHead, FCNMaskHead):
 class FocalLoss(losses.FocalLoss, Converted):
     _caveat = "for labels on the CPU, where mmdet does not call mmcv"
 
-    @_step(
-        as_tested(focal_loss, "FocalLoss.forward", "84095ad1e30795e2"),
-        as_tested(focal_loss, "py_sigmoid_focal_loss", "8bf4e97f0f77b441"),
-    )
-    @uses("sigmoid_focal_loss")
+    @_step("sigmoid_focal_loss", functions(focal_loss, "py_sigmoid_focal_loss"))
     def forward(
         self,
         pred: Tensor,
@@ -194,7 +174,7 @@ class FocalLoss(losses.FocalLoss, Converted):
         reduction_override: str | None = None,
     ) -> Tensor:
         if not self._takes(pred, target, weight):
-            return self._stock_forward(pred, target, weight, avg_factor, reduction_override)
+            return NotImplemented
         terms = sigmoid_focal_loss(pred, target, self.alpha, self.gamma)
         if weight is not None and weight.dim() == 1:
             weight = weight[:, None]
@@ -210,6 +190,3 @@ class FocalLoss(losses.FocalLoss, Converted):
         labels = target.dtype == torch.long and target.shape == pred.shape[:1]
         weights = weight is None or weight.shape in (pred.shape, target.shape)
         return plain and logits and labels and weights and 0 <= self.alpha <= 1 and self.gamma >= 0
-
-
-SUBCLASSES = FCNMaskHead, FocalLoss, HTCMaskHead, MaxIoUAssigner, SCNetMaskHead, SingleRoIExtractor

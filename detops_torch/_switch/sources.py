@@ -1,16 +1,21 @@
-"""Recognises the source of a library's function, which releases and users' checkouts change."""
+"""Recognises a host's code by its source, which releases and users' checkouts change.
+
+`tested_sources.txt` lists the fingerprints of the functions that our code was tested against.
+"""
 
 import ast
 import functools
 import hashlib
 import inspect
-from types import ModuleType
+import sys
+from pathlib import Path
+from types import FunctionType, ModuleType
 from typing import Any
 
-from .conditions import Condition, Obstacle, constructed, functions
+from .._private import constant_when_compiled
 
-UNTESTED = "is not a version that detops has been tested with"
-
+_ROWS = Path(__file__).with_name("tested_sources.txt").read_text().splitlines()
+_TESTED = {(host, name): known for host, name, *known in map(str.split, _ROWS)}
 
 _Definitions = dict[str, list[Any]]
 # Fields of the syntax tree that do not change what code does.
@@ -29,7 +34,7 @@ def _defined_in(scope: ast.AST) -> _Definitions:
     return found
 
 
-@functools.lru_cache(1)
+@functools.cache
 def definitions(home: ModuleType) -> _Definitions:
     try:
         return _defined_in(ast.parse(inspect.getsource(home)))
@@ -56,18 +61,27 @@ def _spelled(node: Any) -> Any:
     }
 
 
-def fingerprint(home: ModuleType, name: str) -> str:
-    """Of the source of a `function`, a `Class.method` or a class's `forward`."""
+def _nodes(home: ModuleType, name: str) -> list[Any]:
     outer, _, method = name.partition(".")
-    sources = []
-    for node in definitions(home).get(outer, []):
-        is_class = isinstance(node, ast.ClassDef)
-        sources += _defined_in(node).get(method or "forward", []) if is_class else [node]
-    return hashlib.sha256(ascii(_spelled(sources)).encode()).hexdigest()[:16]
+    nodes = definitions(home).get(outer, [])
+    return [n for node in nodes for n in _defined_in(node).get(method, [])] if method else nodes
 
 
-def as_tested(home: ModuleType, name: str, *fingerprints: str) -> Condition:
-    """A `function` or `Class.method` that has one of these sources, and has not been replaced."""
-    if fingerprint(home, name) not in fingerprints:
-        return lambda _: [Obstacle(f"{home.__name__}.{name}", UNTESTED)]
-    return constructed(home, *name.split(".")) if "." in name else functions(home, name)
+def node_of(function: FunctionType) -> ast.FunctionDef:
+    """Of the definitions of that name, the one that made this function."""
+    nodes = _nodes(sys.modules[function.__module__], function.__qualname__)
+    return min(nodes, key=lambda node: abs(node.lineno - function.__code__.co_firstlineno))
+
+
+@functools.cache
+def fingerprint(home: ModuleType, name: str) -> str:
+    """Of a `function` or a `Class.method`, without its comments, annotations and layout."""
+    return hashlib.sha256(ascii(_spelled(_nodes(home, name))).encode()).hexdigest()[:16]
+
+
+@constant_when_compiled
+def is_tested(function: FunctionType) -> bool:
+    """torch's functions are public ones, whose meaning does not change, so any source will do."""
+    host, name = function.__module__.partition(".")[0], function.__qualname__
+    known = _TESTED.get((host, name), ())
+    return host == "torch" or fingerprint(sys.modules[function.__module__], name) in known

@@ -4,11 +4,14 @@ A file may call whatever is allowed, with any arguments. So where the real thing
 these files need, its name leads to a narrower one.
 """
 
+import contextlib
 from typing import Any, NoReturn
 
 import numpy
 import torch
 from mmengine.logging import HistoryBuffer
+
+from .._switch.install import Piece, declare
 
 _STATISTICS = "min", "max", "current", "mean"
 
@@ -40,7 +43,7 @@ def _no_bytes() -> bytes:
     return b""
 
 
-def missing_safe_globals() -> list[Any]:
+def _missing_safe_globals() -> list[Any]:
     """What such a file needs, and the program has not allowed already."""
     numbers = {type(numpy.dtype(code)) for code in "?bBhHiIlLqQefd"}
     needed: list[Any] = [HistoryBuffer, numpy.dtype, *numbers]
@@ -55,3 +58,11 @@ def missing_safe_globals() -> list[Any]:
         if real not in allowed:
             needed.append((narrow, f"{real.__module__}.{real.__name__}"))
     return [entry for entry in needed if entry not in allowed]
+
+
+class _SafeLoading(Piece):
+    def install(self, undo: contextlib.ExitStack) -> None:
+        undo.enter_context(torch.serialization.safe_globals(_missing_safe_globals()))
+
+
+declare(_SafeLoading("mmengine", "safe loading"))

@@ -1,0 +1,76 @@
+"""Says what runs on detops, and why the rest does not."""
+
+import inspect
+from typing import Any
+
+from torch import device, nn
+
+from . import install
+from .parts import is_users_class, load_steps_for, named_parts, place_of, subclass_for, title
+from .steps import SUBCLASSES, HasSteps, Step, steps_of
+from .tensors import advice_for, doubt_about, has_kernels
+
+
+def _exception(name: str, part: Any, step: Step, devices: list[device]) -> str:
+    """Why a step does not run on detops. Empty if it does."""
+    is_converted = isinstance(part, HasSteps)
+    obstacles = step.converted_obstacles(part, None if is_converted else step.owner)
+    reasons = [f"{place_of(name, found)} {found.reason}" for found in obstacles]
+    reasons += [doubt_about(place, step.operators) for place in devices]
+    if listed := " and ".join(filter(None, [*reasons, "" if is_converted else step.exclusion()])):
+        return f"{step.method} runs as stock, because {listed}"
+    expected = inspect.getattr_static(step.owner if is_converted else step.stock_class, step.method)
+    if getattr(getattr(part, step.method), "__func__", None) is not expected:
+        return f"{step.method} is your own, and runs on detops only where it calls ours"
+    return ""
+
+
+def _why_not_converted(part: object, ours: type) -> str:
+    if type(part) in SUBCLASSES:
+        return "it was skipped, or convert() has not seen it"
+    if nn.utils.parametrize.is_parametrized(part):  # type: ignore[arg-type]
+        return "it is parametrized; call convert() before that"
+    if not is_users_class(part):
+        return "detops has no steps for this class of the library"
+    return f"it is your own subclass; derive it from {ours.__module__}.{ours.__qualname__} instead"
+
+
+def _verdict(name: str, part: Any, ours: Any, model: nn.Module) -> str:
+    steps, how = [*steps_of(type(part))], ""
+    if not steps:
+        steps = [s for s in steps_of(ours) if s.operators and install.is_installed(s.host)]
+        how = " through install()"
+    if not steps:
+        return f"not converted: {_why_not_converted(part, ours)}"
+    weights = [*(part.parameters() if isinstance(part, nn.Module) else ())] or [*model.parameters()]
+    places = sorted({weight.device for weight in weights}, key=str)
+    if foreign := [place for place in places if not has_kernels(place)]:
+        devices = ", ".join(map(str, foreign)) + advice_for(foreign[0])
+        return f"runs as stock, because detops has no kernels for {devices}"
+    exceptions = [*filter(None, (_exception(name, part, step, places) for step in steps))]
+    running = f"runs on detops{how} {ours._caveat}".strip()
+    if len(exceptions) == len(steps):
+        running = f"switched{how}" if how else "converted"
+    return "\n    ".join([running + ", but" * bool(exceptions), *exceptions])
+
+
+def explain(model: nn.Module | None = None) -> str:
+    """A report to print, of what runs on detops and why the rest does not.
+
+    Without a model, it counts the calls that each operator has served since `install`, and those
+    that ran as stock. With one, it lists each module that detops has steps for.
+
+    Examples:
+        >>> from torchvision.ops import RoIAlign
+        >>> print(explain(convert(RoIAlign(7, 1.0, 2))))
+        the model (RoIAlign): runs on detops
+    """
+    if model is None:
+        return install.report()
+    load_steps_for(model)
+    lines = [
+        f"{title(name, part)}: {_verdict(name, part, ours, model)}"
+        for name, part in named_parts(model)
+        if (ours := subclass_for(part)) and not type(part).__module__.startswith("detops_torch._")
+    ]
+    return "\n".join(lines) or f"{type(model).__name__} has nothing that detops can convert"

@@ -1,0 +1,99 @@
+"""A host's compiled extension: we replace its kernels, and stand in for it where it is absent."""
+
+import contextlib
+import functools
+import importlib
+import sys
+from collections.abc import Callable
+from importlib.machinery import ModuleSpec, SourceFileLoader
+from types import ModuleType
+from typing import Any, NoReturn
+
+from .conditions import Obstacle
+from .install import Piece, declare
+from .rule import Need, Replacement
+
+
+def put(undo: contextlib.ExitStack, namespace: dict[str, Any], name: str, value: object) -> None:
+    """Sets a name until `undo` closes. If the user has set it since, theirs stays."""
+    before = {name: namespace[name]} if name in namespace else {}
+
+    @undo.callback
+    def restore() -> None:
+        if namespace.get(name) is value:
+            del namespace[name]
+            namespace.update(before)
+
+    namespace[name] = value
+
+
+class Attribute(Replacement):
+    """A callable that has no Python body, which we replace by name in its module."""
+
+    def __init__(self, home: ModuleType, ours: Any, *needs: Need) -> None:
+        super().__init__(home.__name__.partition(".")[0], ours.__name__, ours, needs)
+        self.home, self.runs_in_exports = home, isinstance(home, _StandIn)
+        declare(self)
+
+    def install(self, undo: contextlib.ExitStack) -> None:
+        stock = getattr(self.home, self.name, None)
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            result = self.offer(None, args, kwargs)
+            return stock(*args, **kwargs) if result is NotImplemented else result  # type: ignore[misc]
+
+        call.__module__, call.__qualname__ = self.home.__name__, self.name  # for pickle
+        vars(call)["displaced"] = stock
+        if stock is not None:
+            put(undo, vars(self.home), self.name, call)
+
+    def decline(self, refusal: str) -> None:
+        if isinstance(self.home, _StandIn):
+            self.home.refuse(f"cannot run {self.home.__name__}.{self.name} {refusal}")
+        super().decline(refusal)
+
+
+class _StandIn(ModuleType):
+    """An extension that answers to every name, since hosts check for all kernels at import."""
+
+    def refuse(self, problem: str, *args: object, **kwargs: object) -> NoReturn:
+        when = "" if self.__name__ in sys.modules else " once uninstalled"
+        host = self.__name__.partition(".")[0]
+        raise NotImplementedError(f"detops {problem}{when}; it needs a compiled {host}")
+
+    def __getattr__(self, kernel: str) -> Callable[..., NoReturn]:
+        if kernel.startswith("_"):
+            raise AttributeError(f"module {self.__name__!r} has no attribute {kernel!r}")
+        return functools.partial(self.refuse, f"lacks {self.__name__}.{kernel}")
+
+
+class Extension(Piece):
+    """`members` complete a stand-in, beyond its kernels."""
+
+    def __init__(self, name: str, **members: object) -> None:
+        super().__init__(name.partition(".")[0], name)
+        try:
+            self.module, self.is_compiled = importlib.import_module(name), True
+        except ImportError:  # also one that was built for another torch
+            self.module, self.is_compiled = _StandIn(name), False
+            # Hosts ask for a loader to learn whether their extension exists.
+            self.module.__spec__ = ModuleSpec(name, SourceFileLoader(name, __file__))
+            vars(self.module).update(members)
+        declare(self)
+
+    def install(self, undo: contextlib.ExitStack) -> None:
+        package, _, attribute = self.name.rpartition(".")
+        put(undo, sys.modules, self.name, self.module)
+        put(undo, vars(sys.modules[package]), attribute, self.module)
+
+    def kernel(self, *operators: str) -> Callable[[Any], Any]:
+        """Declares that a function is the extension's kernel of the same name."""
+        return lambda ours: Attribute(self.module, ours, *operators).ours
+
+    def kernels_are_ours(self, *names: str) -> Callable[[object], list[Obstacle]]:
+        """A condition, for code that stands in for calls of these kernels."""
+        return lambda _: [
+            Obstacle(f"{self.name}.{name}")
+            for name in names
+            if not hasattr(getattr(self.module, name), "displaced")
+        ]

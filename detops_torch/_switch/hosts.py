@@ -1,0 +1,53 @@
+"""The table of the libraries that detops speeds up. It needs no torch, so `run` can read it."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+
+class Host(NamedTuple):
+    # Overrides in torch's dispatcher, as (the library that defines the operator, our name for it).
+    kernels: tuple[tuple[str, str], ...] = ()
+    # From a module of the host to the one of ours that declares its extension, functions or steps.
+    modules: Mapping[str, str] = {}
+    # The releases, as major.minor, whose modules ours can import. None stands for any.
+    versions: tuple[str, ...] | None = None
+    # Where one of its models keeps a copy of its network, outside the tree of its modules.
+    copy: str = ""
+
+
+_NMS, _ROI_ALIGN = ("torchvision", "nms"), ("torchvision", "roi_align")
+
+HOSTS = {
+    "torch": Host(kernels=(("torch", "max_pool"),)),
+    "torchvision": Host(
+        kernels=(_NMS, _ROI_ALIGN, ("torchvision", "deform_conv2d")),
+        modules={"torchvision": "adapters.torchvision"},
+    ),
+    "transformers": Host(modules={"transformers.models.*.modeling_*": "adapters.transformers"}),
+    "mmengine": Host(modules={"mmengine": "adapters.mmengine"}),
+    "mmcv": Host(
+        modules={"mmcv": "adapters.mmcv._kernels", "mmcv.ops": "adapters.mmcv._functions"},
+        versions=("2.0", "2.1", "2.2"),
+    ),
+    "mmdet": Host(
+        modules={"mmdet.models": "adapters.mmdet"}, versions=("3.0", "3.1", "3.2", "3.3")
+    ),
+    "detectron2": Host(
+        kernels=(_NMS, _ROI_ALIGN),
+        modules={
+            "detectron2": "adapters.detectron2._extension",
+            "detectron2.layers": "adapters.detectron2._layers",
+            "detectron2.modeling": "adapters.detectron2.models",
+        },
+        versions=("0.6",),
+    ),
+    "ultralytics": Host(
+        kernels=(_NMS,),
+        modules={
+            "ultralytics.utils.ops": "adapters.ultralytics._masks",
+            "ultralytics.nn.modules": "adapters.ultralytics.models",
+        },
+        versions=("8.4",),
+        copy="predictor.model.model",
+    ),
+}

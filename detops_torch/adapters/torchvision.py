@@ -1,0 +1,108 @@
+"""The functions of torchvision that no kernel override reaches. Its steps are in `models`."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torchvision.ops import boxes as box_ops
+
+from .. import ops
+from .._switch.rule import Function, replaces
+from ..models import _stock
+from ..models._stock import functions, ops_module
+from ..models.pooler import pooled_as_stock
+from ..ops._regions import MAX_SAMPLING_RATIO, pair
+from ._conventions import to_float32
+
+
+def _are_wide(*tensors: Any) -> bool:
+    """All float32 or all float64, on one device and outside autocast, so that dtypes agree."""
+    first = tensors[0]
+    is_wide = isinstance(first, Tensor) and first.dtype in (torch.float32, torch.float64)
+    if not is_wide or first.is_meta or torch.is_autocast_enabled(first.device.type):
+        return False
+    kind = first.dtype, first.device
+    return all(
+        isinstance(other, Tensor) and (other.dtype, other.device) == kind for other in tensors
+    )
+
+
+def _learns(*tensors: Tensor) -> bool:
+    return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
+
+
+# For fewer boxes, `batched_nms` moves the groups apart and calls the kernel once, which is ours.
+@replaces(box_ops, "batched_nms", functions(box_ops, "nms"))
+def _batched_nms_vanilla(boxes: Tensor, scores: Tensor, idxs: Tensor, threshold: float) -> Any:
+    fits = boxes.shape == (*scores.shape, 4) and idxs.shape == scores.shape == boxes.shape[:1]
+    if not (fits and _are_wide(boxes, scores) and threshold >= 0) or idxs.is_floating_point():
+        return NotImplemented
+    threshold = to_float32(threshold) if boxes.is_cuda else threshold
+    kept = ops.batched_nms(boxes, scores, idxs.to(boxes.device), threshold).sort()[0]
+    return kept[scores[kept].sort(descending=True)[1]]  # ties fall as in their unstable sort
+
+
+@replaces(box_ops, "box_iou", _stock.IOU_INTERNALS)
+def box_iou(boxes1: Tensor, boxes2: Tensor, fmt: str) -> Any:
+    """For boxes that only touch, torchvision's gradient depends on the version of torch."""
+    if fmt != "xyxy" or not _are_wide(boxes1, boxes2) or _learns(boxes1, boxes2):
+        return NotImplemented
+    fits = boxes1.shape[1:] == boxes2.shape[1:] == (4,)
+    return ops.box_iou(boxes1, boxes2) if fits else NotImplemented
+
+
+@replaces(box_ops, "masks_to_boxes")
+def masks_to_boxes(masks: Tensor) -> Any:
+    fits = masks.dim() == 3 and masks.numel() > 0 and not masks.is_complex()
+    return ops.masks_to_boxes(masks.detach()) if fits else NotImplemented
+
+
+@replaces(ops_module("focal_loss"), "sigmoid_focal_loss", *_stock.FOCAL_INTERNALS)
+def sigmoid_focal_loss(inputs: Tensor, targets: Tensor, *options: Any) -> Any:
+    alpha, gamma, reduction = options
+    if not _are_wide(inputs, targets) or isinstance(alpha, Tensor) or isinstance(gamma, Tensor):
+        return NotImplemented
+    # Stock keeps the strides of its arguments, and with a gamma under 1 its gradient can be NaN.
+    fits = inputs.shape == targets.shape and inputs.is_contiguous() and targets.is_contiguous()
+    is_valid = (0 <= alpha <= 1 or alpha == -1) and reduction in ("none", "mean", "sum")
+    if not (fits and is_valid and gamma >= 1 and inputs.numel() > 0):
+        return NotImplemented
+    return ops.sigmoid_focal_loss(inputs, targets, alpha, gamma, reduction)
+
+
+def _pools(name: str) -> Any:
+    """Their operators return indices too, so ours replace the functions. On a GPU, theirs win."""
+    home = ops_module(name)
+
+    def declare(pool: Any) -> None:
+        def ours(maps: Tensor, boxes: Any, size: Any, scale: float, *ratio: int) -> Any:
+            listed = boxes if isinstance(boxes, list | tuple) else [boxes]
+            if not (_are_wide(maps, *listed) and maps.is_cpu and maps.dim() == 4 and scale > 0):
+                return NotImplemented
+            home.check_roi_boxes_shape(boxes)
+            rois = boxes if isinstance(boxes, Tensor) else home.convert_boxes_to_roi_format(boxes)
+            maps = maps.contiguous() if _learns(maps) else maps  # for the strides of its gradient
+            pooled = pool(maps, rois, pair(size), scale, *ratio) if maps.numel() > 0 else None
+            return NotImplemented if pooled is None else pooled.flatten().view(pooled.shape)
+
+        Function(home, name, ours, name)
+
+    return declare
+
+
+_pools("roi_pool")(pooled_as_stock)
+
+
+@_pools("ps_roi_pool")
+def _ps_roi_pool(maps: Tensor, *arguments: Any) -> Tensor | None:
+    """At the last row and column, their backward is not the derivative of their forward."""
+    return None if _learns(maps) else ops.ps_roi_pool(maps, *arguments)
+
+
+@_pools("ps_roi_align")
+def _ps_roi_align(maps: Tensor, rois: Tensor, size: Any, scale: float, ratio: int) -> Tensor | None:
+    """They give NaN for a box without samples, and for an infinite pixel without weight."""
+    has_samples = ratio > 0 or bool((rois[:, 3:] > rois[:, 1:3]).all())
+    fits = has_samples and ratio <= MAX_SAMPLING_RATIO
+    pooled = ops.ps_roi_align(maps, rois, size, scale, ratio) if fits else None
+    return pooled if pooled is not None and pooled.sum().isfinite() else None
