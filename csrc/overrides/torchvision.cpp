@@ -57,6 +57,7 @@ bool roi_align_pays(const at::Tensor& rois, int64_t channels, int64_t height, in
                     int64_t sampling_ratio, int64_t images) {
   const double per_axis = sampling_ratio > 0 ? sampling_ratio : 2;
   const double samples = per_axis * per_axis * height * width;
+  if (sampling_ratio == 1 && channels < 64) return false;
   return samples >= 32 && samples * channels >= 256 &&
          samples * channels * rois.size(0) >= 3000 + 256.0 * images;
 }
