@@ -13,10 +13,10 @@ theme:
 nav:
   - Overview: README.md
   - Installing: docs/install.md
+  - Switching a program: docs/switching.md
   - Your library:
       - torchvision: docs/torchvision.md
       - transformers: docs/transformers.md
-      - The adapters: docs/adapters.md
       - mmdetection: docs/mmdetection.md
       - detectron2: docs/detectron2.md
       - Ultralytics: docs/ultralytics.md

@@ -11,6 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+import detops_torch
+
 Call = Callable[[], Any]
 
 
@@ -168,3 +170,8 @@ def table_head(*titles: str) -> str:
 
 def figure(value: float | None, unit: str = "") -> str:
     return "" if value is None else f"{value:,.0f}{unit}" if value >= 100 else f"{value:.3g}{unit}"
+
+
+def switch_for(side: str) -> None:
+    """A `prepare` for `median_milliseconds`, under which only the side "installed" is."""
+    (detops_torch.install if side == "installed" else detops_torch.uninstall)()

@@ -1,4 +1,4 @@
-"""Times a library's whole models: stock, with its adapter installed, and converted as well.
+"""Times a library's whole models: stock, and under install().
 
     python -m benchmarks.hosts mmdet | detectron2 | ultralytics [regular expression]
 
@@ -12,7 +12,7 @@ from functools import partial
 
 import detops_torch
 
-from ..measure import figure, median_milliseconds, table_head, table_row
+from ..measure import figure, median_milliseconds, switch_for, table_head, table_row
 
 
 def main() -> None:
@@ -22,28 +22,23 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=7)
     options = parser.parse_args()
     host = importlib.import_module(f".{options.host}", __package__)
-    adapter = getattr(detops_torch.adapters, host.ADAPTER)
 
-    def prepare(side: str) -> None:
-        (adapter.uninstall if side == "stock" else adapter.install)()
-
-    print(table_head("Model", "Stock, ms", "Installed", "Converted too"))
+    print(table_head("Model", "Stock, ms", "Under `install`"))
     for name in filter(re.compile(options.models).search, host.MODELS):
-        adapter.install()
-        stock = host.build(name, host.SIZE)
-        converted = detops_torch.convert(host.build(name, host.SIZE))
+        detops_torch.install()
+        model = host.build(name, host.SIZE)
         for title, step in ("prediction", host.predict), ("training step", host.train):
             if step is None:
                 continue
-            sides = {"stock": stock, "installed": stock, "converted": converted}
-            calls = {side: partial(step, model, host.SIZE) for side, model in sides.items()}
+            calls = dict.fromkeys(["stock", "installed"], partial(step, model, host.SIZE))
             for side, call in calls.items():  # a first call pays for more
-                prepare(side)
+                switch_for(side)
                 call()
-            times = median_milliseconds(calls, "cpu", options.rounds, 20, 0.5, prepare)
-            before, *after = times.values()
-            gains = [f"{before / time:.2f}x" for time in after]
-            print(table_row(f"{name}, {title}", figure(before), *gains), flush=True)
+            times = median_milliseconds(calls, "cpu", options.rounds, 20, 0.5, switch_for)
+            before, after = times.values()
+            print(
+                table_row(f"{name}, {title}", figure(before), f"{before / after:.2f}x"), flush=True
+            )
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from .scene import Size, calibrate, scene
 
-ADAPTER, SIZE = "detectron2", (800, 1088)
+SIZE = (800, 1088)
 MODELS = {
     "Mask R-CNN": "COCO-InstanceSegmentation/mask_rcnn_R_50_FPN_1x.yaml",
     "RetinaNet": "COCO-Detection/retinanet_R_50_FPN_1x.yaml",

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from .scene import Size, calibrate, scene
 
-ADAPTER, SIZE = "mmcv", (800, 1088)
+SIZE = (800, 1088)
 MODELS = {
     "Mask R-CNN": "mmdet::mask_rcnn/mask-rcnn_r50_fpn_1x_coco.py",
     "RetinaNet": "mmdet::retinanet/retinanet_r50_fpn_1x_coco.py",

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from .scene import Size, calibrate, scene
 
-ADAPTER, SIZE = "ultralytics", (480, 640)
+SIZE = (480, 640)
 MODELS = {
     "YOLO11n": ("yolo11n.yaml", {}),
     "YOLO11n, at validation's threshold": ("yolo11n.yaml", {"conf": 0.001}),
