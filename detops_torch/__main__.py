@@ -8,7 +8,6 @@ import sys
 # Whatever needs the package is therefore imported by its full name, and only when it is used.
 from ._run import run
 
-_RUN_OPTIONS = "--quiet", "--exclude", "--help", "-h"
 _CHECK = "Compares each GPU with the CPU, or with none, the CPU's vector kernels with its baseline."
 _RUN = (
     "Runs an unchanged program on detops, with the processes that it starts. "
@@ -33,7 +32,7 @@ def _check(command: argparse.ArgumentParser, pattern: str, timeout: float) -> No
 def _run(command: argparse.ArgumentParser, words: list[str]) -> None:
     """Our options come first. The rest is the program's, so argparse must not see it."""
     ours = 0
-    while ours < len(words) and words[ours].partition("=")[0] in _RUN_OPTIONS:
+    while ours < len(words) and words[ours].startswith(("--", "-h")):
         ours += 2 if words[ours] == "--exclude" else 1
     options, program = command.parse_args(words[:ours]), words[ours:]
     if not program:
@@ -59,7 +58,9 @@ def main() -> None:
         "--timeout", type=float, default=120, help="seconds that one trial may take"
     )
     usage = "%(prog)s [--quiet] [--exclude NAMES] (script.py | -m module | command) [arguments ...]"
-    running = commands.add_parser("run", help=_RUN, description=_RUN, usage=usage)
+    running = commands.add_parser(
+        "run", help=_RUN, description=_RUN, usage=usage, allow_abbrev=False
+    )
     running.add_argument("--quiet", action="store_true", help="print no first line and no summary")
     running.add_argument(
         "--exclude",

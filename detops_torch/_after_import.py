@@ -64,7 +64,7 @@ def imported(pattern: str) -> list[ModuleType]:
 def after_import(pattern: str, action: _Action) -> Callable[[], None]:
     """Calls `action` on each such module, now or once it is imported. The result cancels that."""
     finder = _Finder(pattern, action)
-    sys.meta_path = [finder, *sys.meta_path]
+    sys.meta_path.insert(0, finder)
     for module in imported(pattern):
         finder.finish(module)
     return finder.leave

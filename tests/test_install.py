@@ -251,7 +251,9 @@ def test_exclude():
             assert everything - run() == {"detops::paste_masks", "detops::_max_pool2d"}
             assert "because paste_masks is excluded" in explain(model)
         with install("torchvision"):
-            assert run() == {"detops::_max_pool2d"}
+            assert run() == {"detops::_max_pool2d"} and "torchvision is excluded" in explain(model)
+        with install("nms"):
+            assert not any("nms" in name for name in run())
         with pytest.raises(ValueError, match="names 'nmss', which is neither a host nor an"):
             install(["nmss"])
         assert run() == everything
@@ -303,3 +305,34 @@ print(len(found["masks"]), found["masks"].any().item(), detops_torch.explain(mod
     assert output_of(process).startswith("2 False")
     assert process.stdout.count("is not a version that detops has been tested with") == 2
     assert "RoIHeads.postprocess_detections" in process.stderr
+
+
+@pytest.mark.parametrize("family", ["faster_rcnn", "retinanet", "ssd"])
+def test_a_target_that_touches_no_anchor_has_stocks_losses(family):
+    model, images = detector(family), pictures((96, 128))
+    targets = targets_for(images, [3])
+    targets[0]["boxes"][2] += 5000
+    expected = training_step(model, images, targets)[0]
+    with install():
+        assert_close(training_step(model, images, targets)[0], expected, **NEAR)
+
+
+def test_an_inverted_box_has_stocks_level():
+    pooler = torchvision.ops.MultiScaleRoIAlign(["0", "1"], 3, 2)
+    features = {"0": torch.rand(1, 8, 16, 16), "1": torch.rand(1, 8, 8, 8)}
+    inputs = features, [torch.tensor([[40, 0, 9, 50.0], [0, 0, 30, 30]])], [(64, 64)]
+    with install():
+        actual = pooler(*inputs)
+    assert_close(actual, pooler(*inputs))
+    assert "multi_scale_roi_align 1" in explain()
+
+
+def test_replaced_pools_work_wherever_stocks_do():
+    maps, rois = torch.rand(1, 4, 9, 9), torch.tensor([[0, 1, 1, 7, 7.0]])
+    pools = torchvision.ops.roi_pool, torchvision.ops.ps_roi_align, torchvision.ops.ps_roi_pool
+    with install():
+        for pool in pools:
+            assert not pool(maps.contiguous(memory_format=torch.channels_last), rois, 2)._is_view()
+            compiled = torch.compile(pool, fullgraph=True, backend="eager")
+            assert_close(compiled(maps, rois, 2), pool(maps, rois, 2))
+        assert pools[0](maps, rois, 0).shape == (1, 4, 0, 0)

@@ -87,9 +87,9 @@ def test_nms():
 @pytest.mark.parametrize("name", ["roi_align", "roi_pool", "ps_roi_align", "ps_roi_pool"])
 def test_roi_pooling(name):
     def case():
-        dtype, size = some_dtype(), random.choice([(2, 2), (3, 3), (6, 6), (6, 6), (1, 1)])
+        dtype, size = some_dtype(), random.choice([(2, 2), (3, 3), (6, 6), (6, 6), (6, 6), (1, 1)])
         maps = spoiled(torch.randn(2, random.choice([36, 72]), 11, 14)).to(dtype)
-        rois = random_rois(random.choice([0, 1, 40, 40]), 2, 14).to(dtype)
+        rois = random_rois(random.choice([0, 1, 40, 40, 40, 40]), 2, 14).to(dtype)
         if random.random() < 0.3:
             rois[:9] = rois[:9].round()
             rois[:3] = rois[:3, [0, 3, 4, 1, 2]]

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <cstdio>
 #include <functional>
+#include <utility>
 
 #include "detops/detops.h"
 
@@ -40,6 +41,12 @@ void tally(std::string_view subject, std::string_view reason) {
     }
     if (found == key) return static_cast<void>(row.count.fetch_add(1, std::memory_order_release));
   }
+}
+
+MutedTally::MutedTally() : was_muted_(std::exchange(is_tally_muted, true)) {}
+
+MutedTally::~MutedTally() {
+  is_tally_muted = was_muted_;
 }
 
 // For Python, through ctypes. Null stops the counting.

@@ -9,4 +9,14 @@ namespace detops {
 // reason. It does nothing unless detops is installed.
 void tally(std::string_view subject, std::string_view reason = {});
 
+// While one lives, the calls of this thread are not counted.
+class MutedTally {
+ public:
+  MutedTally();
+  ~MutedTally();
+
+ private:
+  bool was_muted_;
+};
+
 }  // namespace detops

@@ -55,8 +55,8 @@ class Registration {
       if (owner.is_on_.load(std::memory_order_relaxed)) {
         StockCall call(*stack, op.schema().arguments().size());
         const Refusal refusal = owner.offer(call);
+        if (!owner.is_backward_) tally(owner.what_.name, refusal ? refusal : "");
         if (refusal == kServed) return;
-        if (!owner.is_backward_) tally(owner.what_.name, refusal);
       }
       stock.callBoxed(op, keys, stack);
     }
@@ -103,6 +103,7 @@ class Registration {
     }
     const at::AutoDispatchBelowADInplaceOrView below_autograd;
     const c10::impl::ExcludeDispatchKeyGuard below_autocast(c10::autocast_dispatch_keyset);
+    const MutedTally counted_by_the_caller;  // since we may yet discard our result
     try {
       return what_.serve(call);
     } catch (const UnsafeForStock&) {

@@ -11,7 +11,10 @@ import sys
 from pathlib import Path
 from typing import NoReturn
 
-EXCLUDE_VARIABLE, QUIET_VARIABLE = "DETOPS_RUN_EXCLUDE", "DETOPS_RUN_QUIET"
+from .._switch import tally
+from . import summary
+
+EXCLUDE_VARIABLE = "DETOPS_RUN_EXCLUDE"
 
 
 def _search_path() -> str:
@@ -32,11 +35,13 @@ def _command(word: str) -> str | None:
 def run(program: list[str], exclude: list[str], quiet: bool) -> NoReturn:
     """`program` is what would follow `python`, or a command and its arguments."""
     folders = filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")])
-    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(folders)}
-    environment |= {EXCLUDE_VARIABLE: " ".join(exclude), QUIET_VARIABLE: "1" * quiet}
-    if not quiet:
-        but = f", except for {', '.join(exclude)}" if exclude else ""
-        print(f"detops is on{but}. A summary follows when the program ends.", file=sys.stderr)
+    if tally.FILE_VARIABLE not in os.environ:  # within another `run`, that one sums up
+        if not quiet:
+            but = f", except for {', '.join(exclude)}" if exclude else ""
+            print(f"detops is on{but}. A summary follows when the program ends.", file=sys.stderr)
+        summary.start(quiet)
+    excluded = " ".join([*exclude, os.environ.get(EXCLUDE_VARIABLE, "")])
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(folders), EXCLUDE_VARIABLE: excluded}
     if command := _command(program[0]):
         environment["PATH"] = _search_path()  # for the `python` that a shell script starts
         for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):

@@ -1,13 +1,11 @@
 """Python imports this as it starts. It switches each host on once the program has imported it."""
 
 import atexit
-import contextlib
 import functools
 import importlib
 import importlib.util
 import os
 import sys
-import tempfile
 import warnings
 from types import ModuleType
 from typing import Any
@@ -35,25 +33,6 @@ def _switch_on(spec: Any, host: str, _: ModuleType) -> None:
         warnings.warn(f"{sys.executable} runs {host} without detops: {error}", stacklevel=2)
 
 
-def _keep_tally() -> None:
-    """The first Python makes the file in which all count, and sums it up at its end."""
-    tally, first = _light("_switch.tally"), os.getpid()
-    prefix, quiet = f"detops-{first}-", os.environ.get(_light("_run").QUIET_VARIABLE)
-    if tally.FILE_VARIABLE not in os.environ:
-        descriptor, os.environ[tally.FILE_VARIABLE] = tempfile.mkstemp(prefix=prefix)
-        with open(descriptor, "wb") as file:
-            file.truncate(tally.SIZE)
-    path, memory = os.environ[tally.FILE_VARIABLE], tally.open_memory()
-
-    @atexit.register
-    def sum_up() -> None:
-        if os.getpid() == first and os.path.basename(path).startswith(prefix):
-            with contextlib.suppress(FileNotFoundError):
-                os.remove(path)
-            if not quiet:
-                print(tally.summary(tally.read(memory)), file=sys.__stderr__)
-
-
 def _step_aside() -> None:
     """Imports the sitecustomize that this one hides, if there is any."""
     sys.path[:] = [folder for folder in sys.path if os.path.abspath(folder) != _HERE]
@@ -66,7 +45,7 @@ def _step_aside() -> None:
 
 
 if __name__ == "sitecustomize":
-    _keep_tally()
+    atexit.register(_light("_run.summary").write_if_first_process)
     _installed = importlib.util.find_spec("detops_torch")
     for _host in _light("_switch.hosts").HOSTS:
         _light("_after_import").after_import(

@@ -3,21 +3,25 @@
 import inspect
 from typing import Any
 
-from torch import device, nn
+from torch import nn
 
 from . import install
+from .conditions import package_of
 from .parts import is_users_class, load_steps_for, named_parts, place_of, subclass_for, title
 from .steps import SUBCLASSES, HasSteps, Step, steps_of
 from .tensors import advice_for, doubt_about, has_kernels
 
 
-def _exception(name: str, part: Any, step: Step, devices: list[device]) -> str:
+def _exception(name: str, part: Any, step: Step, weights: list[nn.Parameter]) -> str:
     """Why a step does not run on detops. Empty if it does."""
     is_converted = isinstance(part, HasSteps)
     obstacles = step.converted_obstacles(part, None if is_converted else step.owner)
     reasons = [f"{place_of(name, found)} {found.reason}" for found in obstacles]
-    reasons += [doubt_about(place, step.operators) for place in devices]
-    if listed := " and ".join(filter(None, [*reasons, "" if is_converted else step.exclusion()])):
+    reasons += [doubt_about(place, step.operators) for place in {w.device for w in weights}]
+    if not is_converted:
+        is_half = step.widens and any(w.element_size() == 2 for w in weights)
+        reasons += [step.exclusion(), "its weights are in half precision" * is_half]
+    if listed := " and ".join(filter(None, reasons)):
         return f"{step.method} runs as stock, because {listed}"
     expected = inspect.getattr_static(step.owner if is_converted else step.stock_class, step.method)
     if getattr(getattr(part, step.method), "__func__", None) is not expected:
@@ -40,6 +44,11 @@ def _verdict(name: str, part: Any, ours: Any, model: nn.Module) -> str:
     if not steps:
         steps = [s for s in steps_of(ours) if s.operators and install.is_installed(s.host)]
         how = " through install()"
+    host = package_of(ours.__bases__[0])
+    if not steps and host in install.excluded:
+        return f"runs as stock, because {host} is excluded"
+    if not steps and install.is_installed(host):
+        return "has no work for detops' operators"
     if not steps:
         return f"not converted: {_why_not_converted(part, ours)}"
     weights = [*(part.parameters() if isinstance(part, nn.Module) else ())] or [*model.parameters()]
@@ -47,7 +56,7 @@ def _verdict(name: str, part: Any, ours: Any, model: nn.Module) -> str:
     if foreign := [place for place in places if not has_kernels(place)]:
         devices = ", ".join(map(str, foreign)) + advice_for(foreign[0])
         return f"runs as stock, because detops has no kernels for {devices}"
-    exceptions = [*filter(None, (_exception(name, part, step, places) for step in steps))]
+    exceptions = [*filter(None, (_exception(name, part, step, weights) for step in steps))]
     running = f"runs on detops{how} {ours._caveat}".strip()
     if len(exceptions) == len(steps):
         running = f"switched{how}" if how else "converted"
@@ -71,6 +80,6 @@ def explain(model: nn.Module | None = None) -> str:
     lines = [
         f"{title(name, part)}: {_verdict(name, part, ours, model)}"
         for name, part in named_parts(model)
-        if (ours := subclass_for(part)) and not type(part).__module__.startswith("detops_torch._")
+        if (ours := subclass_for(part)) and not type(part).__module__.startswith("detops_torch.ops")
     ]
     return "\n".join(lines) or f"{type(model).__name__} has nothing that detops can convert"

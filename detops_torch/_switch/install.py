@@ -40,7 +40,7 @@ class Piece:
 excluded: set[str] = set()
 _watching: dict[str, contextlib.ExitStack] = {}  # the hosts that are on, with their import hooks
 _pieces: dict[Piece, contextlib.ExitStack | None] = {}  # with the undoing of those in place
-_awaited = {*HOSTS}  # the hosts that `run` has yet to switch on
+_for_run: set[str] | None = set()  # the hosts that `run` has switched on; None once uninstalled
 _memory = tally.open_memory()
 _counts_before = tally.Counts()
 
@@ -55,7 +55,8 @@ def leave_alone(what: str, reason: str, warn: bool = True) -> None:
         warnings.warn(remark, stacklevel=2)
 
 
-def _update(piece: Piece) -> None:
+def declare(piece: Piece) -> None:
+    """Makes a piece known, and puts it in place or takes it out, as its host is on or off."""
     undo = _pieces.setdefault(piece, None)
     if piece.is_wanted() and undo is None:
         _pieces[piece] = undo = contextlib.ExitStack()
@@ -65,17 +66,12 @@ def _update(piece: Piece) -> None:
         undo.close()
 
 
-def declare(piece: Piece) -> None:
-    """Makes a piece known, and puts it in place if its host is on."""
-    _update(piece)
-
-
 @ctypes.CFUNCTYPE(ctypes.c_bool, ctypes.c_char_p, ctypes.c_int)
 def _has_passed_trial(operator: bytes, gpu: int) -> bool:
     return not doubt_on_gpu(gpu, (operator.decode(),))
 
 
-@functools.cache
+@functools.cache  # one instance for each kernel
 class _Kernel(Piece):
     """An override in torch's dispatcher; see csrc/overrides. Several hosts may want the same."""
 
@@ -87,11 +83,12 @@ class _Kernel(Piece):
         names = self.host.encode(), self.name.encode()
         if obstacle := native.detops_override(*names, _has_passed_trial):
             leave_alone(f"{self.host}'s {self.name}", obstacle.decode(), warn=False)
+        # Deregistering is safe only while no other thread can be in the dispatcher.
         undo.callback(lambda: native.detops_restore(*names, threading.active_count() == 1))
 
 
 def unknown_version(host: str) -> str:
-    """A sentence that says so, if the imported host has one."""
+    """A remark if we do not know the version of this imported host. Otherwise it is empty."""
     known, version = HOSTS[host].versions, str(getattr(sys.modules[host], "__version__", ""))
     if known is None or ".".join(version.partition("+")[0].split(".")[:2]) in known:
         return ""
@@ -133,7 +130,8 @@ def _switch_to(hosts: Iterable[str], exclude: Iterable[str]) -> None:
     exclude = {*exclude, *os.environ.get(EXCLUDE_VARIABLE, "").split()}
     hosts = {*hosts} - exclude
     if hosts and not _watching and tally.FILE_VARIABLE not in os.environ:
-        _counts_before.update(tally.read(_memory) - _counts_before)
+        _counts_before.clear()  # a fresh start counts from here
+        _counts_before.update(tally.read(_memory))
     native.detops_tally_into(ctypes.byref(ctypes.c_char.from_buffer(_memory)) if hosts else None)
     excluded.intersection_update(exclude)
     excluded.update(exclude)
@@ -143,7 +141,7 @@ def _switch_to(hosts: Iterable[str], exclude: Iterable[str]) -> None:
         elif host not in hosts and host in _watching:
             _watching.pop(host).close()
     for piece in [*_pieces]:
-        _update(piece)
+        declare(piece)
 
 
 def checked_names(exclude: Iterable[str] | str) -> list[str]:
@@ -174,10 +172,10 @@ def install(exclude: Iterable[str] | str = ()) -> contextlib.AbstractContextMana
         >>> print(explain())
         detops served these calls: max_pool 1.
     """
-    names, before = checked_names(exclude), ([*_watching], [*excluded])
+    names, hosts_before, excluded_before = checked_names(exclude), [*_watching], [*excluded]
     _switch_to(HOSTS, names)
     leaving = contextlib.ExitStack()
-    leaving.callback(_switch_to, *before)
+    leaving.callback(lambda: _switch_to([*hosts_before, *(_for_run or ())], excluded_before))
     return leaving
 
 
@@ -188,13 +186,15 @@ def uninstall() -> None:
         >>> _ = install()
         >>> uninstall()
     """
-    _awaited.clear()
+    global _for_run
+    _for_run = None
     _switch_to((), ())
 
 
 def follow_import(host: str) -> None:
     """`run` switches each host on as its import ends, unless the program has uninstalled."""
-    if host in _awaited:
+    if _for_run is not None:
+        _for_run.add(host)
         _switch_to([*_watching, host], excluded)
 
 

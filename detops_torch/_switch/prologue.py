@@ -15,9 +15,9 @@ from typing import Any
 
 from .sources import node_of
 
-# A hook's result is the function's, unless it is NotImplemented. None is ever removed, since
-# another thread may be about to look it up.
-hooks: list[Callable[..., Any]] = []
+# A hook's result is the function's, unless it is NotImplemented. Hooks stay here for good,
+# since another thread may be about to look one up.
+hooks: dict[int, Callable[..., Any]] = {}
 _stock_codes: dict[CodeType, CodeType] = {}
 
 _PROLOGUE = f"""
@@ -39,8 +39,8 @@ def _forwarded(parameters: ast.arguments) -> str:
 def code_with_prologue(function: FunctionType, hook: Callable[..., Any]) -> CodeType:
     """For `function.__code__`. The hook gets every argument, by position where it can."""
     stock, node = function.__code__, copy.copy(node_of(function))
-    prologue = ast.parse(_PROLOGUE.format(index=len(hooks), arguments=_forwarded(node.args)))
-    hooks.append(hook)
+    prologue = ast.parse(_PROLOGUE.format(index=id(hook), arguments=_forwarded(node.args)))
+    hooks[id(hook)] = hook
     for part in ast.walk(prologue):
         ast.copy_location(part, ast.Pass(lineno=node.lineno, col_offset=0, end_col_offset=0))
         vars(part)["end_lineno"] = node.lineno

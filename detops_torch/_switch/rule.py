@@ -24,6 +24,9 @@ from .tensors import objection
 # of the host's code that it stands in for and does not itself call.
 Need = str | Condition
 
+# Whoever excludes the plain operator means these too.
+_FAMILIES = {"batched_nms": "nms", "multi_scale_roi_align": "roi_align"}
+
 
 class Replacement(Piece):
     caveat = "for other arguments"  # why it returned NotImplemented
@@ -41,7 +44,8 @@ class Replacement(Piece):
         return [obstacle for condition in self.conditions for obstacle in condition(module)]
 
     def exclusion(self) -> str:
-        names = [name for name in map(public_name, self.operators) if name in excluded]
+        public = [public_name(name) for name in self.operators]
+        names = [name for name in [*public, *map(_FAMILIES.get, public)] if name in excluded]
         return f"{names[0]} is excluded" if names else ""
 
     def _refusal(self, module: object, arguments: Any) -> str:

@@ -85,6 +85,7 @@ def install(
     if decide is None:  # detectron2 cannot script a class that has `__constants__`
         return
     constants = {
+        "_is_installed": False,
         f"_on_detops_{name}": _Constant(decide),
         # TorchScript reuses the code of a module with equal constants, but patches come and go.
         f"_revision_of_{name}": _Constant(lambda module: 0 if decide(module) else next(_COUNTER)),

@@ -6,7 +6,6 @@ A step is written once, in a subclass of the stock class. `convert` gives a modu
 
 import contextlib
 import copy
-import copyreg
 import functools
 from collections.abc import Callable, Iterator
 from types import FunctionType
@@ -44,10 +43,21 @@ class HasSteps:
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         """It pickles as the stock class, so that the file opens without detops."""
-        cls, reduced = type(self), object.__reduce_ex__(self, protocol)
-        if SUBCLASSES.get(cls.__bases__[0]) is not cls:  # a subclass of the user's
-            return reduced
-        return copyreg._reconstructor, (cls.__bases__[0], object, None), *reduced[2:]  # type: ignore[attr-defined]
+        ours = type(self)
+        if SUBCLASSES.get(ours.__bases__[0]) is not ours:  # a subclass of the user's
+            return object.__reduce_ex__(self, protocol)
+
+        # pickle insists that the object has the class that it writes. So the object has the stock
+        # class until pickle, just after that check, runs through its empty list of items.
+        def items() -> Iterator[None]:
+            self.__class__ = ours.__bases__[0]
+            try:
+                yield
+            finally:
+                self.__class__ = ours
+
+        next(no_items := items())
+        return *self.__reduce_ex__(protocol)[:3], no_items
 
     def __deepcopy__(self, memo: dict[int, object] | None) -> Any:
         """Unlike a pickle, a copy stays converted. A parametrized module has no pickle state."""
@@ -71,7 +81,8 @@ class _StepSelf:
     """What a step gets as `self`: the module, with the private methods of our subclass.
 
     So the step does not depend on the module's class, which is stock under `install`, and which
-    another thread may revert at any time. `stock` is the method that it overrides, if converted.
+    another thread may revert at any time. `stock` is the method that it overrides. It is None for
+    a call that came through `install`, which the step sees as `self._is_installed`.
     """
 
     def __init__(self, module: object, step: "Step", stock: Any = None) -> None:

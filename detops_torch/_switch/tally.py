@@ -15,7 +15,6 @@ SIZE = _ROW.size * _ROWS
 # Private operators, under the public ones whose variants they are.
 _VARIANTS = {
     "_assign_boxes": "match_boxes",
-    "_max_pool2d": "max_pool",
     "_paste_aligned_masks": "paste_masks",
     "_roi_pool_continuous": "roi_pool",
 }
@@ -34,7 +33,7 @@ def open_memory() -> mmap.mmap:
     return mmap.mmap(-1, SIZE)
 
 
-def read(memory: mmap.mmap) -> Counts:
+def read(memory: mmap.mmap | bytes) -> Counts:
     """By subject and reason. A served call has no reason, and a remark no subject."""
     counts = Counts()
     for _, count, text in _ROW.iter_unpack(memory):

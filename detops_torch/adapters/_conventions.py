@@ -1,4 +1,4 @@
-"""How the other libraries' compiled kernels take thresholds, class ids and rotated boxes."""
+"""How the hosts take thresholds, targets and rotated boxes, where detops' operators differ."""
 
 import math
 import struct
@@ -6,6 +6,7 @@ import struct
 import torch
 from torch import Tensor
 
+from ..ops.box_iou import box_iou
 from ..ops.nms import nms_rotated
 
 
@@ -36,6 +37,11 @@ def at_least(threshold: float) -> float:
 def above(threshold: float) -> float:
     """The same for being more than `threshold`."""
     return (to_float32(threshold) + next_float32(threshold, 1)) / 2
+
+
+def misses_a_target(targets: Tensor, anchors: Tensor) -> bool:
+    """Whether one touches no anchor. Hosts then make every anchor positive, and we none."""
+    return targets.numel() > 0 and not bool((box_iou(targets, anchors) > 0).any(1).all())
 
 
 def unfolded(boxes: Tensor) -> Tensor:

@@ -30,13 +30,17 @@ def are_alike(features: Sequence[Tensor]) -> bool:
     )
 
 
+def on_the_pyramid(levels: Tensor, count: int) -> Tensor:
+    """An inverted box has no size, and so gets a level that the library's loop never visits."""
+    return levels.where((levels >= 0) & (levels < count), -1)
+
+
 def pool_levels(
     layers: Sequence[Any], features: Sequence[Tensor], rois: Tensor, levels: Tensor
 ) -> Tensor:
     """The library's own rule gives the `levels`, so a box on a boundary goes where it would."""
     size, ratio, aligned = _options(layers[0])
     scales = [layer.spatial_scale for layer, _ in zip(layers, features)]
-    # An inverted box has no size, and so gets a level that the library's loop never visits.
-    levels = levels.where((levels >= 0) & (levels < len(scales)), -1)
+    levels = on_the_pyramid(levels, len(scales))
     pooled = multi_scale_roi_align([*features], rois, size, scales, ratio, aligned, levels=levels)
     return pooled.contiguous()

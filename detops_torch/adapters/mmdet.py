@@ -29,6 +29,7 @@ from .._switch.tensors import objection
 from ..ops.box_iou import _assign_boxes
 from ..ops.losses import sigmoid_focal_loss
 from ..ops.paste_masks import _paste_aligned_masks
+from ._conventions import misses_a_target
 from ._pyramid import are_alike, are_fusable, pool_levels
 
 # Their packages export functions of the same names.
@@ -80,6 +81,7 @@ def _plain_iou(assigner: Any) -> list[Obstacle]:
 class MaxIoUAssigner(task_modules.MaxIoUAssigner, HasSteps):
     @_step(
         "_assign_boxes",
+        "box_iou",
         functions(_overlaps, "fp16_clamp"),
         functions(iou2d_calculator, "bbox_overlaps"),
         methods("mmdet", "assign_wrt_overlaps"),
@@ -99,6 +101,8 @@ class MaxIoUAssigner(task_modules.MaxIoUAssigner, HasSteps):
             return NotImplemented
 
         min_claim = self.min_pos_iou if self.match_low_quality else math.inf
+        if self._is_installed and min_claim <= 0 and misses_a_target(targets[:, :4], priors[:, :4]):
+            return NotImplemented
         matches, overlaps, claims = _assign_boxes(targets[:, :4], priors[:, :4], 1e-6, min_claim)
         # Targets count from 1 here. 0 is the background, and -1 is neither.
         assigned = self._is_negative(overlaps).long() - 1

@@ -20,9 +20,14 @@ def _refuse(what: str) -> NoReturn:
     raise RuntimeError(f"detops refuses a checkpoint that asks for {what}")
 
 
+def _is_allowed(real: object) -> bool:
+    """By the program, which may do so at any time. Then the narrower one gives way."""
+    return real in torch.serialization.get_safe_globals()
+
+
 def _statistic(owner: object, name: str) -> Any:
     """Pickle finds a method by `getattr`, which in full would reach any callable at all."""
-    if owner is not HistoryBuffer or name not in _STATISTICS:
+    if (owner is not HistoryBuffer or name not in _STATISTICS) and not _is_allowed(getattr):
         _refuse(f"{name!r} of {owner!r}")
     return getattr(owner, name)
 
@@ -30,8 +35,10 @@ def _statistic(owner: object, name: str) -> Any:
 class _NamedArray(numpy.ndarray):
     """A file only names the class. Calling it could make an array of pointers from raw bytes."""
 
-    def __new__(cls, *arguments: object) -> NoReturn:
-        _refuse("an array over raw memory")
+    def __new__(cls, *arguments: Any) -> Any:
+        if not _is_allowed(numpy.ndarray):
+            _refuse("an array over raw memory")
+        return numpy.ndarray(*arguments)
 
 
 def _new_array(*arguments: object) -> numpy.ndarray:
@@ -39,14 +46,16 @@ def _new_array(*arguments: object) -> numpy.ndarray:
     return numpy.empty(0)
 
 
-def _no_bytes() -> bytes:
-    return b""
+def _no_bytes(*arguments: Any) -> bytes:
+    return bytes(*arguments) if _is_allowed(bytes) else b""
 
 
 def _missing_safe_globals() -> list[Any]:
     """What such a file needs, and the program has not allowed already."""
     numbers = {type(numpy.dtype(code)) for code in "?bBhHiIlLqQefd"}
-    needed: list[Any] = [HistoryBuffer, numpy.dtype, *numbers]
+    # As pairs, so that uninstalling does not remove the same class if the program has added it.
+    classes = HistoryBuffer, numpy.dtype, *numbers
+    needed: list[Any] = [(cls, f"{cls.__module__}.{cls.__qualname__}") for cls in classes]
     # torch sets the state only of classes that are allowed. No file can spell a name of two lines.
     needed.append((numpy.ndarray, "numpy\nndarray"))
     # A file has the names of the NumPy that wrote it.

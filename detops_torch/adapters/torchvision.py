@@ -1,5 +1,6 @@
 """The functions of torchvision that no kernel override reaches. Its steps are in `models`."""
 
+import functools
 from typing import Any
 
 import torch
@@ -11,7 +12,8 @@ from .._switch.rule import Function, replaces
 from ..models import _stock
 from ..models._stock import functions, ops_module
 from ..models.pooler import pooled_as_stock
-from ..ops._regions import MAX_SAMPLING_RATIO, pair
+from ..ops._regions import MAX_SAMPLING_RATIO, is_channels_last, pair
+from ..ops._transforms import is_transformed
 from ._conventions import to_float32
 
 
@@ -47,7 +49,9 @@ def box_iou(boxes1: Tensor, boxes2: Tensor, fmt: str) -> Any:
     """For boxes that only touch, torchvision's gradient depends on the version of torch."""
     if fmt != "xyxy" or not _are_wide(boxes1, boxes2) or _learns(boxes1, boxes2):
         return NotImplemented
-    fits = boxes1.shape[1:] == boxes2.shape[1:] == (4,)
+    fits = (
+        boxes1.shape[1:] == boxes2.shape[1:] == (4,) and boxes1.stride(1) == boxes2.stride(1) == 1
+    )
     return ops.box_iou(boxes1, boxes2) if fits else NotImplemented
 
 
@@ -65,7 +69,7 @@ def sigmoid_focal_loss(inputs: Tensor, targets: Tensor, *options: Any) -> Any:
     # Stock keeps the strides of its arguments, and with a gamma under 1 its gradient can be NaN.
     fits = inputs.shape == targets.shape and inputs.is_contiguous() and targets.is_contiguous()
     is_valid = (0 <= alpha <= 1 or alpha == -1) and reduction in ("none", "mean", "sum")
-    if not (fits and is_valid and gamma >= 1 and inputs.numel() > 0):
+    if not (fits and is_valid and 1 <= gamma < torch.inf and inputs.numel() > 0):
         return NotImplemented
     return ops.sigmoid_focal_loss(inputs, targets, alpha, gamma, reduction)
 
@@ -74,20 +78,23 @@ def _pools(name: str) -> Any:
     """Their operators return indices too, so ours replace the functions. On a GPU, theirs win."""
     home = ops_module(name)
 
-    def declare(pool: Any) -> None:
-        def ours(maps: Tensor, boxes: Any, size: Any, scale: float, *ratio: int) -> Any:
-            listed = boxes if isinstance(boxes, list | tuple) else [boxes]
-            if not (_are_wide(maps, *listed) and maps.is_cpu and maps.dim() == 4 and scale > 0):
-                return NotImplemented
-            home.check_roi_boxes_shape(boxes)
-            rois = boxes if isinstance(boxes, Tensor) else home.convert_boxes_to_roi_format(boxes)
-            maps = maps.contiguous() if _learns(maps) else maps  # for the strides of its gradient
-            pooled = pool(maps, rois, pair(size), scale, *ratio) if maps.numel() > 0 else None
-            return NotImplemented if pooled is None else pooled.flatten().view(pooled.shape)
+    def ours(pool: Any, maps: Tensor, boxes: Any, size: Any, scale: float, *ratio: int) -> Any:
+        listed = boxes if isinstance(boxes, list | tuple) else [boxes]
+        if not (_are_wide(maps, *listed) and maps.is_cpu) or any(
+            map(is_transformed, [maps, *listed])
+        ):
+            return NotImplemented
+        if maps.dim() != 4 or min(maps.numel(), scale, *pair(size)) <= 0:
+            return NotImplemented
+        home.check_roi_boxes_shape(boxes)
+        rois = boxes if isinstance(boxes, Tensor) else home.convert_boxes_to_roi_format(boxes)
+        maps = maps.contiguous() if _learns(maps) else maps  # for the strides of its gradient
+        if (pooled := pool(maps, rois, pair(size), scale, *ratio)) is None:
+            return NotImplemented
+        is_planar = not is_channels_last(maps)
+        return pooled if is_planar else pooled.clone(memory_format=torch.contiguous_format)
 
-        Function(home, name, ours, name)
-
-    return declare
+    return lambda pool: Function(home, name, functools.partial(ours, pool), name)
 
 
 _pools("roi_pool")(pooled_as_stock)

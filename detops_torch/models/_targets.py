@@ -4,12 +4,18 @@ import torch
 from torch import Tensor
 from torchvision.models.detection import _utils
 
-from ..ops.box_iou import match_boxes
+from ..adapters._conventions import misses_a_target
+from ..ops.box_iou import box_iou, match_boxes
 from ._devices import from_kernels, to_kernels
 
 
-def match_anchors(matcher: _utils.Matcher, targets: Tensor, anchors: Tensor) -> Tensor:
+def match_anchors(
+    matcher: _utils.Matcher, targets: Tensor, anchors: Tensor, as_stock: bool = False
+) -> Tensor:
     """The index of each anchor's target, or the matcher's negative codes."""
+    if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips only a whole branch)
+        if as_stock and matcher.allow_low_quality_matches and misses_a_target(targets, anchors):
+            return matcher(box_iou(targets, anchors))
     matches = match_boxes(
         to_kernels(targets.reshape(0, 4) if targets.numel() == 0 else targets),
         to_kernels(anchors),

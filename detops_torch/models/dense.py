@@ -45,6 +45,7 @@ def _postprocessing_of(home: ModuleType) -> list[Condition]:
 class RetinaNet(detection.RetinaNet, Converted):
     @step(
         "match_boxes",
+        "box_iou",
         _stock.box_ops_of(detection.retinanet),
         _stock.BOX_IOU,
         _stock.IOU_INTERNALS,
@@ -57,7 +58,7 @@ class RetinaNet(detection.RetinaNet, Converted):
         anchors: list[Tensor],
     ) -> dict[str, Tensor]:
         matches = [
-            match_anchors(self.proposal_matcher, target["boxes"], image_anchors)
+            match_anchors(self.proposal_matcher, target["boxes"], image_anchors, self._is_installed)
             for target, image_anchors in zip(targets, anchors)
         ]
         return self.head.compute_loss(targets, all_at_least_float32(head_outputs), anchors, matches)

@@ -11,6 +11,7 @@ from torchvision.ops import poolers
 from .._migration import restore_pooler
 from .._switch.conditions import Obstacle
 from .._switch.steps import Converted
+from ..adapters._pyramid import on_the_pyramid
 from ..ops._regions import MAX_LEVELS, MAX_SAMPLING_RATIO, pair
 from ..ops._transforms import is_transformed
 from ..ops.multi_scale_roi_align import features_named, inferred_scales, multi_scale_roi_align
@@ -99,6 +100,7 @@ class MultiScaleRoIAlign(torchvision.ops.MultiScaleRoIAlign, Converted):
         is_first_call = self.map_levels is None  # type: ignore[has-type]
         if scales is None or is_first_call:
             scales = inferred_scales(features, image_shapes)
+        levels: Tensor | None = None
         if not torch.jit.is_scripting():
             # Stock keeps what it infers on its first call, and a saved model must have the same.
             if self._is_installed and is_first_call:
@@ -107,6 +109,8 @@ class MultiScaleRoIAlign(torchvision.ops.MultiScaleRoIAlign, Converted):
                 self.scales, self.map_levels = scales, mapper
             if not _is_pyramid(features, scales):
                 return self._stock_forward(x, boxes, image_shapes)
+            if self._is_installed and len(features) > 1:  # stock gives an inverted box no level
+                levels = on_the_pyramid(self.map_levels(boxes), len(features))
         pooled = multi_scale_roi_align(
             [to_kernels(maps) for maps in features],
             _rois_to_kernels(boxes),
@@ -116,6 +120,7 @@ class MultiScaleRoIAlign(torchvision.ops.MultiScaleRoIAlign, Converted):
             False,
             float(self.canonical_scale),
             self.canonical_level,
+            levels,
         )
         return _as_stock(pooled, features[0])
 

@@ -245,6 +245,7 @@ class RoIHeads(roi_heads.RoIHeads, Converted):
 
     @step(
         "match_boxes",
+        "box_iou",
         _stock.box_ops_of(roi_heads),
         _stock.BOX_IOU,
         _stock.IOU_INTERNALS,
@@ -255,7 +256,7 @@ class RoIHeads(roi_heads.RoIHeads, Converted):
     ) -> tuple[list[Tensor], list[Tensor]]:
         owners, labels = [], []
         for boxes, targets, classes in zip(proposals, gt_boxes, gt_labels):
-            matches = match_anchors(self.proposal_matcher, targets, boxes)
+            matches = match_anchors(self.proposal_matcher, targets, boxes, self._is_installed)
             owners.append(matches.clamp(min=0))
             # An image without boxes may still carry a label, of any shape.
             matched_classes = owners[-1] if targets.numel() == 0 else classes[owners[-1]].long()

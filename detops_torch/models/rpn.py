@@ -73,14 +73,14 @@ class RegionProposalNetwork(rpn.RegionProposalNetwork, Converted):
             all_scores.append(kept["scores"])
         return all_boxes, all_scores
 
-    @step("match_boxes", _BOX_SIMILARITY, _stock.IOU_INTERNALS, *_stock.MATCHER)
+    @step("match_boxes", "box_iou", _BOX_SIMILARITY, _stock.IOU_INTERNALS, *_stock.MATCHER)
     def assign_targets_to_anchors(
         self, anchors: list[Tensor], targets: list[dict[str, Tensor]]
     ) -> tuple[list[Tensor], list[Tensor]]:
         labels, wanted = [], []
         for image_anchors, target in zip(anchors, targets):
             boxes = target["boxes"]
-            matches = match_anchors(self.proposal_matcher, boxes, image_anchors)
+            matches = match_anchors(self.proposal_matcher, boxes, image_anchors, self._is_installed)
             labels.append(training_labels(torch.ones_like(matches), matches).float())
             if boxes.numel() == 0:
                 wanted.append(torch.zeros_like(image_anchors, dtype=torch.float32))

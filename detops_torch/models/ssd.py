@@ -61,8 +61,8 @@ class SSD(ssd.SSD, Converted):
 
     def _match(self, boxes: Tensor, anchors: Tensor) -> Tensor:
         overlaps = from_kernels(box_iou(to_kernels(boxes), to_kernels(anchors)), anchors)
-        # A target that touches no anchor would take the first for its best.
-        touching = nonzero_indices((overlaps != 0).any(1))
+        # A target that touches no anchor takes the first for its best, which only stock should.
+        touching = nonzero_indices((overlaps != 0).any(1) | self._is_installed)
         if len(touching) == 0:
             return torch.full([len(anchors)], -1, dtype=torch.int64, device=anchors.device)
         overlaps = overlaps[touching]

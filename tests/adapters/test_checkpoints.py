@@ -1,5 +1,6 @@
 """mmengine's checkpoints, under torch's safe loading."""
 
+import contextlib
 import io
 import pickle
 
@@ -40,6 +41,14 @@ def test_logs_load_while_the_adapter_is_installed():
         assert [type(array) for array in reloaded(logs)["loss"].data] == [numpy.ndarray] * 2
     with pytest.raises(pickle.UnpicklingError):
         reloaded(logs)
+
+
+def test_what_the_program_allows_afterwards_counts_and_stays():
+    with contextlib.ExitStack() as allowed:
+        with installed("mmcv"):
+            allowed.enter_context(torch.serialization.safe_globals([getattr, numpy.dtype]))
+            assert reloaded(Calling(getattr, 3, "real")) == 3
+        assert numpy.dtype in torch.serialization.get_safe_globals()
 
 
 def test_any_other_callable_is_refused(tmp_path):

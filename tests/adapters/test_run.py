@@ -191,6 +191,7 @@ def test_a_program_that_imports_by_name_gets_a_true_summary(tmp_path):
     [
         "pass",
         "raise SystemExit(3)",
+        "import os; os.kill(os.getpid(), 9)",
         "import os, sys; os.execv(sys.executable, [sys.executable, '-c', 'pass'])",
         "import detops_torch; detops_torch.uninstall(); import torchvision, torch;"
         "torchvision.ops.nms(torch.rand(9, 4), torch.rand(9), 0.5)",
@@ -198,6 +199,26 @@ def test_a_program_that_imports_by_name_gets_a_true_summary(tmp_path):
 )
 def test_the_summary_comes_even_if_nothing_was_served(program):
     assert run("-c", program).stderr.splitlines()[1:] == ["detops served no call."]
+
+
+@pytest.mark.slow
+def test_a_shell_script_gets_one_summary_and_its_pythons_stay_silent(tmp_path):
+    (tmp_path / "program.py").write_text(BY_NAME)
+    script = f"python -c 'print(1)' 2>&1; for i in 1 2; do python {tmp_path}/program.py >&2; done"
+    process = run("sh", "-c", script, TMPDIR=str(tmp_path))
+    assert output_of(process) == "1\n" and not [*tmp_path.glob("detops-*")]
+    assert process.stderr.count("detops served") == 1 and "nms 6" in process.stderr
+
+
+@pytest.mark.slow
+def test_a_host_that_is_imported_within_a_with_block_stays_on():
+    script = """
+import torch, detops_torch
+with detops_torch.install():
+    from torchvision.ops import nms
+nms(torch.rand(9, 4), torch.rand(9), 0.5)
+"""
+    assert run("-c", script).stderr.endswith("calls: nms 1.\n")
 
 
 @pytest.mark.slow

@@ -5,7 +5,7 @@ import threading
 import pytest
 import torch
 from detectors import FAMILIES, assert_same_detections, detector, pictures
-from support import libraries_run_by
+from support import libraries_run_by, saved_bytes
 from torch import nn
 from torchvision.models.detection import roi_heads
 from torchvision.models.detection.anchor_utils import AnchorGenerator
@@ -107,7 +107,7 @@ def test_a_converted_model_pickles_as_stock_and_copies_as_converted(family):
     stock, model, images = detector(family), convert(detector(family)), pictures()
     model(images)
     saved = pickle.dumps(model)
-    assert b"detops" not in saved
+    assert saved_bytes(convert(detector(family))) == saved_bytes(stock)
     torch.testing.assert_close(pickle.loads(saved)(images), stock(images), rtol=0, atol=0)
     for twin in (copy.deepcopy(model), copy.copy(model)):
         assert converted_names(twin) == converted_names(model) != set()

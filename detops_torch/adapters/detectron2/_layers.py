@@ -45,19 +45,9 @@ def modulated_deform_conv(
     ).contiguous()
 
 
-def deform_conv(
-    input: Tensor,
-    offset: Tensor,
-    weight: Tensor,
-    stride: Any = 1,
-    padding: Any = 0,
-    dilation: Any = 1,
-    groups: int = 1,
-    deformable_groups: int = 1,
-    im2col_step: int = 64,
-) -> Tensor:
-    options = stride, padding, dilation, groups, deformable_groups
-    return modulated_deform_conv(input, offset, None, weight, None, *options)
+def deform_conv(input: Tensor, offset: Tensor, weight: Tensor, *options: Any) -> Tensor:
+    """A sixth option, `im2col_step`, only limits their scratch memory."""
+    return modulated_deform_conv(input, offset, None, weight, None, *options[:5])
 
 
 # These two refuse the CPU before they reach the extension.

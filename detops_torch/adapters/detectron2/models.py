@@ -21,6 +21,7 @@ from ..._switch.rebinding import Holding, Rebound
 from ..._switch.steps import Converted
 from ..._switch.tensors import objection
 from ...ops.box_iou import _assign_boxes
+from .._conventions import misses_a_target
 from .._pyramid import are_alike, are_fusable, pool_levels
 from ._layers import STOCK_PASTING, paste_masks_in_image
 
@@ -63,13 +64,14 @@ class _Pairs(NamedTuple):
     anchors: Boxes
 
 
-def _match(stock: Any, pairs: _Pairs) -> tuple[Tensor, Tensor]:
+def _match(stock: Any, pairs: _Pairs, as_stock: bool = False) -> tuple[Tensor, Tensor]:
     targets, anchors = pairs.targets.tensor, pairs.anchors.tensor
-    if len(targets) > 0 and not objection([targets, anchors], ("_assign_boxes",)):
+    if len(targets) > 0 and not objection([targets, anchors], ("_assign_boxes", "box_iou")):
         min_claim = 0 if stock.allow_low_quality_matches else math.inf
         tiny = torch.finfo(torch.float32).tiny
         matches, overlaps, claims = _assign_boxes(targets, anchors, tiny, min_claim)
-        if not overlaps.isnan().any():
+        differs = as_stock and min_claim == 0 and misses_a_target(targets, anchors)
+        if not differs and not overlaps.isnan().any():
             edges = overlaps.new_tensor(stock.thresholds[1:-1])
             labels = overlaps.new_tensor(stock.labels, dtype=torch.int8)
             bands = torch.bucketize(overlaps, edges, right=True)
@@ -78,7 +80,7 @@ def _match(stock: Any, pairs: _Pairs) -> tuple[Tensor, Tensor]:
 
 
 def _with_fused_matching(method: Rebound, module: Any, *arguments: Any) -> Any:
-    fused = functools.partial(_match, module.anchor_matcher)
+    fused = functools.partial(_match, module.anchor_matcher, as_stock=module._is_installed)
     with torch.no_grad():
         return method.function(Holding(module, anchor_matcher=fused), *arguments)
 
@@ -97,7 +99,7 @@ _RETINANET_LABELS = Rebound(retinanet.RetinaNet, "label_anchors", pairwise_iou=_
 
 
 class RPN(rpn.RPN, Converted):
-    @_step("_assign_boxes", *_stock_matching(rpn, _RPN_LABELS))
+    @_step("_assign_boxes", "box_iou", *_stock_matching(rpn, _RPN_LABELS))
     def label_and_sample_anchors(
         self, anchors: list[Boxes], gt_instances: list[Instances]
     ) -> tuple[list[Tensor], list[Tensor]]:
@@ -105,7 +107,7 @@ class RPN(rpn.RPN, Converted):
 
 
 class RetinaNet(modeling.RetinaNet, Converted):
-    @_step("_assign_boxes", *_stock_matching(retinanet, _RETINANET_LABELS))
+    @_step("_assign_boxes", "box_iou", *_stock_matching(retinanet, _RETINANET_LABELS))
     def label_anchors(self, anchors: list[Boxes], gt_instances: list[Instances]) -> Any:
         return _with_fused_matching(_RETINANET_LABELS, self, anchors, gt_instances)
 
