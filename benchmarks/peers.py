@@ -33,7 +33,7 @@ def onnx_runtimes(
     if installed("onnxruntime"):
         calls["onnxruntime"] = onnxruntime_call(model, feed)
     if installed("openvino"):
-        calls["OpenVINO"] = _openvino(model, feed)
+        calls["OpenVINO"] = openvino_call(model, feed)
     return calls
 
 
@@ -74,7 +74,7 @@ def openvino_roi_pool(maps: Tensor, rois: Tensor, size: int, scale: float) -> Ca
 
     inputs = [opset13.parameter(list(tensor.shape)) for tensor in (maps, rois)]
     model = Model([opset13.roi_pooling(*inputs, [size, size], scale)], inputs)
-    return _openvino(model, [maps.numpy(), rois.numpy()])
+    return openvino_call(model, [maps.numpy(), rois.numpy()])
 
 
 def openvino_soft_nms(boxes: Tensor, scores: Tensor, sigma: float, floor: float) -> Call | None:
@@ -88,7 +88,7 @@ def openvino_soft_nms(boxes: Tensor, scores: Tensor, sigma: float, floor: float)
     # Its factor is exp(-IoU ** 2 / (2 * sigma)).
     options = [torch.tensor(value).numpy() for value in (len(boxes), 1.0, floor, sigma / 2)]
     node = opset13.non_max_suppression(*inputs, *map(opset13.constant, options))
-    call = _openvino(Model([node.output(1)], inputs), feed)
+    call = openvino_call(Model([node.output(1)], inputs), feed)
     return lambda: call()[:, 2]
 
 
@@ -106,7 +106,7 @@ def tensorflow_crop_and_resize(
     return lambda: tensorflow.image.crop_and_resize(*inputs, [size, size])._numpy()
 
 
-def _openvino(model: Any, feed: Any) -> Call:
+def openvino_call(model: Any, feed: Any) -> Call:
     import openvino
 
     core = openvino.Core()

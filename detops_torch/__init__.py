@@ -20,6 +20,7 @@ from .ops.box_iou import (
     generalized_box_iou,
     match_boxes,
 )
+from .ops.conv2d import conv2d
 from .ops.crop_and_resize import CropAndResize, crop_and_resize
 from .ops.deform_conv import DeformConv2d, deform_conv2d
 from .ops.deformable_attention import multi_scale_deformable_attention
@@ -93,6 +94,7 @@ __all__ = [
     "box_overlap",
     "complete_box_iou",
     "complete_box_iou_loss",
+    "conv2d",
     "convert",
     "crop_and_resize",
     "decode_rle",

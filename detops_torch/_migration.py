@@ -41,8 +41,8 @@ class _MovedSteps(ModuleType):
 
 
 def install() -> None:
-    for name, member in vars(ops).items():
-        if callable(member) and (module := sys.modules.get(f"{ops.__name__}.{name}")):
-            module.__class__ = _HeldFunction
+    pooling = "crop_and_resize max_pool multi_scale_roi_align roi_align roi_align_rotated roi_pool"
+    for name in [*pooling.split(), "box_iou", "nms", "paste_masks"]:
+        sys.modules[f"{ops.__name__}.{name}"].__class__ = _HeldFunction
     moved = f"{__package__}.adapters.mmcv.models"
     sys.modules[moved] = _MovedSteps(moved)

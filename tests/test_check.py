@@ -83,11 +83,11 @@ def test_every_operator_passes():
     "pattern, words", [("(", "not a regular expression"), ("x{9}", "nms_padded")]
 )
 def test_bad_choice_of_operators(pattern, words, monkeypatch, capsys):
-    from detops_torch.__main__ import _main
+    from detops_torch.__main__ import main
 
     monkeypatch.setattr("sys.argv", ["detops_torch", "check", pattern])
     with pytest.raises(SystemExit, match="2"):
-        _main()
+        main()
     assert words in capsys.readouterr().err
 
 

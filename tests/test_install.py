@@ -251,7 +251,10 @@ def test_exclude():
             assert everything - run() == {"detops::paste_masks", "detops::_max_pool2d"}
             assert "because paste_masks is excluded" in explain(model)
         with install("torchvision"):
-            assert run() == {"detops::_max_pool2d"} and "torchvision is excluded" in explain(model)
+            assert run() == {
+                "detops::_max_pool2d",
+                "detops::_conv2d_by_route",
+            } and "torchvision is excluded" in explain(model)
         with install("nms"):
             assert not any("nms" in name for name in run())
         with pytest.raises(ValueError, match="names 'nmss', which is neither a host nor an"):

@@ -206,7 +206,7 @@ def test_calls_from_several_threads():
 
 def test_64_threads_give_the_bits_of_one():
     samples = all_samples("cpu", count=1500, side=150, batch=2)
-    del samples["deform_conv2d"]  # its matrix product is torch's
+    del samples["deform_conv2d"], samples["conv2d-silu"]  # in part, these are torch's
     results = []
     for count in (1, 64):
         with threads(count):

@@ -1,5 +1,6 @@
 """The kernels that install() overrides give the stock result, with its strides and dtypes."""
 
+import functools
 import random
 
 import pytest
@@ -16,12 +17,13 @@ from support import (
     output_of,
     random_boxes,
     random_rois,
+    routes_of,
     run_python,
 )
 from torch.nn import functional
 from torchvision.ops import boxes as box_ops
 
-from detops_torch import explain, install
+from detops_torch import explain, install, jit
 
 
 def outcome(function, tensors):
@@ -149,6 +151,34 @@ def test_max_pool2d():
         return assert_as_stock(lambda x: functional.max_pool2d(x, *options), maps)
 
     check_many(case, 4)
+
+
+def test_convolution():
+    def case():
+        dims, dtype = random.choice([2, 2, 2, 2, 1]), some_dtype()
+        groups, kernel = random.choice([1, 1, 1, 2]), random.choice([1, 3, 3, 5])
+        shape = random.choice([(2, 32, 40, 50), (32, 70, 30), (1, 32, 5, 5), (9, 32, 1, 1)])
+        tensors = [
+            spoiled(torch.randn(shape[: len(shape) - 2 + dims]), 1e-4),
+            torch.randn(48, 32 // groups, *[kernel] * dims) / 10,
+            torch.randn(48),
+        ][: random.choice([2, 3])]
+        tensors = [
+            laid_out(t.to(dtype), random.choice(LAYOUTS)) if t.dim() > 2 else t.to(dtype)
+            for t in tensors
+        ]
+        options = {"stride": random.choice([1, 1, 2]), "padding": random.choice([0, 1, "same"])}
+        convolve = functools.partial(getattr(functional, f"conv{dims}d"), groups=groups, **options)
+        return assert_as_stock(convolve, *tensors, tolerance=1e-3)
+
+    check_many(case, 8)
+
+
+def test_a_trace_reaches_the_convolution():
+    layer, maps = torch.nn.Conv2d(32, 32, 3), torch.randn(1, 32, 60, 60)
+    traced = jit.trace(layer, maps)
+    with install():
+        assert routes_of(lambda: traced(maps)) == {"Winograd"}
 
 
 def test_other_functions():

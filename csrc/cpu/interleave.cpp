@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "core/change_layout.h"
 #include "cpu/buffer.h"
 #include "cpu/parallel.h"
 #include "cpu/simd.h"
@@ -244,4 +245,10 @@ void transpose_maps(const Maps& from, const Maps& to) {
 }
 
 }  // namespace DETOPS_ISA
+
+template <>
+void ChangeLayout::run<kTarget>(Context&) const {
+  transpose_maps(from, to);
+}
+
 }  // namespace detops

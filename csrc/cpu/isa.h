@@ -6,6 +6,7 @@
 // the like need none, since a Register is one of the compiler's own vector types.
 //
 //   kVectorBytes, Register<T>    one register of T
+//   kRegisters                   how many of them there are
 //   kHasFma, multiply_add        a * b + c, fused wherever the instruction set can
 //   compare<Predicate>, select   a mask of lanes, and the choice by one
 //   lane_bits                    a mask as an integer, with lane i in bit i

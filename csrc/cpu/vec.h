@@ -64,6 +64,12 @@ struct Vec {
   }
 };
 
+// a * b + c, rounded once wherever the instruction set can.
+template <class T>
+DETOPS_INLINE Vec<T> fused_multiply_add(Vec<T> a, Vec<T> b, Vec<T> c) {
+  return native::multiply_add(a.lanes, b.lanes, c.lanes);
+}
+
 // `a` in the true lanes of `mask`, and `b` in the others.
 template <class Mask, class T>
 DETOPS_INLINE Vec<T> select(Mask mask, Vec<T> a, Vec<T> b) {

@@ -39,9 +39,8 @@ class VecMath {
   using Bits = native::Register<Word>;
   using Register = typename V::Register;
 
-  static DETOPS_INLINE V fused(V a, V b, V c) {
-    return native::multiply_add(a.lanes, b.lanes, c.lanes);
-  }
+  // Takes numbers too.
+  static DETOPS_INLINE V fused(V a, V b, V c) { return fused_multiply_add(a, b, c); }
 
   static consteval T inverse_factorial(int n) {
     double value = 1;

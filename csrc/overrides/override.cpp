@@ -70,12 +70,21 @@ class Registration {
     void process(const c10::Warning&) override {}
   };
 
+  // A kernel that hides another, or one for the CPU where torch has one kernel for every device.
+  static bool is_overridden(const c10::OperatorHandle& op) {
+    const bool is_composite =
+        op.hasKernelForDispatchKey(c10::DispatchKey::CompositeExplicitAutograd);
+    const std::string state = op.dumpState();
+    return (is_composite && op.hasKernelForDispatchKey(c10::DispatchKey::CPU)) ||
+           state.find("CPU (inactive)") != std::string::npos ||
+           state.find("CUDA (inactive)") != std::string::npos;
+  }
+
   const char* displace_stock_kernels() {
     const c10::FunctionSchema schema = torch::jit::parseSchema(what_.schema);
     const auto op = c10::Dispatcher::singleton().findSchema(schema.operator_name());
     if (!op || op->schema() != schema) return "its operator is not one that detops knows";
-    if (op->dumpState().find("CPU (inactive)") != std::string::npos ||
-        op->dumpState().find("CUDA (inactive)") != std::string::npos) {
+    if (is_overridden(*op)) {
       return "its kernel is your own";
     }
     is_backward_ = schema.name().ends_with("_backward");
@@ -84,8 +93,8 @@ class Registration {
     library_.emplace(torch::Library::IMPL, std::string(*schema.getNamespace()), std::nullopt,
                      "detops", 0);
     for (const auto key : {c10::DispatchKey::CPU, c10::DispatchKey::CUDA}) {
-      if (key == c10::DispatchKey::CUDA && !what_.on_gpus) continue;
-      if (!op->hasKernelForDispatchKey(key)) continue;
+      const bool is_cuda = key == c10::DispatchKey::CUDA;
+      if (is_cuda && !(what_.on_gpus && op->hasKernelForDispatchKey(key))) continue;
       auto kernel = std::make_unique<Kernel>(*this, op->getComputedKernelForDispatchKey(key));
       library_->impl(schema.name().c_str(), key,
                      torch::CppFunction::makeFromBoxedFunctor(std::move(kernel)));

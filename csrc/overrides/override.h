@@ -12,6 +12,8 @@
 #include <array>
 #include <initializer_list>
 
+#include "binding/our_operator.h"
+
 namespace detops {
 
 // Why a call goes to the stock kernel, to follow "ran as stock". Null if we served it.
@@ -48,23 +50,6 @@ class StockCall {
  private:
   torch::jit::Stack& stack_;
   size_t count_;
-};
-
-// One of our operators, called with every argument of its schema.
-class OurOperator {
- public:
-  explicit OurOperator(const char* name)
-      : handle_(c10::Dispatcher::singleton().findSchemaOrThrow(name, "")) {}
-
-  template <class... Arguments>
-  torch::jit::Stack operator()(const Arguments&... arguments) const {
-    torch::jit::Stack stack{c10::IValue(arguments)...};
-    handle_.callBoxed(stack);
-    return stack;
-  }
-
- private:
-  c10::OperatorHandle handle_;
 };
 
 // An error of the caller's that the stock kernel must not meet, since it would read out of bounds.

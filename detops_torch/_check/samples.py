@@ -118,6 +118,9 @@ def all_samples(
         random(batch, 12, side, side),
     ]
 
+    filters = torch.cat([convolved[2], -convolved[2].flip(0)], 1)[..., [0, 1, 0]]
+    fused = [convolved[0], filters, convolved[3], convolved[3].flip(0), convolved[0].flip(3)]
+
     def pooling(function: Any, module: Any, tensors: Any, *options: Any, **traits: Any) -> Sample:
         return Sample(function, tensors, list(options), 1, module(*options), **traits)
 
@@ -173,6 +176,14 @@ def all_samples(
             takes_bare_empty=False,
             first_opset=19,
             order=(0, 1, 2, 3, 5, 6, 7, 4),
+        ),
+        Sample(
+            ops.conv2d,
+            fused,
+            [(1, 1), (1, 1), (1, 1), 1, "silu"],
+            5,
+            takes_bare_empty=False,
+            order=(0, 1, 2, 5, 6, 7, 8, 3, 4, 9),
         ),
         Sample(ops.match_boxes, [boxes[0], found[1]], [0.5, 0.2, True]),
         pooling(ops.roi_align, ops.RoIAlign, [maps, rois], size, 0.9, 2, False, "max", exact=True),

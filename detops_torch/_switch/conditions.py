@@ -8,6 +8,7 @@ from collections.abc import Callable
 from types import FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
+import torch
 from torch import nn
 
 from .._private import constant_when_compiled
@@ -153,9 +154,20 @@ def applied(home: ModuleType, name: str, class_name: str) -> Condition:
     return check
 
 
-def _is_watched(child: nn.Module) -> bool:
-    hooks = child._forward_pre_hooks, child._forward_hooks
-    return any((*hooks, child._backward_pre_hooks, child._backward_hooks, "forward" in vars(child)))
+def is_watched(child: nn.Module) -> bool:
+    """Whether a hook, on it or on every module, or a `forward` of its own would see it called."""
+    every = torch.nn.modules.module
+    return bool(
+        child._forward_pre_hooks
+        or child._forward_hooks
+        or child._backward_pre_hooks
+        or child._backward_hooks
+        or every._global_forward_pre_hooks
+        or every._global_forward_hooks
+        or every._global_backward_pre_hooks
+        or every._global_backward_hooks
+        or "forward" in vars(child)
+    )
 
 
 def children(attribute: str, *classes: type) -> Condition:
@@ -166,7 +178,7 @@ def children(attribute: str, *classes: type) -> Condition:
         listed = list(held) if isinstance(held, nn.ModuleList) else [held]
         if any(type(child) not in classes for child in listed):
             return [Obstacle(f".{attribute}", f"is no plain {classes[0].__name__}")]
-        watched = any(map(_is_watched, listed))
+        watched = any(map(is_watched, listed))
         return [Obstacle(f".{attribute}", "has a hook or a forward of yours")] if watched else []
 
     return check

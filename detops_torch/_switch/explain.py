@@ -23,6 +23,8 @@ def _exception(name: str, part: Any, step: Step, weights: list[nn.Parameter]) ->
         reasons += [step.exclusion(), "its weights are in half precision" * is_half]
     if listed := " and ".join(filter(None, reasons)):
         return f"{step.method} runs as stock, because {listed}"
+    if misfit := step.misfit(part, ()):
+        return f"{step.method} runs as stock, {misfit}"
     expected = inspect.getattr_static(step.owner if is_converted else step.stock_class, step.method)
     if getattr(getattr(part, step.method), "__func__", None) is not expected:
         return f"{step.method} is your own, and runs on detops only where it calls ours"

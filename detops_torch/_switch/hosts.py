@@ -18,7 +18,7 @@ class Host(NamedTuple):
 _NMS, _ROI_ALIGN = ("torchvision", "nms"), ("torchvision", "roi_align")
 
 HOSTS = {
-    "torch": Host(kernels=(("torch", "max_pool"),)),
+    "torch": Host(kernels=(("torch", "conv2d"), ("torch", "max_pool"))),
     "torchvision": Host(
         kernels=(_NMS, _ROI_ALIGN, ("torchvision", "deform_conv2d")),
         modules={"torchvision": "adapters.torchvision"},
@@ -26,7 +26,11 @@ HOSTS = {
     "transformers": Host(modules={"transformers.models.*.modeling_*": "adapters.transformers"}),
     "mmengine": Host(modules={"mmengine": "adapters.mmengine"}),
     "mmcv": Host(
-        modules={"mmcv": "adapters.mmcv._kernels", "mmcv.ops": "adapters.mmcv._functions"},
+        modules={
+            "mmcv": "adapters.mmcv._kernels",
+            "mmcv.cnn": "adapters.mmcv._blocks",
+            "mmcv.ops": "adapters.mmcv._functions",
+        },
         versions=("2.0", "2.1", "2.2"),
     ),
     "mmdet": Host(
@@ -37,6 +41,7 @@ HOSTS = {
         modules={
             "detectron2": "adapters.detectron2._extension",
             "detectron2.layers": "adapters.detectron2._layers",
+            "detectron2.modeling.backbone": "adapters.detectron2._blocks",
             "detectron2.modeling": "adapters.detectron2.models",
         },
         versions=("0.6",),

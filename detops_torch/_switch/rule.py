@@ -35,7 +35,7 @@ class Replacement(Piece):
 
     def __init__(self, host: str, name: str, ours: Any, needs: tuple[Need, ...]) -> None:
         super().__init__(host, name)
-        self.ours = ours
+        self.ours, self.package = ours, host
         self.operators = tuple(need for need in needs if isinstance(need, str))
         self.conditions = [need for need in needs if not isinstance(need, str)]
         self._code: Any = None
@@ -43,25 +43,31 @@ class Replacement(Piece):
     def obstacles(self, module: object) -> list[Obstacle]:
         return [obstacle for condition in self.conditions for obstacle in condition(module)]
 
+    def misfit(self, module: Any, args: tuple[Any, ...]) -> str:
+        """Why ours is not meant for this call. Unlike an obstacle, that deserves no warning."""
+        return ""
+
     def exclusion(self) -> str:
         public = [public_name(name) for name in self.operators]
         names = [name for name in [*public, *map(_FAMILIES.get, public)] if name in excluded]
         return f"{names[0]} is excluded" if names else ""
 
-    def _refusal(self, module: object, arguments: Any) -> str:
+    def _refusal(self, module: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
         if not self.runs_in_exports and exporting():
             return "while it was traced or exported"
         if exclusion := self.exclusion():
             return f"because {exclusion}"
+        if misfit := self.misfit(module, args[1:]):
+            return misfit
         if obstacles := self.obstacles(module):
             return f"because {obstacles[0].place.lstrip('.')} {obstacles[0].reason}"
-        return objection(arguments, self.operators, self.widens)
+        return objection((args, kwargs), self.operators, self.widens)
 
     def offer(self, module: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """A call under `install`. It gives NotImplemented if the stock code must run."""
         if not self.is_wanted():  # a compiled graph, or a holder of ours, outlives `uninstall`
             return NotImplemented
-        refusal = self._refusal(module, (args, kwargs))
+        refusal = self._refusal(module, args, kwargs)
         result = NotImplemented if refusal else self.ours(*args, **kwargs)
         if result is NotImplemented:
             self.decline(refusal or self.caveat)
@@ -77,7 +83,7 @@ class Replacement(Piece):
     def intercept(self, found: Any, undo: contextlib.ExitStack) -> None:
         """Has the stock function, within whatever wraps it, offer us each call first."""
         stock: Any = inspect.unwrap(found)
-        if doubt := doubt_about_code(stock, self.host, self.name.rpartition(".")[2]):
+        if doubt := doubt_about_code(stock, self.package, self.name.rpartition(".")[2]):
             return leave_alone(self.name, f"it {doubt}", warn=doubt == UNTESTED)
         self._code = self._code or code_with_prologue(stock, self.hook)
         undo.callback(setattr, stock, "__code__", stock.__code__)

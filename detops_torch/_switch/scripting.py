@@ -32,10 +32,10 @@ def {name}{signature}:
 _COUNTER = itertools.count(1)
 
 
-class _Constant:
-    """Unlike a property, this is not itself compiled."""
+class Constant:
+    """An attribute that TorchScript reads as it compiles. Unlike a property, it is not compiled."""
 
-    def __init__(self, compute: Callable[[nn.Module], object]) -> None:
+    def __init__(self, compute: Callable[[Any], object]) -> None:
         self.compute = compute
 
     def __get__(self, module: nn.Module | None, cls: type | None = None) -> Any:
@@ -86,13 +86,14 @@ def install(
         return
     constants = {
         "_is_installed": False,
-        f"_on_detops_{name}": _Constant(decide),
+        f"_on_detops_{name}": Constant(decide),
         # TorchScript reuses the code of a module with equal constants, but patches come and go.
-        f"_revision_of_{name}": _Constant(lambda module: 0 if decide(module) else next(_COUNTER)),
+        f"_revision_of_{name}": Constant(lambda module: 0 if decide(module) else next(_COUNTER)),
     }
     for key, constant in constants.items():
         setattr(owner, key, constant)
-    owner.__constants__ = [*getattr(owner, "__constants__", ()), *constants]
+    computed = [key for key, member in vars(owner).items() if isinstance(member, Constant)]
+    owner.__constants__ = sorted({*getattr(owner, "__constants__", ()), *constants, *computed})
 
 
 def warn_of_lost_helpers(module: nn.Module) -> None:

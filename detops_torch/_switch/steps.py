@@ -94,7 +94,15 @@ class _StepSelf:
         if name == f"_stock_{self._step.method}":
             return self._stock or (lambda *args, **kwargs: NotImplemented)
         helper = self._step.helpers.get(name)
+        if isinstance(helper, scripting.Constant):
+            return helper.compute(self._module)
         return getattr(self._module, name) if helper is None else functools.partial(helper, self)
+
+    def __getitem__(self, index: int) -> Any:
+        return self._module[index]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._module)
 
     def __setattr__(self, name: str, value: object) -> None:
         setattr(self._module, name, value)
@@ -109,6 +117,8 @@ def _place_of_stock(cls: type, owner: type, name: str) -> int:
 
 
 class Step(Replacement):
+    _inherited: Any = None
+
     def __init__(
         self,
         host: str,
@@ -127,7 +137,18 @@ class Step(Replacement):
     def __set_name__(self, owner: Any, method: str) -> None:
         self.owner, self.stock_class = owner, owner.__bases__[0]
         self.name = f"{owner.__name__}.{method}"
-        self.helpers = {k: v for k, v in vars(owner).items() if k[0] == "_" and callable(v)}
+        self.helpers = {
+            name: member
+            for name, member in vars(owner).items()
+            if name[0] == "_" and isinstance(member, FunctionType | scripting.Constant)
+        }
+        # The stock class may inherit the method from one of torch's containers.
+        self.base = (
+            next(cls for cls in self.stock_class.__mro__ if method in vars(cls))
+            if hasattr(self.stock_class, method)
+            else self.stock_class
+        )
+        self.package = package_of(self.base)
         self.caveat = (
             f"since detops serves it only {owner._caveat}" if owner._caveat else self.caveat
         )
@@ -140,9 +161,21 @@ class Step(Replacement):
     # Under `install`
 
     def install(self, undo: contextlib.ExitStack) -> None:
-        self.intercept(getattr(self.stock_class, self.method, None), undo)
+        found = getattr(self.stock_class, self.method, None)
+        if self.base is not self.stock_class and isinstance(found, FunctionType):
+            # Only this class may call us, so it gets a copy of the method that it inherits.
+            self._inherited, found = found, FunctionType(found.__code__, found.__globals__)
+            found.__qualname__, found.__annotations__ = (
+                self._inherited.__qualname__,
+                self._inherited.__annotations__,
+            )
+            setattr(self.stock_class, self.method, found)
+            undo.callback(delattr, self.stock_class, self.method)
+        self.intercept(found, undo)
 
     def hook(self, module: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if self._inherited and getattr(self.base, self.method) is not self._inherited:
+            return getattr(self.base, self.method)(module, *args, **kwargs)  # patched since
         if isinstance(module, self.owner) or not isinstance(module, self.stock_class):
             return NotImplemented  # a converted module has already decided
         return self.offer(module, (_StepSelf(module, self), *args), kwargs)
@@ -153,7 +186,7 @@ class Step(Replacement):
         """They include the method that we override, which a patch or a base class may replace."""
         cls = cls or type(module)
         base = cls.__mro__[_place_of_stock(cls, self.owner, self.method)]
-        doubt = doubt_about_code(getattr(base, self.method), self.host, self.method)
+        doubt = doubt_about_code(getattr(base, self.method), self.package, self.method)
         doubt = "" if self.runs_stock and doubt == UNTESTED else doubt
         # A version that we do not know may lack what the other conditions read.
         others = [] if doubt == UNTESTED else self.obstacles(module)
@@ -161,7 +194,11 @@ class Step(Replacement):
 
     def is_scripted_on_detops(self, module: nn.Module) -> bool:
         devices = {weight.device for weight in module.parameters()}
-        if not all(map(has_kernels, devices)) or self.converted_obstacles(module):
+        if (
+            not all(map(has_kernels, devices))
+            or self.misfit(module, ())
+            or self.converted_obstacles(module)
+        ):
             return False
         # A pooler has no weights to say where it will run, so the GPU in use must be sound.
         if not devices and torch.cuda.is_initialized():
@@ -174,9 +211,9 @@ class Step(Replacement):
         stock = functools.partial(getattr(base, self.method), module)
         # Scripts for the older exporter rely on the very graph that the stock code gives.
         gives_way = torch.jit.is_tracing() and exporting_to_onnx() if self.exports else exporting()
-        if gives_way or not issubclass(cls, self.owner) or self.converted_obstacles(module, cls):
+        if gives_way or not issubclass(cls, self.owner) or self.misfit(module, args):
             return stock(*args, **kwargs)
-        if objection((args, kwargs), self.operators):
+        if self.converted_obstacles(module, cls) or objection((args, kwargs), self.operators):
             return stock(*args, **kwargs)
         result = self.ours(_StepSelf(module, self, stock), *args, **kwargs)
         return stock(*args, **kwargs) if result is NotImplemented else result

@@ -4,9 +4,11 @@ Models that 0.1.0 and 0.2.0 pickled name these classes, so none may move or chan
 """
 
 from .anchors import AnchorGenerator, DefaultBoxGenerator
+from .backbone import BasicBlock, Bottleneck, Conv2dNormActivation, IntermediateLayerGetter
 from .deform_conv import DeformConv2d
 from .dense import FCOS, RetinaNet
 from .dense_losses import FCOSHead, RetinaNetClassificationHead, RetinaNetRegressionHead
+from .heads import KeypointRCNNHeads, MaskRCNNPredictor, RPNHead, TwoMLPHead
 from .pooler import MultiScaleRoIAlign, PSRoIAlign, PSRoIPool, RoIAlign, RoIPool
 from .roi_heads import RoIHeads
 from .rpn import RegionProposalNetwork
@@ -17,13 +19,20 @@ __all__ = [
     "FCOS",
     "SSD",
     "AnchorGenerator",
+    "BasicBlock",
+    "Bottleneck",
+    "Conv2dNormActivation",
     "DefaultBoxGenerator",
     "DeformConv2d",
     "FCOSHead",
     "GeneralizedRCNNTransform",
+    "IntermediateLayerGetter",
+    "KeypointRCNNHeads",
+    "MaskRCNNPredictor",
     "MultiScaleRoIAlign",
     "PSRoIAlign",
     "PSRoIPool",
+    "RPNHead",
     "RegionProposalNetwork",
     "RetinaNet",
     "RetinaNetClassificationHead",
@@ -31,4 +40,5 @@ __all__ = [
     "RoIAlign",
     "RoIHeads",
     "RoIPool",
+    "TwoMLPHead",
 ]

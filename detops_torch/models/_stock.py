@@ -9,9 +9,10 @@ from torch.nn import functional
 from torchvision.models.detection import _utils
 from torchvision.ops import boxes
 
-from .._switch import conditions, steps
+from .._switch import conditions, fusion, steps
 
 step = functools.partial(steps.step, "torchvision", widens=True)
+fused_step = functools.partial(fusion.fused_step, "torchvision")
 functions = conditions.functions
 setting = conditions.setting
 methods = functools.partial(conditions.methods, "torchvision")

@@ -6,6 +6,7 @@ from torch.nn import functional
 from torchvision.models.detection import _utils, fcos, retinanet
 
 from .._switch import conditions
+from .._switch.fusion import Fusion, are_plain_convs
 from .._switch.steps import Converted
 from ..ops import losses
 from . import _stock
@@ -74,7 +75,27 @@ def _matched(values: Tensor, matches: Tensor) -> Tensor:
     return values[matches.clamp(min=0)]
 
 
+def _interleaved(maps: Tensor) -> Tensor:
+    """The many logits of channels_last maps come out in the order of `_by_anchor`."""
+    return maps.contiguous(memory_format=torch.channels_last) if maps.dim() == 4 else maps
+
+
+def _by_anchor(levels: list[Tensor], width: int) -> Tensor:
+    """From [N, anchors * width, H, W] on each level to [N, every anchor, width]."""
+    return torch.cat(
+        [maps.permute(0, 2, 3, 1).reshape(maps.size(0), -1, width) for maps in levels], 1
+    )
+
+
 class RetinaNetClassificationHead(retinanet.RetinaNetClassificationHead, Converted):
+    _logits = Fusion("self.cls_logits")
+
+    @_stock.fused_step(lambda head: are_plain_convs(head.cls_logits))
+    def forward(self, x: list[Tensor]) -> Tensor:
+        return _by_anchor(
+            [self._logits(_interleaved(self.conv(maps))) for maps in x], self.num_classes
+        )
+
     @step(
         "sigmoid_focal_loss",
         _stock.functions(retinanet, "sigmoid_focal_loss", "_sum"),
@@ -99,6 +120,11 @@ class RetinaNetClassificationHead(retinanet.RetinaNetClassificationHead, Convert
 
 class RetinaNetRegressionHead(retinanet.RetinaNetRegressionHead, Converted):
     _caveat = "for the GIoU, DIoU and CIoU losses"
+    _deltas = Fusion("self.bbox_reg")
+
+    @_stock.fused_step(lambda head: are_plain_convs(head.bbox_reg))
+    def forward(self, x: list[Tensor]) -> Tensor:
+        return _by_anchor([self._deltas(self.conv(maps)) for maps in x], 4)
 
     @step(
         "generalized_box_iou_loss",

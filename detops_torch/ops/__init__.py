@@ -15,6 +15,7 @@ from .box_iou import (
     generalized_box_iou,
     match_boxes,
 )
+from .conv2d import conv2d
 from .crop_and_resize import CropAndResize, crop_and_resize
 from .deform_conv import DeformConv2d, deform_conv2d
 from .deformable_attention import multi_scale_deformable_attention

@@ -35,13 +35,15 @@ def backward_of(
     with_respect_to: Sequence[str] = (),
     layout_only: Sequence[str] | Callable[[Call], Sequence[str]] = (),
     keeps_indices: bool = False,
+    keeps_output: Callable[[Call], bool] | None = None,
 ) -> Callable[[_Backward], _Backward]:
     """Registers `function(call, *grads)`, which returns gradients by argument name.
 
     `call` has the operator's arguments as attributes, and in `call.needs` the names of those that
     need a gradient. The function is called only if one of `with_respect_to` does, which by default
     is the first argument. The arguments in `layout_only` keep only `shape` and `channels_last`.
-    With `keeps_indices`, the operator's second result is there too, as `call.indices`.
+    With `keeps_indices`, the operator's second result is there too, as `call.indices`. Where
+    `keeps_output` says so, its one result is, as `call.output`.
     """
     operator = Operator(name)
     differentiable = with_respect_to or operator.names[:1]
@@ -51,6 +53,8 @@ def backward_of(
         for key in layout_only(Call(**arguments)) if callable(layout_only) else layout_only:
             value = arguments[key]
             arguments[key] = _Layout(value) if isinstance(value, Tensor) else [*map(_Layout, value)]
+        if keeps_output and keeps_output(Call(**arguments)):
+            arguments["output"] = output
         if keeps_indices:
             arguments["indices"] = output[1]
             ctx.set_materialize_grads(False)  # or backward would fill zeros for the indices

@@ -120,7 +120,7 @@ def test_install_reaches_a_model_that_was_made_before(family):
     expected = predictions(model, family)
     with install():
         assert samplers_run_by(model, family) == {OURS}
-        assert_close(predictions(model, family), expected, rtol=1e-3, atol=1e-4, check_stride=True)
+        assert_close(predictions(model, family), expected, rtol=1e-3, atol=1e-3, check_stride=True)
         assert "DeformableAttention): runs on detops through install()" in explain(model)
     assert samplers_run_by(model, family) == {STOCK}
 

@@ -96,7 +96,10 @@ def test_steps_scripted_elsewhere_go_through_the_cpu():
 
 
 def test_a_direct_call_says_what_to_do():
-    for sample in all_samples("cpu").values():
+    samples = all_samples("cpu")
+    conv2d = samples.pop("conv2d-silu")  # which runs on every device
+    torch.testing.assert_close(conv2d.call(*moved(conv2d.tensors, "lazy")).cpu(), conv2d.call())
+    for sample in samples.values():
         with pytest.raises(RuntimeError, match=r"got one on lazy:0. Move them with \.cpu\(\), or"):
             sample.call(*moved(sample.tensors, "lazy"))
 

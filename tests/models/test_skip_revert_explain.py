@@ -14,6 +14,8 @@ from torchvision.ops import MultiScaleRoIAlign, RoIPool
 import detops_torch
 from detops_torch import convert, explain, revert
 
+FUSED_HEADS = "roi_heads.box_head", "roi_heads.mask_head.0", "roi_heads.mask_predictor"
+
 
 def converted_names(model):
     return {name for name, module in model.named_modules() if "detops" in type(module).__module__}
@@ -22,7 +24,10 @@ def converted_names(model):
 @pytest.mark.parametrize(
     "skip, left",
     [
-        (["roi_heads"], {"roi_heads", "roi_heads.box_roi_pool", "roi_heads.mask_roi_pool"}),
+        (
+            ["roi_heads"],
+            {"roi_heads", "roi_heads.box_roi_pool", "roi_heads.mask_roi_pool", *FUSED_HEADS},
+        ),
         ("rpn.anchor_generator", {"rpn.anchor_generator"}),
         ((AnchorGenerator, "transform"), {"rpn.anchor_generator", "transform"}),
         (MultiScaleRoIAlign, {"roi_heads.box_roi_pool", "roi_heads.mask_roi_pool"}),
@@ -89,7 +94,10 @@ def test_explain():
     model.roi_heads.__class__, model.rpn.box_similarity = Heads, torch.cdist
     with pytest.warns(UserWarning, match=r"rpn.box_similarity, roi_heads \(Heads\)"):
         convert(model, skip=["rpn.anchor_generator"])
-    assert explain(model).splitlines() == [
+    fused = "(Conv2dNormActivation)", "(RPNHead)", "(TwoMLPHead)"
+    lines = explain(model).splitlines()
+    assert all(line.endswith("runs on detops") for line in lines if any(k in line for k in fused))
+    assert [line for line in lines if not any(kind in line for kind in fused)] == [
         "transform (GeneralizedRCNNTransform): runs on detops",
         "rpn (RegionProposalNetwork): runs on detops, but",
         "    assign_targets_to_anchors runs as stock, because rpn.box_similarity is your own",

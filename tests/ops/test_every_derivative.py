@@ -110,7 +110,7 @@ def test_an_empty_vmap(device, name):
     nothing = tree_map(lambda tensor: tensor[None][:0], sample.tensors)
     expected = [result[None][:0] for result in leaves(sample.call())]
     assert_close(leaves(torch.func.vmap(sample.call)(*nothing)), expected)
-    if sample.differentiable:
+    if sample.differentiable and not name.startswith("conv2d"):  # torch's backward refuses that
         gradient = torch.func.grad(lambda *tensors: leaves(sample.call(*tensors))[0].sum())
         assert_close(torch.func.vmap(gradient)(*nothing), nothing[0])
 

@@ -83,7 +83,8 @@ def outcome(func, args, thread_count):
     except RuntimeError as error:
         on_device = "assert: detops: expected (a batch|labels|boxes for keypoints)"
         clear = rf"detops::\w+: expected|allocate memory|overflow|{on_device}"
-        assert re.search(clear, str(error)), f"{func}: {error}"
+        is_torchs = func is torch.ops.detops.conv2d.default  # which leaves its checks to torch
+        assert is_torchs or re.search(clear, str(error)), f"{func}: {error}"
         return None
 
 
@@ -95,7 +96,7 @@ def test_raises_or_repeats(name, repeatable):
         call for sample in samples for call in raw_calls(sample) if "decode" not in str(call[0])
     ]
 
-    counts = (3, 3) if name == "deform_conv2d" else (1, 3)  # torch's product follows the threads
+    counts = (3, 3) if "conv2d" in name else (1, 3)  # torch's product follows the threads
 
     def check():
         func, args = random.choice(calls)

@@ -11,7 +11,7 @@ inline constexpr Target kTarget = Target::kAvx2;
 
 namespace native {
 
-inline constexpr int kVectorBytes = 32;
+inline constexpr int kVectorBytes = 32, kRegisters = 16;
 inline constexpr int kMaxShiftedLoads = 5;
 
 template <class T>

@@ -10,7 +10,7 @@ inline constexpr Target kTarget = Target::kAvx512;
 
 namespace native {
 
-inline constexpr int kVectorBytes = 64;
+inline constexpr int kVectorBytes = 64, kRegisters = 32;
 inline constexpr int kMaxShiftedLoads = 1;  // any other would straddle two cache lines
 
 template <class T>

@@ -10,6 +10,7 @@ inline constexpr Target kTarget = Target::kBaseline;
 
 namespace native {
 
+inline constexpr int kRegisters = 16;
 inline constexpr bool kHasFma = false;
 
 using Floats = Register<float>;

@@ -12,6 +12,7 @@ inline constexpr Target kTarget = Target::kNeon;
 
 namespace native {
 
+inline constexpr int kRegisters = 32;
 inline constexpr bool kHasFma = true;
 
 template <class R>

@@ -145,11 +145,6 @@ void scatter_columns(const SampleColumnsBackward& task) {
 }  // namespace
 
 template <>
-void ChangeLayout::run<kTarget>(Context&) const {
-  transpose_maps(from, to);
-}
-
-template <>
 void SampleColumns::run<kTarget>(Context&) const {
   with_type(Floats{}, tile.input.dtype, [&]<class T>(T) {
     for_each_batch<T>(tile, [&](auto& sampler, const Run& run, int, int, T* column) {

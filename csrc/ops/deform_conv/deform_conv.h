@@ -4,19 +4,11 @@
 #pragma once
 
 #include "core/bilinear.h"
+#include "core/conv_axis.h"
 #include "core/maps.h"
 #include "core/target.h"
 
 namespace detops {
-
-struct ConvAxis {
-  int kernel, stride, padding, dilation;
-
-  // Of a tap before its offset.
-  DETOPS_INLINE int position(int output, int tap) const {
-    return output * stride - padding + tap * dilation;
-  }
-};
 
 struct ConvTile {
   Array input;  // [batch, height, width, groups, channels]
@@ -56,14 +48,6 @@ struct ConvTile {
                                        Coord weight) const {
     return Bilinear<Coord>::at(base_y + offset_y, base_x + offset_x, weight, height, width);
   }
-};
-
-// Between contiguous and channels_last maps, several times as fast as torch's copy. CPU only.
-struct ChangeLayout {
-  Maps from, to;
-
-  template <Target>
-  DETOPS_EXPORT void run(Context&) const;
 };
 
 // Writes the columns.

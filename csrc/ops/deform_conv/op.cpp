@@ -2,6 +2,7 @@
 
 #include "binding/binding.h"
 #include "binding/channels.h"
+#include "binding/layout.h"
 #include "ops/deform_conv/deform_conv.h"
 #include "ops/deform_conv/op_product.h"
 
@@ -9,17 +10,6 @@ namespace detops {
 namespace {
 
 constexpr auto kLast = at::MemoryFormat::ChannelsLast;
-
-at::Tensor in_format(const at::Tensor& maps, at::ScalarType type, at::MemoryFormat format) {
-  const at::Tensor source = maps.to(type);
-  const bool is_planar = source.is_contiguous(), is_last = source.is_contiguous(kLast);
-  // One that is both may still have the other's strides, which the next operator would follow.
-  if (source.is_contiguous(format) && is_planar != is_last) return source;
-  const at::Tensor target = allocate(maps.sizes(), source.options(), format);
-  if (!source.is_cpu() || is_planar == is_last) return target.copy_(source);
-  run<false>(source.device(), ChangeLayout{maps_of(source), maps_of(target)});
-  return target;
-}
 
 // The validated inputs of one call, as kernels take them.
 class DeformConvCall {

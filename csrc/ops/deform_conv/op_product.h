@@ -5,10 +5,10 @@
 // as its BLAS. On CUDA that would round to TF32 by default, which a matrix product does not.
 #pragma once
 
-#include <ATen/ops/convolution.h>
 #include <ATen/ops/convolution_backward.h>
 
 #include "binding/binding.h"
+#include "binding/our_operator.h"
 
 namespace detops {
 
@@ -19,8 +19,13 @@ class GroupedProduct {
 
   at::Tensor forward(const at::Tensor& columns) const {
     if (!convolves_) return columns.transpose(0, 1).bmm(filters_.mT()).transpose(0, 1);
-    return from_image(
-        at::convolution(as_image(columns), as_kernel(), {}, 1, 0, kDilation, false, 0, groups()));
+    // That is our product wherever it is the faster.
+    static const OurOperator convolve("detops::conv2d");
+    const MutedTally part_of_this_call;
+    const std::array<int64_t, 1> stride{1}, padding{0};
+    const auto image = convolve(as_image(columns), as_kernel(), std::nullopt, stride, padding,
+                                kDilation, groups(), std::nullopt, std::nullopt, std::nullopt);
+    return from_image(image[0].toTensor());
   }
 
   at::Tensor grad_columns(const at::Tensor& grad) const {

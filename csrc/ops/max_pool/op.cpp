@@ -112,7 +112,7 @@ class Layout {
 };
 
 Layout layout_of(const at::Tensor& tensor) {
-  return Layout(format_of(tensor) == at::MemoryFormat::ChannelsLast);
+  return Layout(tensor.dim() > 2 && format_of(tensor) == at::MemoryFormat::ChannelsLast);
 }
 
 at::Tensor max_pool(const at::Tensor& input, at::IntArrayRef kernel_shape,

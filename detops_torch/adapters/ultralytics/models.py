@@ -4,10 +4,17 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from ultralytics.nn.modules import block
+from ultralytics.nn.modules import block, conv
 
 from ..._switch.conditions import children, functions, setting
-from ..._switch.steps import Converted, step
+from ..._switch.fusion import (
+    Fusion,
+    activation_of,
+    are_plain_convs,
+    fused_step,
+    is_fusable_activation,
+)
+from ..._switch.steps import Converted, HasSteps, step
 from ...ops._regions import pair
 from ...ops.max_pool import MaxPool2d, spatial_pyramid_pool
 
@@ -48,3 +55,25 @@ class SPPF(block.SPPF, Converted):
         windows = [1 + growth * count for count in range(1, pools + 1)]
         mixed = self.cv2(spatial_pyramid_pool(self.cv1(x), windows))
         return mixed + x if getattr(self, "add", False) else mixed
+
+
+def _is_plain(layer: Any) -> bool:
+    is_dense = are_plain_convs(layer.conv) and layer.conv.groups == 1
+    return is_dense and is_fusable_activation(layer.act)
+
+
+class Conv(conv.Conv, HasSteps):
+    """Its predictor folds the norm into the weights, and then calls `forward_fuse`."""
+
+    _with_norm = Fusion(
+        "self.conv", "self.bn", lambda m: activation_of(m.act), lambda m: hasattr(m, "bn")
+    )
+    _without_norm = Fusion("self.conv", activation=lambda m: activation_of(m.act))
+
+    @fused_step("ultralytics", _is_plain, exports=False)
+    def forward(self, x: Tensor) -> Tensor:
+        return self._with_norm(x) if hasattr(self, "bn") else NotImplemented
+
+    @fused_step("ultralytics", _is_plain, exports=False)
+    def forward_fuse(self, x: Tensor) -> Tensor:
+        return self._without_norm(x)

@@ -1,0 +1,17 @@
+// The task of copying maps from one dense layout to the other.
+#pragma once
+
+#include "core/maps.h"
+#include "core/target.h"
+
+namespace detops {
+
+// On the CPU, where torch's own copy is several times slower. Both have one floating-point dtype.
+struct ChangeLayout {
+  Maps from, to;
+
+  template <Target>
+  DETOPS_EXPORT void run(Context&) const;
+};
+
+}  // namespace detops

@@ -1,0 +1,150 @@
+// The direct route for channels_last: output[pixel, channel] = windows[pixel, :] * weight[:,
+// channel].
+//
+// The weights are packed into panels, tap by tap. The windows are the left operand: pixels where
+// they are for a 1 x 1 window, and otherwise copies.
+#include <cstring>
+
+#include "ops/conv2d/weights.h"
+
+namespace detops {
+inline namespace DETOPS_ISA {
+namespace {
+
+void pack_weights(const Conv2d& task, int64_t panels, float* packed) {
+  const int64_t channels = task.input.channels,
+                slices = ceil_div<int64_t>(channels, WeightSlice::kInputs);
+  const double cycles = 0.5 * WeightSlice::kInputs * task.taps() * kPanelWidth;
+  parallel_for<WeightSlice>(panels * slices, cycles, [&](int64_t job, WeightSlice& slice) {
+    const int64_t panel = job / slices, first = job % slices * WeightSlice::kInputs;
+    slice.read(task, panel, first);
+    for (int tap = 0; tap < task.taps(); ++tap) {
+      float* to = packed + (panel * task.depth() + tap * channels + first) * kPanelWidth;
+      for (int i = 0; i < slice.inputs; ++i, to += kPanelWidth) {
+        std::memcpy(to, slice.row(i, tap), kPanelWidth * sizeof(float));
+      }
+    }
+  });
+}
+
+// Both may write up to a vector past `count`.
+DETOPS_INLINE void copy_floats(const float* from, int64_t count, float* to) {
+  int64_t i = 0;
+  for (; i + kFloatLanes < count; i += kFloatLanes) store(to + i, load<FloatVec>(from + i));
+  store(to + i, load_up_to(count - i, from + i));
+}
+
+DETOPS_INLINE void zero_floats(int64_t count, float* to) {
+  for (int64_t i = 0; i < count; i += kFloatLanes) store(to + i, FloatVec(0));
+}
+
+DETOPS_INLINE void copy_window(const Conv2d& task, int64_t image, int y, int x, float* to) {
+  const Maps& input = task.input;
+  // Without dilation or padding, a row of the window is adjacent in memory.
+  const bool is_whole = task.x.dilation == 1 && task.x.position(x, 0) >= 0 &&
+                        task.x.position(x, task.x.kernel) <= input.width;
+  const int taps_at_once = is_whole ? task.x.kernel : 1;
+  const int64_t count = taps_at_once * input.channels;
+  for (int i = 0; i < task.y.kernel; ++i) {
+    for (int j = 0; j < task.x.kernel; j += taps_at_once, to += count) {
+      const int row = task.y.position(y, i), column = task.x.position(x, j);
+      if (Span{0, input.height}.contains(row) && Span{0, input.width}.contains(column)) {
+        copy_floats(input.at<float>(image, 0, row, column), count, to);
+      } else {
+        zero_floats(count, to);
+      }
+    }
+  }
+}
+
+// `first` counts through the batch. The task is a copy, so that no store can change it.
+DETOPS_FLATTEN void copy_windows(const Conv2d task, int64_t first, int count, float* to,
+                                 int64_t stride) {
+  int x = static_cast<int>(unravel(first, task.output.width));
+  int y = static_cast<int>(unravel(first, task.output.height));
+  for (int64_t image = first; count > 0; --count, to += stride) {
+    copy_window(task, image, y, x, to);
+    if (++x == task.output.width) x = 0, ++y;
+    if (y == task.output.height) y = 0, ++image;
+  }
+}
+
+struct ChannelsLastState {
+  Buffer<float> windows;
+  alignas(kCacheLine) float sums[kRowsPerPass * kPanelWidth];
+};
+
+// Some pixels of one panel of channels, which start at `offset` in the output.
+DETOPS_FLATTEN void multiply_and_store(const Conv2d& task, const PanelProduct& product,
+                                       int64_t channel, int64_t offset) {
+  float* output = static_cast<float*>(task.output.data);
+  const int64_t pixel_stride = task.output.channels;
+  const auto fetch = [&](Span rows) {
+    for (int row = rows.begin; row < rows.end; ++row) {
+      for (int i = 0; i < product.columns; i += kCacheLine / sizeof(float)) {
+        __builtin_prefetch(output + offset + row * pixel_stride + i, 1);
+        if (task.residual) __builtin_prefetch(task.residual + offset + row * pixel_stride + i);
+      }
+    }
+  };
+  product.run(fetch, [&](Span rows) {
+    for (int i = 0; i < product.columns; i += kFloatLanes) {
+      const Epilogue finish = Epilogue::of_channels(task, channel + i);
+      for (int row = rows.begin; row < rows.end; ++row) {
+        const int64_t at = offset + row * pixel_stride + i, room = product.columns - i;
+        const FloatVec sums = load<FloatVec>(product.sums + row * kPanelWidth + i);
+        store_up_to(room, output + at,
+                    finish(sums, task.residual ? task.residual + at : nullptr, room));
+      }
+    }
+  });
+}
+
+}  // namespace
+
+void convolve_channels_last(const Conv2d& task) {
+  const int64_t depth = task.depth(), outputs = task.output.channels;
+  const int64_t pixels = task.output.batch * task.output.area(),
+                panels = ceil_div<int64_t>(outputs, kPanelWidth);
+  const Buffer<float> weights(panels * depth * kPanelWidth);
+  pack_weights(task, panels, weights.data());
+
+  const bool is_in_place = task.is_pointwise();
+  const int64_t stride = is_in_place ? depth : padded_stride(depth + kFloatLanes);
+  // Weights that stay in the cache need no reuse, and short passes write whole pixels in turn.
+  const int pass = panels * depth * kPanelWidth <= kCachedFloats
+                       ? (is_in_place ? 1 : 4) * kProductRows
+                       : kRowsPerPass;
+  const Division division(1, pixels, kProductRows, kRowsPerPass, panels,
+                          cycles_of_direct_route(task));
+
+  division.for_each_job<ChannelsLastState>(
+      panels, [&](int64_t block, int64_t begin, int64_t end, ChannelsLastState& state) {
+        const int64_t last = min_of((block + 1) * division.block, pixels);
+        for (int64_t pixel = block * division.block; pixel < last; pixel += pass) {
+          const int rows = static_cast<int>(min_of<int64_t>(pass, last - pixel));
+          float* windows = is_in_place ? task.input.at<float>(0, 0) + pixel * depth
+                                       : state.windows.reserve(pass * stride);
+          if (!is_in_place) copy_windows(task, pixel, rows, windows, stride);
+          for (int64_t index = begin; index < end; ++index) {
+            const int64_t channel = index * kPanelWidth;
+            const float* panel = weights.data() + channel * depth;
+            multiply_and_store(
+                task,
+                {.left = windows,
+                 .left_stride = stride,
+                 .rows = rows,
+                 .panel = panel,
+                 .columns = static_cast<int>(min_of<int64_t>(kPanelWidth, outputs - channel)),
+                 .depth = depth,
+                 .sums = state.sums,
+                 .next_panel = index + 1 < end ? panel + depth * kPanelWidth
+                                               : weights.data() + begin * depth * kPanelWidth},
+                channel, pixel * outputs + channel);
+          }
+        }
+      });
+}
+
+}  // namespace DETOPS_ISA
+}  // namespace detops

@@ -1,0 +1,104 @@
+// Chooses between our two routes and torch's convolution, by an estimate of each one's time.
+//
+// Note [Cost of a convolution]
+// Times are in cycles of one core, which does two vectors of multiply-adds in each. torch computes
+// directly and close to that peak, but on every call it first copies the weights, and planar maps
+// too, into a blocked layout. Each step that we fuse is one more pass for it. Our routes pay for
+// rounding up to whole vectors and tiles, and for packing. The constants were fitted on two Zen 5
+// cores, and those of torch then lowered, so that a close call goes to torch; `python -m
+// benchmarks.conv_sweep` checks them. The number of threads plays no part, so it never changes a
+// result.
+#pragma once
+
+#include "binding/dispatch.h"
+#include "ops/conv2d/conv2d.h"
+
+namespace detops {
+
+enum class ConvRoute { kTorch, kDirect, kWinograd };
+
+class ConvCost {
+ public:
+  // Only the sizes of the task count. `passes` is the number of steps that we would fuse.
+  ConvCost(const Conv2d& task, int passes)
+      : task_(task), passes_(passes), lanes_(cpu_target() == Target::kAvx512 ? 16 : 8) {}
+
+  static bool suits_winograd(const Conv2d& task) {
+    const auto fits = [](ConvAxis axis) {
+      return axis.kernel == 3 && axis.stride == 1 && axis.dilation == 1;
+    };
+    return fits(task.y) && fits(task.x);
+  }
+
+  ConvRoute cheapest() const {
+    // The other instruction sets have not been timed.
+    if (cpu_target() != Target::kAvx2 && cpu_target() != Target::kAvx512) return ConvRoute::kTorch;
+    // People count and dilate masks with a few channels, and expect whole numbers to stay exact.
+    const bool may_round = suits_winograd(task_) && min_of(inputs(), outputs()) >= 16;
+    const double by_winograd = may_round ? winograd() : kInfinity<double>, by_us = direct();
+    if (min_of(by_us, by_winograd) >= torch()) return ConvRoute::kTorch;
+    return by_winograd < by_us ? ConvRoute::kWinograd : ConvRoute::kDirect;
+  }
+
+ private:
+  double inputs() const { return task_.input.channels; }
+  double outputs() const { return task_.output.channels; }
+  double weights() const { return task_.weight.numel(); }
+  double pixels() const { return 1.0 * task_.output.batch * task_.output.area(); }
+  double whole(double count) const { return std::ceil(count / lanes_) * lanes_; }
+  double arithmetic(double multiply_adds) const { return multiply_adds / (2 * lanes_); }
+
+  // With one vector of sums in each row, the additions wait for each other.
+  double columns(double count) const { return max_of(whole(count), 1.5 * lanes_); }
+
+  // The share of the taps along an axis that meet the map. torch skips most of the others.
+  static double live_share(ConvAxis axis, int size) {
+    return min_of(1.0, 1.0 * size / ((axis.kernel - 1) * axis.dilation + 1));
+  }
+
+  double torch() const {
+    const double input = task_.input.numel(), output = task_.output.numel();
+    const double live =
+        live_share(task_.y, task_.input.height) * live_share(task_.x, task_.input.width);
+    // malloc hands blocks of this size back to the system, so their pages fault anew.
+    const double faults = output >= 8 << 20 ? 10 * output : 0;
+    const double fused = passes_ * (0.6 * output + 8'000), work = arithmetic(pixels() * weights());
+    // torch leaves the smallest calls to its matrix product, which packs nothing.
+    if (task_.input.batch == 1 && input <= 20'480 && max_of(task_.y.kernel, task_.x.kernel) <= 3) {
+      return 1.5 * work + 0.25 * weights() + fused + 20'000;
+    }
+    const double maps = task_.channels_last ? 0 : input + output;
+    // On maps of one pixel, neither its convolution nor its matrix product is near the peak.
+    const double slowness = task_.output.area() == 1 ? 1.4 : task_.channels_last ? 1.1 : 1.16;
+    return slowness * live * work + weights() + maps + faults + fused + 100'000;
+  }
+
+  double direct() const {
+    const double depth = task_.depth(), rest = 0.6 * task_.output.numel() + 40'000;
+    if (task_.channels_last) {
+      const double copy = task_.is_pointwise() ? 0 : 16 * task_.y.kernel + 4 * depth / lanes_;
+      return 1.2 * arithmetic(pixels() * depth * columns(outputs())) +
+             1.2 * depth * whole(outputs()) + pixels() * copy + rest;
+    }
+    const double row = task_.is_pointwise() ? task_.output.area() : task_.output.width;
+    const double pieces = pixels() / row * std::ceil(row / lanes_);
+    const double per_piece = task_.x.stride == 1 ? 5.5 : task_.x.stride == 2 ? 12 : 2 * lanes_;
+    return 1.2 * arithmetic(task_.output.batch * columns(task_.output.area()) * weights()) +
+           0.15 * weights() + pieces * depth * per_piece + rest;
+  }
+
+  double winograd() const {
+    const double tiles = 1.0 * task_.output.batch * ceil_div(task_.output.height, 4) *
+                         ceil_div(task_.output.width, 4);
+    const double per_channel = task_.channels_last ? 28 : 40;
+    return 1.3 * arithmetic(36 * tiles * inputs() * columns(outputs())) +
+           tiles * per_channel * (whole(inputs()) + whole(outputs())) +
+           310 * inputs() * whole(outputs()) / lanes_ + 80'000;
+  }
+
+  const Conv2d& task_;
+  int passes_;
+  double lanes_;
+};
+
+}  // namespace detops

@@ -1,0 +1,184 @@
+"""Steps that run a convolution, its norm, a residual and an activation as one `conv2d`.
+
+Such a step skips the calls of those layers, so it is taken only for torch's plain ones that no hook
+watches. A norm that cannot be folded into a scale and a bias still runs as its own module.
+"""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from .._source import function_from
+from .._tracing import exporting_to_onnx
+from ..ops._regions import pair
+from ..ops.max_pool import max_pool
+from .conditions import doubt_about_code, functions, imported, is_watched, package_of
+from .hosts import HOSTS
+from .rule import Need
+from .scripting import Constant
+from .steps import Step
+
+_ACTIVATIONS: dict[type, str | None] = {nn.ReLU: "relu", nn.SiLU: "silu", nn.Identity: None}
+_NOT_PLAIN = "since its layers have hooks, or are not of a kind that detops fuses"
+_TORCHS_LAYERS = (
+    functions(nn, "Conv2d.forward", "Conv2d._conv_forward", "ReLU.forward", "SiLU.forward"),
+    functions(functional, "relu", "silu", "batch_norm"),
+    imported(functional, "conv2d", torch.conv2d),
+)
+
+
+def is_plain(layer: object, cls: type) -> bool:
+    return type(layer) is cls and not is_watched(layer)  # type: ignore[arg-type]
+
+
+def has_plain_window(conv: Any) -> bool:
+    return conv.padding_mode == "zeros" and not isinstance(conv.padding, str)
+
+
+def are_plain_convs(*layers: Any) -> bool:
+    return all(is_plain(layer, nn.Conv2d) and has_plain_window(layer) for layer in layers)
+
+
+def is_fusable_activation(layer: Any) -> bool:
+    return type(layer) in _ACTIVATIONS and not is_watched(layer)
+
+
+def activation_of(layer: Any) -> str | None:
+    return _ACTIVATIONS.get(type(layer))
+
+
+def is_foldable(norm: Any) -> bool:
+    """Whether it is a scale and a bias for each channel, at least in eval mode."""
+    cls, package = type(norm), package_of(type(norm))
+    if cls is nn.BatchNorm2d:
+        is_affine = norm.affine and norm.running_var is not None
+    else:
+        is_affine = cls.__name__ == "FrozenBatchNorm2d" and package in HOSTS
+    if not is_affine or is_watched(norm) or norm.weight.dtype != torch.float32:
+        return False
+    return not doubt_about_code(cls.forward, package, "forward")
+
+
+def folded(
+    bias: Tensor | None, weight: Tensor, shift: Tensor, mean: Tensor, variance: Tensor, eps: float
+) -> tuple[Tensor, Tensor]:
+    """The scale and bias of a convolution with this `bias` and the norm after it."""
+    scale = weight * (variance + eps).rsqrt()
+    return scale, shift - (mean if bias is None else mean - bias) * scale
+
+
+def finished(x: Tensor, residual: Tensor | None, activation: str | None) -> Tensor:
+    """In place, as the blocks that we stand in for do it."""
+    if residual is not None:
+        x += residual
+    if activation is not None:
+        x = x.relu_() if activation == "relu" else functional.silu(x)
+    return x
+
+
+def pooled(x: Tensor, kernel: int, stride: int, padding: int) -> Tensor:
+    """torch's max_pool2d, but without the indices where no gradient needs them."""
+    if x.requires_grad or not x.is_cpu or not x.is_contiguous() or x.dim() != 4:
+        return functional.max_pool2d(x, kernel, stride, padding)
+    return max_pool(x, pair(kernel), pair(stride), [padding] * 4)
+
+
+# TorchScript passes no module to a function, so each place in a block gets a method of its own. It
+# compiles only the branch that a constant or a `hasattr` selects.
+_HEAD = """\
+def {name}(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
+    conv = {conv}
+    activation = self.{name}_activation
+    weight, bias = conv.weight, conv.bias
+    window = conv.stride, conv.padding, conv.dilation, conv.groups
+"""
+_WITH_NORM = """\
+    if self.{name}_folds:
+        norm = {norm}
+        is_live = False
+        if hasattr(norm, "momentum"):  # it may be using the batch, or learning its scale
+            is_live = norm.training or (norm.weight.requires_grad and torch.is_grad_enabled())
+        if not is_live:
+            statistics = norm.running_mean, norm.running_var, norm.eps
+            scale, shift = folded(bias, norm.weight, norm.bias, *statistics)
+            return torch.ops.detops.conv2d(x, weight, shift, *window, scale, residual, activation)
+    if self.{name}_has_norm:
+        x = torch.ops.detops.conv2d(x, weight, bias, *window)
+        return finished({norm}(x), residual, activation)
+"""
+_TAIL = """\
+    return torch.ops.detops.conv2d(x, weight, bias, *window, None, residual, activation)
+"""
+
+
+class Fusion:
+    """Declares a method `(x, residual=None)` of a class with steps.
+
+    Args:
+        conv, norm: expressions that find those layers from `self`.
+        activation: its name, or a function from the module to that.
+        has_norm: for a module that may lack the norm.
+    """
+
+    def __init__(
+        self,
+        conv: str,
+        norm: str = "",
+        activation: str | Callable[[Any], str | None] | None = None,
+        has_norm: Callable[[Any], bool] | None = None,
+    ) -> None:
+        self.conv, self.norm = conv, norm
+        self.activation = activation if callable(activation) else lambda _: activation
+        self.has_norm = has_norm or (lambda _: True)
+
+    def __set_name__(self, owner: Any, name: str) -> None:
+        label = f"{owner.__module__}.{owner.__name__}.{name}"
+        template = _HEAD + _WITH_NORM * bool(self.norm) + _TAIL
+        source = template.format(name=name, conv=self.conv, norm=self.norm)
+        setattr(owner, name, function_from(source, label, globals()))
+        setattr(owner, f"{name}_activation", Constant(self.activation))
+        if self.norm:
+            find = function_from(
+                f"def find(self): return {self.norm}\n", f"{label}.norm", globals()
+            )
+            folds = Constant(lambda module: self.has_norm(module) and is_foldable(find(module)))
+            setattr(owner, f"{name}_has_norm", Constant(self.has_norm))
+            setattr(owner, f"{name}_folds", folds)
+
+    if TYPE_CHECKING:
+
+        def __call__(self, x: Tensor, residual: Tensor | None = None) -> Tensor: ...
+
+
+class FusedStep(Step):
+    def __init__(
+        self,
+        host: str,
+        fits: Callable[[Any], bool],
+        needs: tuple[Need, ...],
+        ours: Any,
+        **options: bool,
+    ) -> None:
+        super().__init__(host, ("conv2d", *_TORCHS_LAYERS, *needs), ours, **options)
+        self.fits = fits
+
+    def misfit(self, module: Any, args: tuple[Any, ...]) -> str:
+        """Without `args`, as for a script, the module's weights say where it runs."""
+        maps = args[0] if args else next(module.parameters(), None)
+        maps = [*maps.values()] if isinstance(maps, dict) else maps
+        maps = maps[0] if isinstance(maps, list | tuple) and maps else maps
+        if not isinstance(maps, Tensor) or not maps.is_cpu or maps.dtype != torch.float32:
+            return "since detops fuses layers only in float32 on the CPU"
+        if torch.is_autocast_enabled("cpu") or exporting_to_onnx():
+            return "under autocast or an ONNX exporter"
+        return "" if self.fits(module) else _NOT_PLAIN
+
+
+def fused_step(
+    host: str, fits: Callable[[Any], bool], *needs: Need, **options: bool
+) -> Callable[[Any], Any]:
+    """`step`, for a method that skips the calls of layers. `fits` says whether it may."""
+    return lambda ours: FusedStep(host, fits, needs, ours, **options)

@@ -1,0 +1,128 @@
+"""The ResNet and the pyramid of torchvision's detectors, with each convolution fused."""
+
+from collections import OrderedDict
+from typing import Any
+
+import torchvision
+from torch import Tensor, nn
+from torchvision.models import _utils, resnet
+
+from .._switch.fusion import (
+    Fusion,
+    activation_of,
+    are_plain_convs,
+    is_fusable_activation,
+    is_plain,
+    pooled,
+)
+from .._switch.steps import HasSteps
+from ._stock import functions, fused_step
+
+_STEM = ["conv1", "bn1", "relu", "maxpool"]
+
+
+def _is_plain_block(block: Any) -> bool:
+    convs = [block._modules[name] for name in ("conv1", "conv2", "conv3") if name in block._modules]
+    shortcut = block.downsample
+    if shortcut is not None and not (is_plain(shortcut, nn.Sequential) and len(shortcut) == 2):
+        return False
+    convs += [] if shortcut is None else [shortcut[0]]
+    return are_plain_convs(*convs) and is_plain(block.relu, nn.ReLU)
+
+
+_SEQUENCE = functions(nn, "Sequential.forward")
+
+
+class BasicBlock(resnet.BasicBlock, HasSteps):
+    _first = Fusion("self.conv1", "self.bn1", "relu")
+    _second = Fusion("self.conv2", "self.bn2", "relu")
+    _shortcut = Fusion(
+        "self.downsample[0]", "self.downsample[1]", has_norm=lambda m: m.downsample is not None
+    )
+
+    @fused_step(_is_plain_block, _SEQUENCE)
+    def forward(self, x: Tensor) -> Tensor:
+        out = self._first(x)
+        return self._second(out, x if self.downsample is None else self._shortcut(x))
+
+
+class Bottleneck(resnet.Bottleneck, HasSteps):
+    _first = Fusion("self.conv1", "self.bn1", "relu")
+    _second = Fusion("self.conv2", "self.bn2", "relu")
+    _third = Fusion("self.conv3", "self.bn3", "relu")
+    _shortcut = Fusion(
+        "self.downsample[0]", "self.downsample[1]", has_norm=lambda m: m.downsample is not None
+    )
+
+    @fused_step(_is_plain_block, _SEQUENCE)
+    def forward(self, x: Tensor) -> Tensor:
+        out = self._second(self._first(x))
+        return self._third(out, x if self.downsample is None else self._shortcut(x))
+
+
+def _has_plain_stem(body: Any) -> bool:
+    if [*body.keys()][:4] != _STEM or any(name in body.return_layers for name in _STEM):
+        return False
+    pool = body["maxpool"]
+    if not (are_plain_convs(body["conv1"]) and is_plain(body["relu"], nn.ReLU)):
+        return False
+    window = is_plain(pool, nn.MaxPool2d) and (
+        pool.kernel_size,
+        pool.stride,
+        pool.padding,
+        pool.dilation,
+    )
+    return window == (3, 2, 1, 1) and not (pool.ceil_mode or pool.return_indices)
+
+
+class IntermediateLayerGetter(_utils.IntermediateLayerGetter, HasSteps):
+    _caveat = "for the stem of a ResNet"
+    _stem = Fusion('self["conv1"]', 'self["bn1"]', "relu", has_norm=lambda m: "bn1" in m)
+
+    @fused_step(
+        _has_plain_stem,
+        "max_pool",
+        functions(nn, "MaxPool2d.forward"),
+        functions(nn.functional, "max_pool2d"),
+    )
+    def forward(self, x: Tensor) -> dict[str, Tensor]:
+        x = pooled(self._stem(x), 3, 2, 1)
+        found: dict[str, Tensor] = OrderedDict()
+        for name, module in self.items():
+            if name not in ["conv1", "bn1", "relu", "maxpool"]:
+                x = module(x)
+                if name in self.return_layers:
+                    found[self.return_layers[name]] = x
+        return found
+
+
+def _ends_in_activation(layers: Any) -> bool:
+    return len(layers) > 1 and is_fusable_activation(layers[len(layers) - 1])
+
+
+def _has_norm(layers: Any) -> bool:
+    """Any second layer counts, unless it is the activation that we fuse."""
+    return len(layers) > 1 + _ends_in_activation(layers)
+
+
+def _is_plain_sequence(layers: Any) -> bool:
+    return (
+        0 < len(layers) <= 2 + _ends_in_activation(layers)
+        and are_plain_convs(layers[0])
+        and layers[0].groups == 1
+    )
+
+
+class Conv2dNormActivation(torchvision.ops.Conv2dNormActivation, HasSteps):
+    """The layers of the pyramid, and of the RPN, mask and RetinaNet heads."""
+
+    _fused = Fusion(
+        "self[0]",
+        "self[1]",
+        lambda m: activation_of(m[len(m) - 1]) if _ends_in_activation(m) else None,
+        _has_norm,
+    )
+
+    @fused_step(_is_plain_sequence)
+    def forward(self, input: Tensor) -> Tensor:
+        return self._fused(input)

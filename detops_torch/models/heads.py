@@ -1,0 +1,104 @@
+"""The convolutions and linear layers of torchvision's heads."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torchvision.models.detection import faster_rcnn, keypoint_rcnn, mask_rcnn, rpn
+
+from .._switch.conditions import imported
+from .._switch.fusion import Fusion, are_plain_convs, is_plain
+from .._switch.steps import HasSteps
+from ..ops.conv2d import conv2d
+from ._stock import functional_of, functions, fused_step
+
+
+class RPNHead(rpn.RPNHead, HasSteps):
+    _logits = Fusion("self.cls_logits")
+    _deltas = Fusion("self.bbox_pred")
+
+    @fused_step(lambda head: are_plain_convs(head.cls_logits, head.bbox_pred))
+    def forward(self, x: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        logits, deltas = [], []
+        for maps in x:
+            hidden = self.conv(maps)
+            logits.append(self._logits(hidden))
+            deltas.append(self._deltas(hidden))
+        return logits, deltas
+
+
+def _rectified_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """A linear layer is a convolution of maps that have one pixel."""
+    return conv2d(x[:, :, None, None], weight[:, :, None, None], bias, activation="relu").flatten(1)
+
+
+class TwoMLPHead(faster_rcnn.TwoMLPHead, HasSteps):
+    @fused_step(
+        lambda head: is_plain(head.fc6, nn.Linear) and is_plain(head.fc7, nn.Linear),
+        functional_of(faster_rcnn),
+        functions(nn, "Linear.forward"),
+        imported(functional, "linear", functional.linear),
+    )
+    def forward(self, x: Tensor) -> Tensor:
+        x = _rectified_linear(x.flatten(1), self.fc6.weight, self.fc6.bias)
+        return _rectified_linear(x, self.fc7.weight, self.fc7.bias)
+
+
+def _is_plain_predictor(head: Any) -> bool:
+    if [*head._modules] != ["conv5_mask", "relu", "mask_fcn_logits"]:
+        return False
+    up, logits = head.conv5_mask, head.mask_fcn_logits
+    if not (
+        is_plain(up, nn.ConvTranspose2d)
+        and is_plain(head.relu, nn.ReLU)
+        and are_plain_convs(logits)
+    ):
+        return False
+    doubles = up.kernel_size == up.stride == (2, 2) and up.padding == up.output_padding == (0, 0)
+    is_pointwise = logits.kernel_size == logits.stride == (1, 1) and logits.padding == (0, 0)
+    return (
+        doubles
+        and is_pointwise
+        and up.dilation == (1, 1)
+        and up.groups == 1
+        and up.weight.is_contiguous()
+    )
+
+
+class MaskRCNNPredictor(mask_rcnn.MaskRCNNPredictor, HasSteps):
+    _logits = Fusion("self.mask_fcn_logits")
+
+    @fused_step(_is_plain_predictor, functions(nn, "ConvTranspose2d.forward"))
+    def forward(self, input: Tensor) -> Tensor:
+        if input.dim() != 4 or not input.is_contiguous():
+            return self._stock_forward(input)
+        # Each of a pixel's four children is a 1 x 1 convolution of it. The next layer is pointwise,
+        # so they can stay apart until only the few channels of the logits are left to interleave.
+        weight, bias = self.conv5_mask.weight, self.conv5_mask.bias
+        bias = None if bias is None else bias[:, None].expand(-1, 4).flatten()
+        children = conv2d(input, weight.flatten(1).t()[:, :, None, None], bias, activation="relu")
+        count, height, width = input.size(0), input.size(2), input.size(3)
+        logits = self._logits(children.reshape(count, weight.size(1), 4 * height, width))
+        by_child = logits.reshape(count, logits.size(1), 2, 2, height, width)
+        return by_child.permute(0, 1, 4, 2, 5, 3).reshape(
+            count, logits.size(1), 2 * height, 2 * width
+        )
+
+
+def _alternates(head: Any) -> bool:
+    layers = [*head]
+    rectifies = all(is_plain(layer, nn.ReLU) for layer in layers[1::2])
+    return len(layers) % 2 == 0 and rectifies and are_plain_convs(*layers[::2])
+
+
+class KeypointRCNNHeads(keypoint_rcnn.KeypointRCNNHeads, HasSteps):
+    @fused_step(_alternates)
+    def forward(self, input: Tensor) -> Tensor:
+        for layer in self:
+            if hasattr(layer, "weight"):
+                window = layer.stride, layer.padding, layer.dilation, layer.groups
+                input = torch.ops.detops.conv2d(
+                    input, layer.weight, layer.bias, *window, None, None, "relu"
+                )
+        return input
