@@ -25,6 +25,7 @@ MODELS: dict[str, Callable[[], nn.Module]] = {
     "Mask R-CNN ResNet-50": partial(
         detection.maskrcnn_resnet50_fpn, box_score_thresh=0.0115, **UNTRAINED
     ),
+    "RetinaNet ResNet-50": partial(detection.retinanet_resnet50_fpn, **UNTRAINED),
     "Faster R-CNN MobileNet": partial(
         detection.fasterrcnn_mobilenet_v3_large_fpn, box_score_thresh=0.0115, **UNTRAINED
     ),
@@ -41,6 +42,9 @@ def calibrate(model: nn.Module, image: Tensor, least: int = 100) -> None:
             module.momentum = None
     batch = model.eval().get_submodule("transform")([image, image.flip(2)])[0].tensors
     backbone.train()(batch)
+    if isinstance(model, detection.RetinaNet):  # as when trained, few of its scores should pass
+        logits = model.eval().head([*backbone(batch).values()])["cls_logits"]
+        model.score_thresh = logits.flatten().topk(5000).values[-1].sigmoid().item()
     found = len(model.eval()([image])[0]["boxes"])
     assert found >= least, f"only {found} detections, which would flatter the steps"
 

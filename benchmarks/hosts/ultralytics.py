@@ -12,6 +12,8 @@ SIZE = (480, 640)
 MODELS = {
     "YOLO11n": ("yolo11n.yaml", {}),
     "YOLO11n, at validation's threshold": ("yolo11n.yaml", {"conf": 0.001}),
+    "YOLO11m": ("yolo11m.yaml", {}),
+    "YOLOv8m": ("yolov8m.yaml", {}),
     "YOLO11n-seg, 10 masks": ("yolo11n-seg.yaml", {"max_det": 10}),
     "YOLO11n-seg, 100 masks": ("yolo11n-seg.yaml", {"max_det": 100}),
     "YOLO11n-seg, 100 retina masks": ("yolo11n-seg.yaml", {"max_det": 100, "retina_masks": True}),

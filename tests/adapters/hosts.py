@@ -50,7 +50,7 @@ def converted(model):
         return detops_torch.convert(model)
 
 
-def assert_same_step(host, stock, ours, size, prepare=lambda is_ours: None):
+def assert_same_step(host, stock, ours, size, prepare=lambda is_ours: None, error=2e-3):
     """The detections, the loss and every gradient of two models of a `benchmarks.hosts` module."""
     outcomes = []
     for model, is_ours in (stock, False), (ours, True):
@@ -63,17 +63,24 @@ def assert_same_step(host, stock, ours, size, prepare=lambda is_ours: None):
     assert len(found["scores"]) > 5 and wanted[1].norm() > 0
     assert_same_detections(found, expected)
     for actual, reference in zip(got, wanted):
-        assert (actual - reference).norm() < 2e-3 * reference.norm()
+        assert (actual - reference).norm() < error * reference.norm()
 
 
 def assert_same_detections(found, expected):
-    """A pixel within rounding of the threshold may fall on either side."""
+    """Rounding may swap two detections of nearly one score, or flip a pixel on the threshold."""
     assert found.keys() == expected.keys()
+    numbers = [key for key in expected if not key.endswith("masks")]
+    rows = [
+        torch.cat([side[key].reshape(len(side[key]), -1).double() for key in numbers], 1)
+        for side in (expected, found)
+    ]
+    order = torch.cdist(*rows, p=1).argmin(1)
+    assert len(order) == len(rows[1]) and (order - torch.arange(len(order))).abs().max() <= 3
     for key, value in expected.items():
         if key.endswith("masks"):
-            assert_same_masks(found[key], value)
+            assert_same_masks(found[key][order], value)
         else:
-            torch.testing.assert_close(found[key], value, rtol=1e-3, atol=1e-3)
+            torch.testing.assert_close(found[key][order], value, rtol=1e-3, atol=1e-3)
         assert found[key].stride() == value.stride(), key
 
 

@@ -155,8 +155,8 @@ def test_predicts_and_trains_as_stock(name, switch):
 
     assert_same_step(host, stock, ours, SIZE, prepare)
     events = events_of(lambda: (host.predict(ours, SIZE), host.train(ours, SIZE)))
-    fused = ["_assign_boxes", "multi_scale_roi_align", "_paste_aligned_masks"]
-    assert {f"detops::{op}" for op in fused[: 3 if "Mask" in name else 1]} <= events
+    fused = ["conv2d", "_assign_boxes", "multi_scale_roi_align", "_paste_aligned_masks"]
+    assert {f"detops::{op}" for op in fused[: 4 if "Mask" in name else 2]} <= events
     assert b"detops" not in pickle.dumps(ours)
 
 

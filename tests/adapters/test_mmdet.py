@@ -57,7 +57,8 @@ def test_predicts_and_trains_as_it_does_unconverted(name, switch):
         elif is_ours or not is_compiled:
             detops_torch.adapters.mmcv.install()
 
-    assert_same_step(host, stock, ours, SIZE, prepare)
+    # DINO ranks its queries, so its gradient is not continuous in the backbone's rounding.
+    assert_same_step(host, stock, ours, SIZE, prepare, 1e-2 if name == "DINO" else 2e-3)
     assert any(
         event.startswith("detops::") for event in events_of(lambda: host.predict(ours, SIZE))
     )
@@ -68,7 +69,7 @@ def test_mask_rcnn_runs_every_step_and_pickles_as_stock():
     model = copy.deepcopy(converted(host.build("Mask R-CNN", SIZE)))
     fused = {
         f"detops::{name}"
-        for name in ("multi_scale_roi_align", "_assign_boxes", "_paste_aligned_masks")
+        for name in ("conv2d", "multi_scale_roi_align", "_assign_boxes", "_paste_aligned_masks")
     }
 
     def run():

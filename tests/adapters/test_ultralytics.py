@@ -54,7 +54,8 @@ def test_sppf(device, options):
         importlib.import_module("ultralytics.nn.modules").SPPF(8, 8, **options).to(device).eval()
     )
     detops_torch.uninstall()
-    ours, maps = converted(copy.deepcopy(stock)), torch.randn(2, 8, 20, 17, device=device)
+    ours = detops_torch.convert(copy.deepcopy(stock), skip=("cv1", "cv2"))  # which would round
+    maps = torch.randn(2, 8, 20, 17, device=device)
     gradients = [torch.autograd.grad(m(maps).sum(), m.cv1.conv.weight) for m in (ours, stock)]
     torch.testing.assert_close(*gradients)
     with torch.no_grad():
@@ -70,12 +71,14 @@ def test_predictions_equal_its_own(name):
     size = (300, 401)
     stock, ours = (host.build(name, (320, 416)) for _ in range(2))
     found = host.predict(ours, size)
-    assert "detops::spatial_pyramid_pool" in events_of(lambda: host.predict(ours, size))
-    assert "detops::nms" in events_of(lambda: host.predict(ours, size))
-    detops_torch.adapters.ultralytics.uninstall()
+    events = events_of(lambda: host.predict(ours, size))
+    assert {"detops::spatial_pyramid_pool", "detops::nms", "detops::conv2d"} <= events
+    detops_torch.install(exclude=("conv2d",))
+    unrounded = host.predict(ours, size)
+    detops_torch.uninstall()
     expected = host.predict(stock, size)
     assert len(expected["boxes"]) > 0
-    assert_same(found["boxes"], expected["boxes"])
+    assert_same(unrounded["boxes"], expected["boxes"])
     assert_same_detections(found, expected)
 
 

@@ -63,7 +63,7 @@ def test_released_pickles_of_other_hosts_still_run(host):
     if importlib.util.find_spec(host) is None:
         pytest.skip(f"needs {host}; see `make test-hosts`")
     script = f"""
-import pickle, torch
+import pickle, re, torch
 if {host in ("mmdet", "detectron2")}:  # which lack their extensions
     import detops_torch
     getattr(detops_torch.adapters, "{host}".replace("mmdet", "mmcv")).install()
@@ -72,7 +72,9 @@ import detops_torch
 from record_hosts import result_of
 for call, expected in calls:
     assert "runs on detops" in (report := detops_torch.explain(call[0])), report
-    assert "through install" not in report and "stock" not in report, report
+    is_new = re.compile("Conv2d|ConvModule|BottleneckBlock|BasicStem").search  # no steps in 0.2.0
+    assert all(is_new(line) for line in report.splitlines() if "through install" in line), report
+    assert "stock" not in report, report
     torch.testing.assert_close(result_of(*call), expected, rtol=1e-3, atol=1e-3)
     assert b"detops" not in pickle.dumps(detops_torch.revert(call[0]))
 """

@@ -74,32 +74,6 @@ struct ChannelsLastState {
   alignas(kCacheLine) float sums[kRowsPerPass * kPanelWidth];
 };
 
-// Some pixels of one panel of channels, which start at `offset` in the output.
-DETOPS_FLATTEN void multiply_and_store(const Conv2d& task, const PanelProduct& product,
-                                       int64_t channel, int64_t offset) {
-  float* output = static_cast<float*>(task.output.data);
-  const int64_t pixel_stride = task.output.channels;
-  const auto fetch = [&](Span rows) {
-    for (int row = rows.begin; row < rows.end; ++row) {
-      for (int i = 0; i < product.columns; i += kCacheLine / sizeof(float)) {
-        __builtin_prefetch(output + offset + row * pixel_stride + i, 1);
-        if (task.residual) __builtin_prefetch(task.residual + offset + row * pixel_stride + i);
-      }
-    }
-  };
-  product.run(fetch, [&](Span rows) {
-    for (int i = 0; i < product.columns; i += kFloatLanes) {
-      const Epilogue finish = Epilogue::of_channels(task, channel + i);
-      for (int row = rows.begin; row < rows.end; ++row) {
-        const int64_t at = offset + row * pixel_stride + i, room = product.columns - i;
-        const FloatVec sums = load<FloatVec>(product.sums + row * kPanelWidth + i);
-        store_up_to(room, output + at,
-                    finish(sums, task.residual ? task.residual + at : nullptr, room));
-      }
-    }
-  });
-}
-
 }  // namespace
 
 void convolve_channels_last(const Conv2d& task) {
@@ -129,7 +103,7 @@ void convolve_channels_last(const Conv2d& task) {
           for (int64_t index = begin; index < end; ++index) {
             const int64_t channel = index * kPanelWidth;
             const float* panel = weights.data() + channel * depth;
-            multiply_and_store(
+            multiply_and_store</*kChannelsLast=*/true>(
                 task,
                 {.left = windows,
                  .left_stride = stride,

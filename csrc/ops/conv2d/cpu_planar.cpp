@@ -115,32 +115,6 @@ struct PlanarState {
   alignas(kCacheLine) float sums[kRowsPerPass * kPanelWidth];
 };
 
-// Some channels of one panel of pixels, which start at `offset` in the output.
-DETOPS_FLATTEN void multiply_and_store(const Conv2d& task, const PanelProduct& product,
-                                       int64_t channel, int64_t offset) {
-  float* output = static_cast<float*>(task.output.data);
-  const int64_t plane = task.output.channel_stride;
-  const auto fetch = [&](Span rows) {
-    for (int row = rows.begin; row < rows.end; ++row) {
-      for (int i = 0; i < product.columns; i += kCacheLine / sizeof(float)) {
-        __builtin_prefetch(output + offset + row * plane + i, 1);
-        if (task.residual) __builtin_prefetch(task.residual + offset + row * plane + i);
-      }
-    }
-  };
-  product.run(fetch, [&](Span rows) {
-    for (int row = rows.begin; row < rows.end; ++row) {
-      const Epilogue finish = Epilogue::of_channel(task, channel + row);
-      for (int i = 0; i < product.columns; i += kFloatLanes) {
-        const int64_t at = offset + row * plane + i, room = product.columns - i;
-        const FloatVec sums = load<FloatVec>(product.sums + row * kPanelWidth + i);
-        store_up_to(room, output + at,
-                    finish(sums, task.residual ? task.residual + at : nullptr, room));
-      }
-    }
-  });
-}
-
 }  // namespace
 
 void convolve_planar(const Conv2d& task) {
@@ -164,16 +138,17 @@ void convolve_planar(const Conv2d& task) {
         for (int64_t channel = begin * kProductRows; channel < last; channel += pass) {
           for (int column = 0; column < count; column += kPanelWidth) {
             const float* panel = panels + column / kPanelWidth * state.windows.stride();
-            multiply_and_store(task,
-                               {.left = task.weight.at<float>(channel, 0),
-                                .left_stride = depth,
-                                .rows = static_cast<int>(min_of<int64_t>(pass, last - channel)),
-                                .panel = panel,
-                                .columns = min_of(kPanelWidth, count - column),
-                                .depth = depth,
-                                .sums = state.sums,
-                                .next_panel = panel},
-                               channel, task.output.offset(image, channel) + first + column);
+            multiply_and_store</*kChannelsLast=*/false>(
+                task,
+                {.left = task.weight.at<float>(channel, 0),
+                 .left_stride = depth,
+                 .rows = static_cast<int>(min_of<int64_t>(pass, last - channel)),
+                 .panel = panel,
+                 .columns = min_of(kPanelWidth, count - column),
+                 .depth = depth,
+                 .sums = state.sums,
+                 .next_panel = panel},
+                channel, task.output.offset(image, channel) + first + column);
           }
         }
       });

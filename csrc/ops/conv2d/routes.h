@@ -55,6 +55,43 @@ struct Epilogue {
   }
 };
 
+// Computes the outputs from `offset` on, whose first channel is `channel`. The product's rows are
+// pixels in channels_last, and otherwise channels.
+template <bool kChannelsLast>
+DETOPS_FLATTEN void multiply_and_store(const Conv2d& task, const PanelProduct& product,
+                                       int64_t channel, int64_t offset) {
+  float* output = static_cast<float*>(task.output.data) + offset;
+  const float* residual = task.residual ? task.residual + offset : nullptr;
+  const int64_t stride = kChannelsLast ? task.output.channels : task.output.channel_stride;
+  const auto fetch = [&](Span rows) {
+    for (int row = rows.begin; row < rows.end; ++row) {
+      for (int i = 0; i < product.columns; i += kCacheLine / sizeof(float)) {
+        __builtin_prefetch(output + row * stride + i, 1);
+        if (residual) __builtin_prefetch(residual + row * stride + i);
+      }
+    }
+  };
+  const auto put = [&](const Epilogue& finish, int row, int i) {
+    const int64_t at = row * stride + i, room = product.columns - i;
+    const FloatVec sums = load<FloatVec>(product.sums + row * kPanelWidth + i);
+    store_up_to(room, output + at, finish(sums, residual ? residual + at : nullptr, room));
+  };
+  // Channels are the outer loop, so that their scale and bias stay in registers.
+  product.run(fetch, [&](Span rows) {
+    if constexpr (kChannelsLast) {
+      for (int i = 0; i < product.columns; i += kFloatLanes) {
+        const Epilogue finish = Epilogue::of_channels(task, channel + i);
+        for (int row = rows.begin; row < rows.end; ++row) put(finish, row, i);
+      }
+    } else {
+      for (int row = rows.begin; row < rows.end; ++row) {
+        const Epilogue finish = Epilogue::of_channel(task, channel + row);
+        for (int i = 0; i < product.columns; i += kFloatLanes) put(finish, row, i);
+      }
+    }
+  });
+}
+
 // Divides a product over threads. A job is a block of pixels or tiles, with some of the output
 // channels. Where blocks are few, the channels are split too, so that a small map occupies every
 // thread.
