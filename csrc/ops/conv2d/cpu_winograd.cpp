@@ -91,10 +91,12 @@ void convolve_by_winograd(const Conv2d& task) {
                         ceil_div(task.output.width, kOutputs);
   const int64_t panel_size = kTilePoints * padded_stride(channels * kPanelWidth);
   const int64_t slices = ceil_div<int64_t>(channels, WeightSlice::kInputs);
-  // Weights that outgrow the caches are better used once, by one larger block.
-  const bool is_one_block = tiles <= 3 * kBlockTiles && panels * panel_size > 4 * kCachedFloats;
-  const Division division(1, tiles, kProductRows, is_one_block ? tiles : kBlockTiles, panels,
-                          cycles_of_direct_route(task) / 3);
+  // Weights that outgrow the caches are better used once, by one larger block, if its panels can
+  // occupy the threads.
+  const double work = cycles_of_direct_route(task) / 3;
+  const bool is_one_block = tiles <= 3 * kBlockTiles && panels * panel_size > 4 * kCachedFloats &&
+                            panels >= threads_for(work);
+  const Division division(1, tiles, kProductRows, is_one_block ? tiles : kBlockTiles, panels, work);
 
   std::atomic<bool> has_modest_weights = true;
   const auto transform = [&](int64_t panel, int64_t index, WeightSlice& slice, float* to) {
