@@ -84,8 +84,9 @@ def main() -> None:
         runs = {side: partial(step, model, image, wanted) for side, model in models.items()}
         if device == "cuda":  # the first steps load kernels and choose convolutions
             median_milliseconds(runs, device, 2, 60, prepare=switch_for)
-        rounds = 3 if device == "cpu" else 15
-        before, *after = median_milliseconds(runs, device, rounds, 15, prepare=switch_for).values()
+        # Long turns, since the first call after the stock model finds the system's free pages cold.
+        rounds, turn = (5, 2.0) if device == "cpu" else (15, 0.08)
+        before, *after = median_milliseconds(runs, device, rounds, 15, turn, switch_for).values()
         title = f"{name}, {'training step' if wanted else 'inference'}"
         print(
             table_row(title, figure(before), *(figure(before / t, "x") for t in after)), flush=True

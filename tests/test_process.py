@@ -138,6 +138,18 @@ def test_idle_blocks_stay_under_the_cap(setting, kept):
     assert abs(int(output_of(process)) - kept) <= 1 and process.stderr == ""
 
 
+@pytest.mark.parametrize("large, kept", [(1, 400), (2, 500)])
+def test_a_large_block_displaces_only_those_that_are_not_in_use(large, kept):
+    script = f"""
+outputs = [output(40) for _ in range(10)]
+del outputs
+for _ in range({large}):
+    output(300)
+print(kept_of(0, 0))
+"""
+    assert abs(int(output_of(run_blocks(script))) - kept) <= 1
+
+
 @pytest.mark.parametrize("setting", ["1G", "abc", "-1"])
 def test_a_misspelt_cap_is_named(setting):
     process = run_blocks("print(kept_of(15, 40))", setting)

@@ -21,6 +21,7 @@
 #include <mutex>
 #include <optional>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "core/host.h"
@@ -36,6 +37,7 @@ struct Mapping {
   struct Header {
     size_t bytes;
     bool reused;  // or else it holds the system's zeros
+    bool spared;  // by a large block, since it was last used
   };
 
   char* data;
@@ -57,7 +59,7 @@ struct Mapping {
     munmap(start, lead - small_page());
     munmap(start + lead + bytes, kHugePage - lead);
     const Mapping mapping{start + lead};
-    mapping.header() = {bytes, false};
+    mapping.header() = {bytes, false, false};
     madvise(mapping.data, bytes, MADV_HUGEPAGE);
     return mapping;
   }
@@ -172,7 +174,7 @@ class Recycler final : public c10::Allocator {
       if (mapping.bytes() < bytes || mapping.bytes() > bytes + bytes / 4) continue;
       idle_.erase(idle_.begin() + i);
       idle_bytes_ -= mapping.bytes();
-      mapping.header().reused = true;
+      mapping.header() = {mapping.bytes(), true, false};
       return mapping.data;
     }
     return nullptr;
@@ -184,10 +186,23 @@ class Recycler final : public c10::Allocator {
       return false;
     }
     const std::lock_guard lock(mutex_);
+    if (mapping.bytes() > capacity / 2 && !may_displace(capacity - mapping.bytes())) {
+      return false;
+    }
     idle_.push_back(mapping);
     idle_bytes_ += mapping.bytes();
     trim_to(capacity);
     return true;
+  }
+
+  // A detector's masks would push out all the blocks that its next image needs. So a large block
+  // displaces only those that have waited since the last one.
+  bool may_displace(size_t room) {
+    size_t recent = 0;
+    for (const Mapping& idle : idle_) {
+      if (!std::exchange(idle.header().spared, true)) recent += idle.bytes();
+    }
+    return recent <= room;
   }
 
   // Returns the bytes that it released. The caller holds the lock.
