@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ._private import constant_when_compiled
 from ._source import function_from
 
 # ONNX takes these as fixed attributes, so there they stay constants, as torchvision's do.
@@ -24,9 +25,15 @@ def exporting_to_onnx() -> bool:
     return "torch.onnx" in sys.modules and torch.onnx.is_in_onnx_export()
 
 
+@constant_when_compiled
+def _in_torch_export() -> bool:
+    """Asked outside the graph, since torch 2.11's compiler always answers True."""
+    return torch.compiler.is_exporting()
+
+
 def exporting() -> bool:
     """Whether calls are being recorded for a file: by a trace, torch.export or an ONNX exporter."""
-    return torch.jit.is_tracing() or torch.compiler.is_exporting() or exporting_to_onnx()
+    return torch.jit.is_tracing() or _in_torch_export() or exporting_to_onnx()
 
 
 @functools.cache

@@ -5,6 +5,7 @@ import functools
 import sys
 
 import pytest
+import torch
 from samples import all_samples, raw_calls
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -12,6 +13,7 @@ from detops_torch._switch.rule import Replacement
 
 
 @functools.cache
+@torch.enable_grad()
 def _covered_by():
     """The raw operators that the trial of each function reaches."""
     covered = {}

@@ -1,6 +1,7 @@
 """`python -m detops_torch run`, and hosts that are absent or unknown."""
 
 import importlib.util
+import re
 import shlex
 import shutil
 import signal
@@ -226,7 +227,8 @@ nms(torch.rand(9, 4), torch.rand(9), 0.5)
 def test_whatever_the_program_imports_first(first):
     script = f"import {first}; from detectors import *; detector('ssd')(pictures())"
     process = run("-W", "error::UserWarning", "-c", script, PYTHONPATH="tests")
-    assert process.stderr.splitlines()[1] == "detops served these calls: batched_nms 2."
+    summary = process.stderr.splitlines()[1]  # which convolutions are ours depends on the CPU
+    assert re.fullmatch(r"detops served these calls: (conv2d \d+, )?batched_nms 2\.", summary)
 
 
 @pytest.mark.slow
