@@ -60,7 +60,8 @@ DETOPS_INLINE TileVerdict judge_tile(const float* peaks, int stride, int height,
   float largest = 0, smallest = kInfinity<float>;
   unsigned zero_windows = 0;
   for (int y = 0; y < kOutputs; ++y) {
-    const Row windows = max(across[y], across[y + 1], across[y + 2]);
+    float windows[kOutputs];  // under GCC 12's UBSan, a subscript of the vector reads wrong values
+    native::store_bits(windows, max(across[y], across[y + 1], across[y + 2]));
     for (int x = 0; x < kOutputs; ++x) {
       largest = max_of(largest, windows[x]);
       const bool is_idle = windows[x] == 0 || y >= height || x >= width;
