@@ -42,6 +42,16 @@ def are_plain_convs(*layers: Any) -> bool:
     return all(is_plain(layer, nn.Conv2d) and has_plain_window(layer) for layer in layers)
 
 
+def is_plain_block(block: Any) -> bool:
+    """A ResNet block, as torchvision and mmdet both lay it out."""
+    convs = [block._modules[name] for name in ("conv1", "conv2", "conv3") if name in block._modules]
+    shortcut = block.downsample
+    if shortcut is not None and not (is_plain(shortcut, nn.Sequential) and len(shortcut) == 2):
+        return False
+    convs += [] if shortcut is None else [shortcut[0]]
+    return are_plain_convs(*convs) and is_plain(block.relu, nn.ReLU)
+
+
 def is_fusable_activation(layer: Any) -> bool:
     return type(layer) in _ACTIVATIONS and not is_watched(layer)
 

@@ -25,7 +25,7 @@ from .._switch.conditions import (
     methods,
     setting,
 )
-from .._switch.fusion import Fusion, are_plain_convs, fused_step, is_plain
+from .._switch.fusion import Fusion, fused_step, is_plain_block
 from .._switch.steps import Converted, HasSteps
 from .._switch.tensors import objection
 from ..ops.box_iou import _assign_boxes
@@ -198,20 +198,16 @@ class FocalLoss(losses.FocalLoss, Converted):
         return plain and logits and labels and weights and 0 <= self.alpha <= 1 and self.gamma >= 0
 
 
-def _is_plain_block(block: Any) -> bool:
-    shortcut = block.downsample
-    if shortcut is not None and not (is_plain(shortcut, nn.Sequential) and len(shortcut) == 2):
-        return False
-    convs = [block.conv1, block.conv2, block.conv3, *([] if shortcut is None else [shortcut[0]])]
+def _is_fusable(block: Any) -> bool:
     is_usual = not block.with_plugins and not (block.with_cp and torch.is_grad_enabled())
-    return is_usual and are_plain_convs(*convs) and is_plain(block.relu, nn.ReLU)
+    return is_usual and is_plain_block(block)
 
 
 class Bottleneck(resnet.Bottleneck, HasSteps):
     _first, _second, _third = (Fusion(f"self.conv{i}", f"self.norm{i}", "relu") for i in (1, 2, 3))
     _shortcut = Fusion("self.downsample[0]", "self.downsample[1]")
 
-    @fused_step("mmdet", _is_plain_block, functions(nn, "Sequential.forward"), exports=False)
+    @fused_step("mmdet", _is_fusable, functions(nn, "Sequential.forward"), exports=False)
     def forward(self, x: Tensor) -> Tensor:
         out = self._second(self._first(x))
         return self._third(out, x if self.downsample is None else self._shortcut(x))

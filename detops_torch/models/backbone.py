@@ -13,23 +13,13 @@ from .._switch.fusion import (
     are_plain_convs,
     is_fusable_activation,
     is_plain,
+    is_plain_block,
     pooled,
 )
 from .._switch.steps import HasSteps
 from ._stock import functions, fused_step
 
 _STEM = ["conv1", "bn1", "relu", "maxpool"]
-
-
-def _is_plain_block(block: Any) -> bool:
-    convs = [block._modules[name] for name in ("conv1", "conv2", "conv3") if name in block._modules]
-    shortcut = block.downsample
-    if shortcut is not None and not (is_plain(shortcut, nn.Sequential) and len(shortcut) == 2):
-        return False
-    convs += [] if shortcut is None else [shortcut[0]]
-    return are_plain_convs(*convs) and is_plain(block.relu, nn.ReLU)
-
-
 _SEQUENCE = functions(nn, "Sequential.forward")
 
 
@@ -40,7 +30,7 @@ class BasicBlock(resnet.BasicBlock, HasSteps):
         "self.downsample[0]", "self.downsample[1]", has_norm=lambda m: m.downsample is not None
     )
 
-    @fused_step(_is_plain_block, _SEQUENCE)
+    @fused_step(is_plain_block, _SEQUENCE)
     def forward(self, x: Tensor) -> Tensor:
         out = self._first(x)
         return self._second(out, x if self.downsample is None else self._shortcut(x))
@@ -54,7 +44,7 @@ class Bottleneck(resnet.Bottleneck, HasSteps):
         "self.downsample[0]", "self.downsample[1]", has_norm=lambda m: m.downsample is not None
     )
 
-    @fused_step(_is_plain_block, _SEQUENCE)
+    @fused_step(is_plain_block, _SEQUENCE)
     def forward(self, x: Tensor) -> Tensor:
         out = self._second(self._first(x))
         return self._third(out, x if self.downsample is None else self._shortcut(x))
