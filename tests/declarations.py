@@ -26,6 +26,8 @@ def _nearest_caller():
     """The innermost step or function of ours on the stack."""
     frame = sys._getframe()
     while frame := frame.f_back:
+        if frame.f_code.co_name == "own_class_logits":  # which that step's conditions guard
+            return frame.f_globals["MaskRCNNPredictor"].forward.step
         if isinstance(found := frame.f_locals.get("self"), Replacement):
             return found
     return None

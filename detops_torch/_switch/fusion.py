@@ -19,7 +19,7 @@ from .conditions import doubt_about_code, functions, imported, is_watched, packa
 from .hosts import HOSTS
 from .rule import Need
 from .scripting import Constant
-from .steps import Step
+from .steps import SUBCLASSES, Step
 
 _ACTIVATIONS: dict[type, str | None] = {nn.ReLU: "relu", nn.SiLU: "silu", nn.Identity: None}
 _NOT_PLAIN = "since its layers have hooks, or are not of a kind that detops fuses"
@@ -32,6 +32,13 @@ _TORCHS_LAYERS = (
 
 def is_plain(layer: object, cls: type) -> bool:
     return type(layer) is cls and not is_watched(layer)  # type: ignore[arg-type]
+
+
+def is_skippable(layer: Any, host: str) -> bool:
+    """For a class of a host, or our subclass of it: whether a call would run only known code."""
+    cls = type(layer)
+    stock = cls.__bases__[0] if SUBCLASSES.get(cls.__bases__[0]) is cls else cls
+    return not is_watched(layer) and not doubt_about_code(stock.forward, host, "forward")
 
 
 def has_plain_window(conv: Any) -> bool:
@@ -66,10 +73,8 @@ def is_foldable(norm: Any) -> bool:
     if cls is nn.BatchNorm2d:
         is_affine = norm.affine and norm.running_var is not None
     else:
-        is_affine = cls.__name__ == "FrozenBatchNorm2d" and package in HOSTS
-    if not is_affine or is_watched(norm) or norm.weight.dtype != torch.float32:
-        return False
-    return not doubt_about_code(cls.forward, package, "forward")
+        is_affine = cls.__name__.endswith("FrozenBatchNorm2d") and package in HOSTS
+    return is_affine and is_skippable(norm, package) and norm.weight.dtype == torch.float32
 
 
 def folded(
@@ -112,7 +117,10 @@ _WITH_NORM = """\
         if hasattr(norm, "momentum"):  # it may be using the batch, or learning its scale
             is_live = norm.training or (norm.weight.requires_grad and torch.is_grad_enabled())
         if not is_live:
-            statistics = norm.running_mean, norm.running_var, norm.eps
+            eps = 1e-5  # transformers' frozen norms have it in their code
+            if hasattr(norm, "eps"):
+                eps = norm.eps
+            statistics = norm.running_mean, norm.running_var, eps
             scale, shift = folded(bias, norm.weight, norm.bias, *statistics)
             return torch.ops.detops.conv2d(x, weight, shift, *window, scale, residual, activation)
     if self.{name}_has_norm:

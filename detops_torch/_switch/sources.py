@@ -79,6 +79,11 @@ def fingerprint(home: ModuleType, name: str) -> str:
     return hashlib.sha256(ascii(_spelled(_nodes(home, name))).encode()).hexdigest()[:16]
 
 
+def is_listed(host: str, name: str) -> bool:
+    """Whether any version of this `function` or `Class.method` has been tested."""
+    return (host, name) in _TESTED
+
+
 @constant_when_compiled
 def is_tested(function: FunctionType) -> bool:
     """torch's functions are public ones, whose meaning does not change, so any source will do."""

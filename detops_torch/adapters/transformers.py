@@ -1,6 +1,6 @@
-"""Runs the deformable attention of transformers' models on detops.
+"""Runs the deformable attention and the convolutional blocks of transformers' models on detops.
 
-Every model family there has its own copy of the code, which it holds in one of three ways: as a
+Every model family has its own copy of the attention, which it holds in one of three ways: as a
 module of its own, as a function that a larger module calls by name, or as a function in an
 attribute. `install` replaces that module's method or the function. For a function, `convert` lets
 the larger module's own `forward` run, and find ours in its place.
@@ -23,8 +23,9 @@ from .._switch import conditions
 from .._switch.rebinding import Holding, Rebound
 from .._switch.rule import Function, Need
 from .._switch.sources import definitions
-from .._switch.steps import Converted, step
+from .._switch.steps import Converted, HasSteps, step
 from ._attention import MAX_ATTENTION_LEVELS, attend_as_grid_sample
+from ._transformers_blocks import members_for
 
 _MODULE, _ATTRIBUTE = "MultiScaleDeformableAttention", "ms_deformable_attn_core"
 
@@ -113,15 +114,14 @@ def adapt(home: ModuleType) -> dict[str, type[nn.Module]]:
         Function(home, name, functools.partial(_unless_too_deep, _FUNCTIONS[name]), *_needs(home))
     for name, stock in [*vars(home).items()]:
         is_own = isinstance(stock, type) and stock.__module__ == home.__name__
-        if (
-            is_own
-            and issubclass(stock, nn.Module)
-            and (forward := _step_of(home, stock, functions))
-        ):
+        if not (is_own and issubclass(stock, nn.Module)):
+            continue
+        forward = _step_of(home, stock, functions)
+        if members := {"forward": forward} if forward else members_for(stock):
             # transformers goes by the names of classes, so ours keep them.
-            qualified = f"{home.__name__.split('.')[2]}__{name}"
-            members = {"__module__": __name__, "__qualname__": qualified, "forward": forward}
-            classes[name] = cls = type(name, (stock, Converted), members)
+            qualified = f"{home.__name__.rpartition('modeling_')[2]}__{name}"
+            members |= {"__module__": __name__, "__qualname__": qualified}
+            classes[name] = cls = type(name, (stock, Converted if forward else HasSteps), members)
             vars(cls)["forward"].__signature__ = inspect.signature(stock.forward)
     return classes
 
@@ -130,6 +130,7 @@ def __getattr__(name: str) -> type[nn.Module]:
     family, _, class_name = name.partition("__")
     with contextlib.suppress(ImportError, KeyError):
         if family and class_name:
-            home = importlib.import_module(f"transformers.models.{family}.modeling_{family}")
+            folder = family.removesuffix("_resnet")
+            home = importlib.import_module(f"transformers.models.{folder}.modeling_{family}")
             return adapt(home)[class_name]
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

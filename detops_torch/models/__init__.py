@@ -4,10 +4,22 @@ Models that 0.1.0 and 0.2.0 pickled name these classes, so none may move or chan
 """
 
 from .anchors import AnchorGenerator, DefaultBoxGenerator
-from .backbone import BasicBlock, Bottleneck, Conv2dNormActivation, IntermediateLayerGetter
+from .backbone import (
+    BasicBlock,
+    Bottleneck,
+    Conv2dNormActivation,
+    FeaturePyramidNetwork,
+    IntermediateLayerGetter,
+)
 from .deform_conv import DeformConv2d
 from .dense import FCOS, RetinaNet
-from .dense_losses import FCOSHead, RetinaNetClassificationHead, RetinaNetRegressionHead
+from .dense_losses import (
+    FCOSClassificationHead,
+    FCOSHead,
+    FCOSRegressionHead,
+    RetinaNetClassificationHead,
+    RetinaNetRegressionHead,
+)
 from .heads import KeypointRCNNHeads, MaskRCNNPredictor, RPNHead, TwoMLPHead
 from .pooler import MultiScaleRoIAlign, PSRoIAlign, PSRoIPool, RoIAlign, RoIPool
 from .roi_heads import RoIHeads
@@ -24,7 +36,10 @@ __all__ = [
     "Conv2dNormActivation",
     "DefaultBoxGenerator",
     "DeformConv2d",
+    "FCOSClassificationHead",
     "FCOSHead",
+    "FCOSRegressionHead",
+    "FeaturePyramidNetwork",
     "GeneralizedRCNNTransform",
     "IntermediateLayerGetter",
     "KeypointRCNNHeads",

@@ -5,6 +5,7 @@ import importlib
 from types import ModuleType
 from typing import Any
 
+from torch import nn
 from torch.nn import functional
 from torchvision.models.detection import _utils
 from torchvision.ops import boxes
@@ -54,6 +55,7 @@ def roi_internals(name: str) -> conditions.Condition:
 
 _NMS_INTERNALS = "nms", "_batched_nms_vanilla", "_batched_nms_coordinate_trick"
 
+SEQUENCE = functions(nn, "Sequential.forward")
 NMS = functions(boxes, "clip_boxes_to_image", "batched_nms", *_NMS_INTERNALS)
 SMALL_BOXES = functions(boxes, "remove_small_boxes")
 DETECTION_LIMIT = setting("detections_per_img", lambda most: isinstance(most, int) and most >= 0)

@@ -3,24 +3,29 @@
 from collections import OrderedDict
 from typing import Any
 
+import torch
 import torchvision
 from torch import Tensor, nn
+from torch.nn import functional
 from torchvision.models import _utils, resnet
+from torchvision.ops import feature_pyramid_network
 
+from .._switch.conditions import is_watched
 from .._switch.fusion import (
     Fusion,
     activation_of,
     are_plain_convs,
+    is_foldable,
     is_fusable_activation,
     is_plain,
     is_plain_block,
     pooled,
 )
 from .._switch.steps import HasSteps
-from ._stock import functions, fused_step
+from .._tracing import exporting
+from ._stock import SEQUENCE, functional_of, functions, fused_step, methods
 
 _STEM = ["conv1", "bn1", "relu", "maxpool"]
-_SEQUENCE = functions(nn, "Sequential.forward")
 
 
 class BasicBlock(resnet.BasicBlock, HasSteps):
@@ -30,7 +35,7 @@ class BasicBlock(resnet.BasicBlock, HasSteps):
         "self.downsample[0]", "self.downsample[1]", has_norm=lambda m: m.downsample is not None
     )
 
-    @fused_step(is_plain_block, _SEQUENCE)
+    @fused_step(is_plain_block, SEQUENCE)
     def forward(self, x: Tensor) -> Tensor:
         out = self._first(x)
         return self._second(out, x if self.downsample is None else self._shortcut(x))
@@ -44,7 +49,7 @@ class Bottleneck(resnet.Bottleneck, HasSteps):
         "self.downsample[0]", "self.downsample[1]", has_norm=lambda m: m.downsample is not None
     )
 
-    @fused_step(is_plain_block, _SEQUENCE)
+    @fused_step(is_plain_block, SEQUENCE)
     def forward(self, x: Tensor) -> Tensor:
         out = self._second(self._first(x))
         return self._third(out, x if self.downsample is None else self._shortcut(x))
@@ -116,3 +121,51 @@ class Conv2dNormActivation(torchvision.ops.Conv2dNormActivation, HasSteps):
     @fused_step(_is_plain_sequence)
     def forward(self, input: Tensor) -> Tensor:
         return self._fused(input)
+
+
+def _has_private_laterals(pyramid: Any) -> bool:
+    """Whether nobody else can hold what the inner blocks return, so that we may add to it."""
+    classes = Conv2dNormActivation, torchvision.ops.Conv2dNormActivation
+    return all(
+        type(block) in classes
+        and not is_watched(block)
+        and are_plain_convs(block[0])
+        and all(map(is_foldable, [*block][1:]))
+        for block in pyramid.inner_blocks
+    )
+
+
+def _add_upsampled(lateral: Tensor, coarser: Tensor) -> Tensor:
+    """In place, since fresh pages for the finest level cost more than the arithmetic."""
+    # A graph must serve every size, and autograd would copy the whole of a view's base.
+    may_broadcast = not (lateral.requires_grad or coarser.requires_grad)
+    if not torch.jit.is_scripting():
+        may_broadcast = may_broadcast and not (exporting() or torch.compiler.is_compiling())
+    height, width = coarser.size(-2), coarser.size(-1)
+    if may_broadcast and lateral.size(-2) == 2 * height and lateral.size(-1) == 2 * width:
+        blocks = lateral.unflatten(-1, [width, 2]).unflatten(-3, [height, 2])
+        blocks.add_(coarser.unsqueeze(-1).unsqueeze(-3))
+        return lateral
+    return lateral.add_(functional.interpolate(coarser, lateral.shape[-2:]))
+
+
+class FeaturePyramidNetwork(feature_pyramid_network.FeaturePyramidNetwork, HasSteps):
+    @fused_step(
+        _has_private_laterals,
+        functional_of(feature_pyramid_network),
+        functions(functional, "interpolate"),
+        methods("get_result_from_inner_blocks"),
+    )
+    def forward(self, x: dict[str, Tensor]) -> dict[str, Tensor]:
+        names, stages = list(x.keys()), list(x.values())
+        merged = self.get_result_from_inner_blocks(stages[-1], -1)
+        levels = [self.get_result_from_layer_blocks(merged, -1)]
+        for level in range(len(stages) - 2, -1, -1):
+            merged = _add_upsampled(self.get_result_from_inner_blocks(stages[level], level), merged)
+            levels.insert(0, self.get_result_from_layer_blocks(merged, level))
+        if self.extra_blocks is not None:
+            levels, names = self.extra_blocks(levels, stages, names)
+        found: dict[str, Tensor] = OrderedDict()
+        for name, maps in zip(names, levels):
+            found[name] = maps
+        return found

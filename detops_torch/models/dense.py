@@ -9,33 +9,53 @@ from torchvision.models import detection
 from .._switch.conditions import Condition
 from .._switch.steps import Converted
 from . import _stock
-from ._postprocess import clip_boxes, nms_and_gather, topk_above
+from ._postprocess import clip_boxes, nms_and_gather, nonzero_indices, topk_above
 from ._precision import all_at_least_float32, at_least_float32
 from ._stock import step
 from ._targets import match_anchors
 
 
+def _scores(logits: Tensor, centres: Tensor | None) -> Tensor:
+    scores = at_least_float32(logits).sigmoid()
+    return scores if centres is None else (scores * at_least_float32(centres).sigmoid()).sqrt()
+
+
+def _best_of_level(
+    logits: Tensor, centres: Tensor | None, threshold: float, most: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The anchors, classes and scores of its candidates, from [anchors, classes] logits."""
+    hopeful: Tensor | None = None
+    if logits.is_cpu:
+        # Few anchors have any class near the threshold, and only their scores are computed. On a
+        # GPU, waiting for their number could cost more than that saves.
+        peaks = _scores(logits.amax(1, keepdim=True), centres)
+        hopeful = nonzero_indices(~(peaks < 0.999 * threshold))
+        logits, centres = logits[hopeful], None if centres is None else centres[hopeful]
+    scores = _scores(logits, centres)
+    best, classes = topk_above(scores, threshold, most), logits.size(1)
+    rows = best.div(classes, rounding_mode="floor")
+    return rows if hopeful is None else hopeful[rows], best % classes, scores.flatten()[best]
+
+
 def _candidates(
-    scores: list[Tensor], deltas: list[Tensor], anchors: list[Tensor], threshold: float, most: int
+    outputs: dict[str, list[Tensor]],
+    image: int,
+    anchors: list[Tensor],
+    threshold: float,
+    most: int,
+    has_centres: bool,
 ) -> list[Tensor]:
-    """Deltas, anchors, scores and labels of one image, from [anchors, ...] tensors per level."""
+    """Deltas, anchors, scores and labels of one image."""
     columns: list[list[Tensor]] = [[], [], [], []]
-    for level_scores, level_deltas, level_anchors in zip(scores, deltas, anchors):
-        best, classes = topk_above(level_scores, threshold, most), level_scores.size(1)
-        rows = best.div(classes, rounding_mode="floor")
-        columns[0].append(at_least_float32(level_deltas[rows]))
+    for level, level_anchors in enumerate(anchors):
+        centres = outputs["bbox_ctrness"][level][image] if has_centres else None
+        logits = outputs["cls_logits"][level][image]
+        rows, labels, scores = _best_of_level(logits, centres, threshold, most)
+        columns[0].append(at_least_float32(outputs["bbox_regression"][level][image][rows]))
         columns[1].append(level_anchors[rows])
-        columns[2].append(level_scores.flatten()[best])
-        columns[3].append(best % classes)
+        columns[2].append(scores)
+        columns[3].append(labels)
     return [torch.cat(column) for column in columns]
-
-
-def _of_image(levels: list[Tensor], image: int) -> list[Tensor]:
-    return [level[image] for level in levels]
-
-
-def _probabilities(levels: list[Tensor], image: int) -> list[Tensor]:
-    return [at_least_float32(level[image]).sigmoid() for level in levels]
 
 
 def _postprocessing_of(home: ModuleType) -> list[Condition]:
@@ -73,11 +93,7 @@ class RetinaNet(detection.RetinaNet, Converted):
         found: list[dict[str, Tensor]] = []
         for image, shape in enumerate(image_shapes):
             deltas, priors, scores, labels = _candidates(
-                _probabilities(head_outputs["cls_logits"], image),
-                _of_image(head_outputs["bbox_regression"], image),
-                anchors[image],
-                self.score_thresh,
-                self.topk_candidates,
+                head_outputs, image, anchors[image], self.score_thresh, self.topk_candidates, False
             )
             boxes = clip_boxes(self.box_coder.decode_single(deltas, priors), shape)
             limits = self.nms_thresh, self.detections_per_img
@@ -110,14 +126,8 @@ class FCOS(detection.FCOS, Converted):
     ) -> list[dict[str, Tensor]]:
         found: list[dict[str, Tensor]] = []
         for image, shape in enumerate(image_shapes):
-            by_class = _probabilities(head_outputs["cls_logits"], image)
-            by_centre = _probabilities(head_outputs["bbox_ctrness"], image)
             deltas, priors, scores, labels = _candidates(
-                [(a * b).sqrt() for a, b in zip(by_class, by_centre)],
-                _of_image(head_outputs["bbox_regression"], image),
-                anchors[image],
-                self.score_thresh,
-                self.topk_candidates,
+                head_outputs, image, anchors[image], self.score_thresh, self.topk_candidates, True
             )
             boxes = clip_boxes(self.box_coder.decode(deltas, priors), shape)
             limits = self.nms_thresh, self.detections_per_img

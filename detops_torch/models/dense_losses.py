@@ -1,13 +1,15 @@
 """The heads of RetinaNet and FCOS, with fused losses and no one-hot targets."""
 
+from typing import Any
+
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 from torchvision.models.detection import _utils, fcos, retinanet
 
 from .._switch import conditions
-from .._switch.fusion import Fusion, are_plain_convs
-from .._switch.steps import Converted
+from .._switch.fusion import Fusion, are_plain_convs, is_plain
+from .._switch.steps import Converted, HasSteps
 from ..ops import losses
 from . import _stock
 from ._devices import from_kernels, to_kernels
@@ -153,12 +155,54 @@ class RetinaNetRegressionHead(retinanet.RetinaNetRegressionHead, Converted):
         return torch.stack(by_image).sum() / len(targets)
 
 
+def _tower(self: Any, x: Tensor) -> Tensor:
+    """FCOS has group norms between its convolutions, so nothing is fused."""
+    for layer in self.conv:
+        if hasattr(layer, "dilation"):
+            window = layer.stride, layer.padding, layer.dilation, layer.groups
+            x = torch.ops.detops.conv2d(x, layer.weight, layer.bias, *window)
+        else:
+            x = layer(x)
+    return x
+
+
+def _has_plain_tower(head: Any, *last: nn.Module) -> bool:
+    return is_plain(head.conv, nn.Sequential) and are_plain_convs(
+        *(layer for layer in head.conv if hasattr(layer, "dilation")), *last
+    )
+
+
+class FCOSClassificationHead(fcos.FCOSClassificationHead, HasSteps):
+    _tower = _tower
+    _logits = Fusion("self.cls_logits")
+
+    @_stock.fused_step(lambda head: _has_plain_tower(head, head.cls_logits), _stock.SEQUENCE)
+    def forward(self, x: list[Tensor]) -> Tensor:
+        return _by_anchor([self._logits(self._tower(maps)) for maps in x], self.num_classes)
+
+
+class FCOSRegressionHead(fcos.FCOSRegressionHead, HasSteps):
+    _tower = _tower
+    _distances = Fusion("self.bbox_reg", activation="relu")
+    _centres = Fusion("self.bbox_ctrness")
+
+    @_stock.fused_step(
+        lambda head: _has_plain_tower(head, head.bbox_reg, head.bbox_ctrness),
+        _stock.SEQUENCE,
+        conditions.imported(fcos, "nn", nn),
+    )
+    def forward(self, x: list[Tensor]) -> tuple[Tensor, Tensor]:
+        hidden = [self._tower(maps) for maps in x]
+        distances = _by_anchor([self._distances(maps) for maps in hidden], 4)
+        return distances, _by_anchor([self._centres(maps) for maps in hidden], 1)
+
+
 class FCOSHead(fcos.FCOSHead, Converted):
     @step(
         "sigmoid_focal_loss",
         "generalized_box_iou_loss",
         _stock.functions(fcos, "sigmoid_focal_loss", "generalized_box_iou_loss"),
-        conditions.imported(fcos, "nn", torch.nn),
+        conditions.imported(fcos, "nn", nn),
         *_FOCAL_LOSS,
         _GIOU_LOSS,
         conditions.defaults(fcos, "generalized_box_iou_loss", "none", 1e-7),

@@ -66,6 +66,28 @@ def _is_plain_predictor(head: Any) -> bool:
     )
 
 
+def _children(maps: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """The rectified transposed convolution, as [N, channels, 4 * height, width].
+
+    Each of a pixel's four children is a 1 x 1 convolution of it. The next layer is pointwise, so
+    they can stay apart until only the few channels of the logits are left to interleave.
+    """
+    bias = None if bias is None else bias[:, None].expand(-1, 4).flatten()
+    children = conv2d(maps, weight.flatten(1).t()[:, :, None, None], bias, activation="relu")
+    return children.reshape(maps.size(0), weight.size(1), 4 * maps.size(2), maps.size(3))
+
+
+def _interleaved(logits: Tensor) -> Tensor:
+    count, classes, height, width = (
+        logits.size(0),
+        logits.size(1),
+        logits.size(2) // 4,
+        logits.size(3),
+    )
+    by_child = logits.reshape(count, classes, 2, 2, height, width)
+    return by_child.permute(0, 1, 4, 2, 5, 3).reshape(count, classes, 2 * height, 2 * width)
+
+
 class MaskRCNNPredictor(mask_rcnn.MaskRCNNPredictor, HasSteps):
     _logits = Fusion("self.mask_fcn_logits")
 
@@ -73,17 +95,36 @@ class MaskRCNNPredictor(mask_rcnn.MaskRCNNPredictor, HasSteps):
     def forward(self, input: Tensor) -> Tensor:
         if input.dim() != 4 or not input.is_contiguous():
             return self._stock_forward(input)
-        # Each of a pixel's four children is a 1 x 1 convolution of it. The next layer is pointwise,
-        # so they can stay apart until only the few channels of the logits are left to interleave.
-        weight, bias = self.conv5_mask.weight, self.conv5_mask.bias
-        bias = None if bias is None else bias[:, None].expand(-1, 4).flatten()
-        children = conv2d(input, weight.flatten(1).t()[:, :, None, None], bias, activation="relu")
-        count, height, width = input.size(0), input.size(2), input.size(3)
-        logits = self._logits(children.reshape(count, weight.size(1), 4 * height, width))
-        by_child = logits.reshape(count, logits.size(1), 2, 2, height, width)
-        return by_child.permute(0, 1, 4, 2, 5, 3).reshape(
-            count, logits.size(1), 2 * height, 2 * width
-        )
+        up = self.conv5_mask
+        return _interleaved(self._logits(_children(input, up.weight, up.bias)))
+
+
+def may_pick_classes(heads: Any) -> bool:
+    """Whether `own_class_logits` may stand in for the mask predictor of these RoI heads."""
+    predictor = heads.mask_predictor
+    cls = MaskRCNNPredictor if isinstance(heads, HasSteps) else mask_rcnn.MaskRCNNPredictor
+    # Under torch.compile the boxes are padded, and their labels are not.
+    if not is_plain(predictor, cls) or torch.compiler.is_dynamo_compiling():
+        return False
+    step: Any = MaskRCNNPredictor.forward.step  # type: ignore[attr-defined]
+    is_refused = step.misfit(predictor, ()) or step.converted_obstacles(predictor)
+    is_excluded = cls is not MaskRCNNPredictor and step.exclusion()
+    return not (is_refused or is_excluded) and predictor.mask_fcn_logits.groups == 1
+
+
+def own_class_logits(
+    maps: Tensor,
+    labels: Tensor,
+    up_weight: Tensor,
+    up_bias: Tensor | None,
+    weight: Tensor,
+    bias: Tensor | None,
+) -> Tensor:
+    """[N, 1, H, W]: of the mask predictor's logits, only those of each box's own class."""
+    children = _children(maps, up_weight, up_bias)
+    logits = weight.flatten(1)[labels].unsqueeze(1).bmm(children.flatten(2))
+    logits = logits if bias is None else logits + bias[labels][:, None, None]
+    return _interleaved(logits.reshape(-1, 1, children.size(2), children.size(3)))
 
 
 def _alternates(head: Any) -> bool:

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 from torchvision.models.detection import roi_heads
 
+from .._switch.scripting import Constant
 from .._switch.steps import Converted
 from .._tracing import exporting, exporting_to_onnx
 from ..ops.keypoints import heatmaps_to_keypoints
@@ -14,6 +15,7 @@ from ._postprocess import clip_boxes, has_min_size, nms_and_gather, nonzero_indi
 from ._precision import at_least_float32, in_model_dtype
 from ._stock import step
 from ._targets import match_anchors, require_targets, training_labels
+from .heads import may_pick_classes, own_class_logits
 
 _MASK_STEPS = "maskrcnn_inference", "maskrcnn_loss", "project_masks_on_boxes", "roi_align"
 _KEYPOINT_STEPS = "keypointrcnn_inference", "heatmaps_to_keypoints"
@@ -26,15 +28,10 @@ def _column(rows: list[dict[str, Tensor]], key: str) -> list[Tensor]:
     return [row[key] for row in rows]
 
 
-def _of_own_class(mask_logits: Tensor, labels: list[Tensor]) -> Tensor:
-    rows = torch.arange(mask_logits.size(0), device=mask_logits.device)
-    return mask_logits[rows, torch.cat(labels)].unsqueeze(1)
-
-
 def _mask_loss(
     logits: Tensor, boxes: list[Tensor], matches: list[Tensor], targets: list[dict[str, Tensor]]
 ) -> Tensor:
-    labels, wanted = [], []
+    wanted = []
     for image_boxes, owners, target in zip(boxes, matches, targets):
         masks = target["masks"].unsqueeze(1)
         # Bytes are read as they are, and give float32.
@@ -42,11 +39,9 @@ def _mask_loss(
         masks = masks if is_bytes else masks.to(image_boxes.dtype)
         rois = torch.cat([owners.unsqueeze(1).to(image_boxes), image_boxes], 1)
         wanted.append(roi_align(to_kernels(masks), to_kernels(rois), logits.size(-1)).to(rois))
-        labels.append(target["labels"][owners])
     if logits.size(0) == 0:
         return logits.sum()  # zero, but part of the graph
-    own = _of_own_class(logits, labels)
-    return nn.functional.binary_cross_entropy_with_logits(own, torch.cat(wanted))
+    return nn.functional.binary_cross_entropy_with_logits(logits, torch.cat(wanted))
 
 
 def _keypoints(maps: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor]:
@@ -80,6 +75,8 @@ def _check_dtypes(targets: list[dict[str, Tensor]], with_keypoints: bool) -> Non
 
 
 class RoIHeads(roi_heads.RoIHeads, Converted):
+    _picks_classes = Constant(may_pick_classes)
+
     @step(
         "roi_align",
         "heatmaps_to_keypoints",
@@ -112,10 +109,9 @@ class RoIHeads(roi_heads.RoIHeads, Converted):
         counts = [image_boxes.size(0) for image_boxes in boxes]
 
         boxes = in_model_dtype(boxes, proposals[0])
-        mask_logits = self._predict_masks(features, boxes, shapes)
+        mask_logits = self._predict_masks(features, boxes, labels, shapes)
         if mask_logits is not None:
-            masks = _of_own_class(mask_logits, labels).sigmoid()
-            for row, image_masks in zip(found, masks.split(counts)):
+            for row, image_masks in zip(found, mask_logits.sigmoid().split(counts)):
                 row["masks"] = image_masks
         heatmaps = self._predict_heatmaps(features, boxes, shapes)
         if heatmaps is not None:
@@ -142,7 +138,8 @@ class RoIHeads(roi_heads.RoIHeads, Converted):
         objects = [nonzero_indices(image_labels > 0) for image_labels in labels]
         boxes = [image_boxes[at] for image_boxes, at in zip(proposals, objects)]
         owners = [image_matches[at] for image_matches, at in zip(matches, objects)]
-        mask_logits = self._predict_masks(features, boxes, shapes)
+        classes = [target["labels"][at] for target, at in zip(targets, owners)]
+        mask_logits = self._predict_masks(features, boxes, classes, shapes)
         if mask_logits is not None:
             losses["loss_mask"] = _mask_loss(mask_logits, boxes, owners, targets)
         heatmaps = self._predict_heatmaps(features, boxes, shapes)
@@ -162,14 +159,24 @@ class RoIHeads(roi_heads.RoIHeads, Converted):
         return at_least_float32(logits), at_least_float32(deltas)
 
     def _predict_masks(
-        self, features: dict[str, Tensor], boxes: list[Tensor], shapes: list[tuple[int, int]]
+        self,
+        features: dict[str, Tensor],
+        boxes: list[Tensor],
+        labels: list[Tensor],
+        shapes: list[tuple[int, int]],
     ) -> Tensor | None:
+        """The logits of each box's own class."""
         if self.mask_roi_pool is None or self.mask_head is None or self.mask_predictor is None:
             return None
         else:
             pooled = self.mask_roi_pool(features, boxes, shapes)
-            logits = self.mask_predictor(self.mask_head(self._padded(pooled, len(shapes))))
-            return logits.narrow(0, 0, pooled.size(0))
+            hidden, classes = self.mask_head(self._padded(pooled, len(shapes))), torch.cat(labels)
+            if self._picks_classes:
+                up, last = self.mask_predictor.conv5_mask, self.mask_predictor.mask_fcn_logits
+                return own_class_logits(hidden, classes, up.weight, up.bias, last.weight, last.bias)
+            else:
+                rows = torch.arange(pooled.size(0), device=pooled.device)
+                return self.mask_predictor(hidden)[rows, classes].unsqueeze(1)
 
     def _predict_heatmaps(
         self, features: dict[str, Tensor], boxes: list[Tensor], shapes: list[tuple[int, int]]

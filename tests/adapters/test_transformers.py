@@ -1,5 +1,6 @@
 """convert(), on transformers' models."""
 
+import contextlib
 import copy
 import inspect
 import pickle
@@ -15,6 +16,7 @@ from torch.testing import assert_close
 
 from detops_torch import convert, explain, install, revert
 from detops_torch._switch import sources
+from detops_torch._switch.steps import Converted
 
 tf = pytest.importorskip("transformers")
 from transformers_models import CONFIGS, SEGMENTING, inputs_for, tiny_model  # noqa: E402
@@ -137,7 +139,7 @@ def test_install_trains_and_saves_as_stock(family):
 
 
 def attention_of(model):
-    return next(m for m in model.modules() if type(m).__module__ == adapter.__name__)
+    return next(m for m in model.modules() if isinstance(m, Converted))
 
 
 @every_kind
@@ -254,3 +256,63 @@ def test_the_hessian_of_attention_is_stocks():
     assert_close(actual[1][1], torch.func.hessian(energy, 2)(stock, places, weights))
     assert_close(actual[0][1], actual[1][0].permute(*range(5, 11), *range(5)))
     assert actual[0][0].any()
+
+
+def resnet(kind, **options):
+    torch.manual_seed(0)
+    sizes = {"embedding_size": 32, "hidden_sizes": [32, 64], "depths": [2, 1]}
+    model = getattr(tf, f"{kind}Backbone")(getattr(tf, f"{kind}Config")(**sizes, **options))
+    for name, tensor in model.state_dict().items():
+        if name.endswith(("running_var", "running_mean")):
+            tensor.uniform_(0.5, 1)
+    return model.eval()
+
+
+@pytest.mark.parametrize("kind", ["ResNet", "RTDetrResNet"])
+@pytest.mark.parametrize("layer_type", ["basic", "bottleneck"])
+@pytest.mark.parametrize("hidden_act", ["relu", "gelu"])
+@pytest.mark.parametrize("frozen", [False, True])
+@torch.no_grad()
+def test_resnets_are_fused(kind, layer_type, hidden_act, frozen):
+    stock, image = (
+        resnet(kind, layer_type=layer_type, hidden_act=hidden_act),
+        torch.rand(2, 3, 64, 80),
+    )
+    if frozen:
+        tf.models.rt_detr.modeling_rt_detr.replace_batch_norm(stock)
+    expected = stock(image).feature_maps
+    for model, switch in (convert(copy.deepcopy(stock)), contextlib.nullcontext), (stock, install):
+        with switch():
+            assert_close(
+                model(image).feature_maps, expected, rtol=1e-4, atol=1e-4, check_stride=True
+            )
+            events = events_of(lambda model=model: model(image))
+        assert "detops::conv2d" in events and "aten::batch_norm" not in events
+
+
+@torch.no_grad()
+def test_a_hook_within_a_block_still_runs():
+    stock, image = resnet("ResNet"), torch.rand(1, 3, 64, 80)
+    stock.encoder.stages[0].layers[0].layer[-1].register_forward_hook(lambda *call: 2 * call[2])
+    expected = stock(image).feature_maps
+    assert_close(convert(stock)(image).feature_maps, expected, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.slow
+@torch.no_grad()
+def test_a_trained_detr_finds_the_same_in_a_photograph():
+    from skimage import data
+
+    try:
+        model = tf.DetrForObjectDetection.from_pretrained("facebook/detr-resnet-50").eval()
+    except OSError as refusal:
+        pytest.skip(f"the weights cannot be downloaded: {refusal}")
+    image = (torch.tensor(data.chelsea()).permute(2, 0, 1)[None].contiguous() / 255 - 0.45) / 0.225
+    expected = model(image)
+    with install():
+        actual, events = model(image), events_of(lambda: model(image))
+    assert "detops route: Winograd" in events
+    assert_close(actual.logits, expected.logits, rtol=0, atol=1e-3)
+    assert_close(actual.pred_boxes, expected.pred_boxes, rtol=0, atol=1e-4)
+    scores = actual.logits[0].softmax(1)[:, :-1].amax(0)
+    assert model.config.id2label[int(scores.argmax())] == "cat" and scores.max() > 0.9

@@ -120,6 +120,49 @@ def test_heads(switched, head, layout, count):
     assert actual[0].stride() == expected[0].stride() or count == 0
 
 
+def pyramid_step(pyramid, sides, layout):
+    torch.manual_seed(1)
+    stages = {
+        str(i): torch.randn(2, 8, *side).to(memory_format=layout) for i, side in enumerate(sides)
+    }
+    with torch.no_grad():
+        predicted = dict(pyramid(stages))
+    sum(level.square().mean() for level in pyramid(stages).values()).backward()
+    return predicted, [weight.grad for weight in pyramid.parameters()]
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last], ids=str)
+@pytest.mark.parametrize("norm", [None, nn.BatchNorm2d])
+def test_the_pyramid_adds_levels_of_any_size(switched, layout, norm):
+    stock = shaken(torchvision.ops.FeaturePyramidNetwork([8] * 3, 16, norm_layer=norm))
+    sides = (20, 26), (10, 13), (5, 7)
+    with switched(stock) as model:
+        actual = pyramid_step(model, sides, layout)
+    assert_close(actual, pyramid_step(stock, sides, layout), **NEAR)
+
+
+@torch.no_grad()
+def test_a_hook_on_a_lateral_layer_keeps_what_it_saw(switched):
+    stock, seen = torchvision.ops.FeaturePyramidNetwork([32] * 2, 16), []
+    stock.inner_blocks[0][0].register_forward_hook(lambda *call: seen.append(call[2]))
+    stages = {"fine": maps(), "coarse": maps()[..., ::2, ::2]}
+    with switched(stock) as model:
+        model(stages)
+    stock(stages)
+    assert_close(*seen, **NEAR)
+
+
+@torch.no_grad()
+def test_only_a_boxs_own_mask_logits_are_computed_unless_a_hook_looks(switched):
+    stock, images, seen = small_resnet_detector("MaskRCNN"), pictures((96, 128)), []
+    with switched(stock) as model:
+        events, actual = events_of(lambda: model(images)), model(images)
+        model.roi_heads.mask_predictor.register_forward_hook(lambda *call: seen.append(call[2]))
+        assert_same_detections(model(images), actual)
+    assert "aten::bmm" in events and seen[0].shape == (5, 3, 28, 28)
+    assert_same_detections(actual, stock(images))
+
+
 def doubling(module, inputs, output):
     return 2 * output
 

@@ -94,7 +94,7 @@ def test_explain():
     model.roi_heads.__class__, model.rpn.box_similarity = Heads, torch.cdist
     with pytest.warns(UserWarning, match=r"rpn.box_similarity, roi_heads \(Heads\)"):
         convert(model, skip=["rpn.anchor_generator"])
-    fused = "(Conv2dNormActivation)", "(RPNHead)", "(TwoMLPHead)"
+    fused = "(Conv2dNormActivation)", "(FeaturePyramidNetwork)", "(RPNHead)", "(TwoMLPHead)"
     lines = explain(model).splitlines()
     assert all(line.endswith("runs on detops") for line in lines if any(k in line for k in fused))
     assert [line for line in lines if not any(kind in line for kind in fused)] == [
