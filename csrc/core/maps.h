@@ -17,6 +17,15 @@ struct Maps {
   int height, width;
   int64_t image_stride, channel_stride, row_stride, pixel_stride;
 
+  // torch leaves the stride of an axis of size 1 open, and here it is what the layout gives.
+  static Maps dense(void* data, DType dtype, int64_t batch, int64_t channels, int height, int width,
+                    bool channels_last) {
+    const int64_t area = int64_t{height} * width, pixel = channels_last ? channels : 1;
+    return {data,          dtype, batch,           channels,
+            height,        width, channels * area, channels_last ? 1 : area,
+            width * pixel, pixel};
+  }
+
   DETOPS_INLINE int64_t area() const { return int64_t{height} * width; }
   DETOPS_INLINE int64_t numel() const { return batch * channels * area(); }
   DETOPS_INLINE bool channels_innermost() const { return channel_stride == 1 && channels > 1; }

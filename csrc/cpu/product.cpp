@@ -19,11 +19,11 @@ struct Run {
   int64_t upcoming_step;
 };
 
-template <int kRows, int kVectors>
+template <int kRows, int kVectors, bool kTransposed>
 DETOPS_FLATTEN void multiply(const Run& run) {
   FloatVec sums[kRows][kVectors] = {};
   const float *left = run.left, *panel = run.panel, *upcoming = run.upcoming;
-  const int64_t stride = run.left_stride;
+  const int64_t stride = kTransposed ? 1 : run.left_stride;
   const auto add_term = [&] {
     FloatVec right[kVectors];
     DETOPS_UNROLL
@@ -35,13 +35,16 @@ DETOPS_FLATTEN void multiply(const Run& run) {
         sums[r][v] = multiply_add(left[r * stride], right[v], sums[r][v]);
       }
     }
-    ++left, panel += kPanelWidth;
+    if constexpr (kTransposed) __builtin_prefetch(left + run.to_next_left, 0, 2);
+    left += kTransposed ? run.left_stride : 1, panel += kPanelWidth;
   };
 
   // A step uses up one cache line of each left row, and fetches one for the next rows.
   for (int step = run.depth / kLine; step > 0; --step) {
     DETOPS_UNROLL
-    for (int r = 0; r < kRows; ++r) __builtin_prefetch(left + run.to_next_left + r * stride);
+    for (int r = 0; r < kRows && !kTransposed; ++r) {
+      __builtin_prefetch(left + run.to_next_left + r * stride);
+    }
     DETOPS_ROLLED
     for (int i = 0; i < kLinesPerStep; ++i, upcoming += run.upcoming_step) {
       prefetch<FloatVec>(upcoming);
@@ -72,19 +75,22 @@ void PanelProduct::add_run(Span span, int64_t first) const {
   const bool fetches = fetched < terms * kPanelWidth && rows > kProductRows;
   const float* upcoming = is_last ? next_panel : panel + (first + terms) * kPanelWidth;
   const bool wraps = span.end == rows && !is_last;
-  const Run run{
-      .left = left + span.begin * left_stride + first,
-      .panel = panel + first * kPanelWidth,
-      .left_stride = left_stride,
-      .depth = terms,
-      .sums = sums + span.begin * kPanelWidth,
-      .adds = first > 0,
-      .to_next_left = wraps ? terms - span.begin * left_stride : span.size() * left_stride,
-      .upcoming = fetches ? upcoming + fetched : panel,
-      .upcoming_step = fetches ? kLine : 0};
+  const int64_t to_next_rows = wraps ? terms - span.begin * left_stride : span.size() * left_stride;
+  const Run run{.left = left + (left_is_transposed ? first * left_stride + span.begin
+                                                   : span.begin * left_stride + first),
+                .panel = panel + first * kPanelWidth,
+                .left_stride = left_stride,
+                .depth = terms,
+                .sums = sums + span.begin * kPanelWidth,
+                .adds = adds || first > 0,
+                .to_next_left = left_is_transposed ? terms * left_stride : to_next_rows,
+                .upcoming = fetches ? upcoming + fetched : panel,
+                .upcoming_step = fetches ? kLine : 0};
   with_constant<kProductRows>(span.size(), [&](auto row_count) {
-    with_constant<kPanelVectors>(ceil_div(columns, kFloatLanes),
-                                 [&](auto vectors) { multiply<row_count, vectors>(run); });
+    with_constant<kPanelVectors>(ceil_div(columns, kFloatLanes), [&](auto vectors) {
+      left_is_transposed ? multiply<row_count, vectors, true>(run)
+                         : multiply<row_count, vectors, false>(run);
+    });
   });
 }
 

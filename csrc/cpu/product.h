@@ -32,8 +32,10 @@ struct PanelProduct {
   const float* panel;  // [depth, kPanelWidth], of which `columns` count
   int columns;
   int64_t depth;
-  float* sums;              // [rows, kPanelWidth]
-  const float* next_panel;  // to fetch meanwhile; it need not be valid
+  float* sums;                      // [rows, kPanelWidth]
+  const float* next_panel;          // to fetch meanwhile; it need not be valid
+  bool left_is_transposed = false;  // and so [depth, rows]
+  bool adds = false;                // to `sums`, or else replaces them
 
   // Calls before(rows) and after(rows) around the last work on each Span of rows, so that the
   // caller's traffic with memory overlaps the arithmetic.

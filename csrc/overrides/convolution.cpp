@@ -1,4 +1,4 @@
-// torch's convolution on the CPU. See Note [Overrides].
+// torch's convolution on the CPU, and its backward. See Note [Overrides].
 //
 // Traced models call _convolution directly, and small layers never reach oneDNN's operator. So
 // _convolution is the one that every call goes through.
@@ -9,19 +9,34 @@
 namespace detops {
 namespace {
 
-Refusal serve_convolution(StockCall& call) {
-  const at::Tensor& input = call.tensor(0);
-  if (input.dim() != 4 || call[6].toBool() || call.integer(8) != 1) {
+// `transposed` and `groups` are two places apart in both schemas.
+Refusal refusal_of_layer(const StockCall& call, const at::Tensor& input, size_t transposed) {
+  if (input.dim() != 4 || call[transposed].toBool() || call.integer(transposed + 2) != 1) {
     return "for layers that are grouped, transposed or not 2-D";
   }
   if (input.scalar_type() != at::kFloat) return "for dtypes other than float32";
   // Whoever turns oneDNN off is after torch's plainest arithmetic.
-  if (!at::globalContext().userEnabledMkldnn()) return "while oneDNN was turned off";
+  return at::globalContext().userEnabledMkldnn() ? kServed : "while oneDNN was turned off";
+}
+
+Refusal serve_convolution(StockCall& call) {
+  const at::Tensor& input = call.tensor(0);
+  if (const Refusal refusal = refusal_of_layer(call, input, 6)) return refusal;
   const bool has_bias = call[2].isTensor() && call.tensor(2).defined();
   static const OurOperator ours("detops::_conv2d_by_route");
   const auto output = ours(input, call[1], has_bias ? call[2] : c10::IValue(), call[3], call[4],
                            call[5], std::nullopt, std::nullopt, std::nullopt, "cheapest");
   return output[0].isNone() ? kNoFaster : call.give(output[0]);
+}
+
+Refusal serve_convolution_backward(StockCall& call) {
+  if (const Refusal refusal = refusal_of_layer(call, call.tensor(1), 7)) return refusal;
+  static const OurOperator ours("detops::_conv2d_backward_by_route");
+  const auto found =
+      ours(call[0], call[1], call[2], call[4], call[5], call[6], call[10], "cheapest");
+  if (found[0].isNone() && found[1].isNone()) return kNoFaster;
+  const auto tensor = [&](int i) { return found[i].isNone() ? at::Tensor() : found[i].toTensor(); };
+  return call.give(tensor(0), tensor(1), tensor(2));
 }
 
 [[maybe_unused]] const bool kConvolutionOverrides = declare_overrides(
@@ -30,7 +45,14 @@ Refusal serve_convolution(StockCall& call) {
                "SymInt[] padding, SymInt[] dilation, bool transposed, SymInt[] output_padding, "
                "SymInt groups, bool benchmark, bool deterministic, bool cudnn_enabled, "
                "bool allow_tf32) -> Tensor",
-               serve_convolution, false}});
+               serve_convolution, false},
+              {"conv2d",
+               "aten::convolution_backward(Tensor grad_output, Tensor input, Tensor weight, "
+               "SymInt[]? bias_sizes, "
+               "SymInt[] stride, SymInt[] padding, SymInt[] dilation, bool transposed, SymInt[] "
+               "output_padding, "
+               "SymInt groups, bool[3] output_mask) -> (Tensor, Tensor, Tensor)",
+               serve_convolution_backward, false}});
 
 }  // namespace
 }  // namespace detops

@@ -114,8 +114,8 @@ _WITH_NORM = """\
     if self.{name}_folds:
         norm = {norm}
         is_live = False
-        if hasattr(norm, "momentum"):  # it may be using the batch, or learning its scale
-            is_live = norm.training or (norm.weight.requires_grad and torch.is_grad_enabled())
+        if hasattr(norm, "momentum"):  # it may be using the batch
+            is_live = norm.training
         if not is_live:
             eps = 1e-5  # transformers' frozen norms have it in their code
             if hasattr(norm, "eps"):

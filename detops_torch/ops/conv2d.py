@@ -1,6 +1,7 @@
 """Convolution, with the steps that usually follow it."""
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -127,27 +128,83 @@ def _conv2d_fake(check: Checks, input: Tensor, weight: Tensor, *rest: Any) -> Te
     ),
 )
 def _conv2d_backward(call: Call, grad: Tensor) -> dict[str, Tensor]:
-    window = call.stride, call.padding, call.dilation, call.groups
-    convolve = functools.partial(torch.ops.detops.conv2d, call.input, call.weight)
+    weight, scale = call.weight, call.scale
     if call.activation == "relu":
         grad = torch.ops.aten.threshold_backward(grad, call.output, 0)
     elif call.activation == "silu":
-        before = convolve(call.bias, *window, call.scale, call.residual)
+        window = call.stride, call.padding, call.dilation, call.groups
+        before = torch.ops.detops.conv2d(
+            call.input, weight, call.bias, *window, scale, call.residual
+        )
         gate = before.sigmoid()
         grad = grad * gate * (1 + before * (1 - gate))
-    others = [axis for axis in range(grad.dim()) if axis != grad.dim() - 3]  # all but the channels
-    gradients = {"residual": grad}
-    if "bias" in call.needs:
-        gradients["bias"] = grad.sum(others)
+
+    # The scale is a factor of the weights, which are far fewer than the pixels.
+    factors = None if scale is None else scale[:, None, None, None]
+    wanted = [
+        "input" in call.needs,
+        not call.needs.isdisjoint(["weight", "scale"]),
+        "bias" in call.needs,
+    ]
+    scaled = (weight * factors).to(weight.dtype) if factors is not None and wanted[0] else weight
+    by_input, by_scaled, by_bias = _gradients(call, grad, scaled, wanted)
+    gradients = {"input": by_input, "weight": by_scaled, "bias": by_bias, "residual": grad}
+    if factors is not None and "weight" in call.needs:
+        gradients["weight"] = by_scaled * factors.conj()
     if "scale" in call.needs:
-        gradients["scale"] = (grad * convolve(None, *window)).sum(others)
-    wanted = ["input" in call.needs, "weight" in call.needs, False]
-    if any(wanted):
-        grad = grad if call.scale is None else (grad * call.scale[:, None, None]).to(grad.dtype)
-        batch, grad = (t if t.dim() == 4 else t[None] for t in (call.input, grad))
-        options = *map(pair, window[:3]), False, [0, 0], call.groups, wanted
-        by_input, gradients["weight"], _ = torch.ops.aten.convolution_backward(
-            grad, batch, call.weight, None, *options
-        )
-        gradients["input"] = by_input if call.input.dim() == 4 or not wanted[0] else by_input[0]
+        gradients["scale"] = (by_scaled * weight.conj()).sum((1, 2, 3))
     return {name: gradients[name] for name in call.needs}
+
+
+def _torchs_gradients(
+    grad: Tensor, input: Tensor, weight: Tensor, window: Any, groups: int, wanted: Any
+) -> tuple[Tensor, ...]:
+    options = *map(pair, window), False, [0, 0], groups, wanted
+    return torch.ops.aten.convolution_backward(grad, input, weight, weight.shape[:1], *options)
+
+
+def _gradients(call: Call, grad: Tensor, weight: Tensor, wanted: list[bool]) -> Sequence[Any]:
+    """Those of a plain convolution, by input, weight and bias."""
+    if not any(wanted):
+        return [None] * 3
+    window = call.stride, call.padding, call.dilation
+    input, grad = (t if t.dim() == 4 else t[None] for t in (call.input, grad))
+    if call.groups == 1 and grad.is_cpu and grad.dtype == torch.float32:
+        found = torch.ops.detops._conv2d_backward(grad, input, weight, *window, *wanted)
+    else:
+        found = _torchs_gradients(grad, input, weight, window, call.groups, wanted)
+    return found if call.input.dim() == 4 or not wanted[0] else (found[0][0], *found[1:])
+
+
+@fake_of("_conv2d_backward")
+def _conv2d_backward_fake(
+    check: Checks, grad: Tensor, input: Tensor, weight: Tensor, *rest: Any
+) -> tuple[Tensor, ...]:
+    check.maps("input", input)
+    check.shape("weight", weight, "out_channels", input.size(1), "height", "width")
+    check.shape("grad", grad, *functional.conv2d(input, weight, None, *rest[:3]).shape)
+    found = _torchs_gradients(grad, input, weight, rest[:3], 1, rest[3:])
+    return tuple(each if wanted else input.new_empty(0) for each, wanted in zip(found, rest[3:]))
+
+
+@backward_of("_conv2d_backward", with_respect_to=["grad", "input", "weight"])
+def _conv2d_double_backward(
+    call: Call, of_input: Tensor, of_weight: Tensor, of_bias: Tensor
+) -> dict[str, Tensor]:
+    """Each gradient is linear in each of its two factors, so these are convolutions again."""
+    window = call.stride, call.padding, call.dilation
+    backward = functools.partial(torch.ops.detops._conv2d_backward, call.grad)
+    gradients, terms = {}, []
+    if "grad" in call.needs:
+        if call.wants_input:
+            terms.append(torch.ops.detops.conv2d(of_input, call.weight, None, *window))
+        if call.wants_weight:
+            terms.append(torch.ops.detops.conv2d(call.input, of_weight, None, *window))
+        if call.wants_bias:
+            terms.append(of_bias[:, None, None])
+        gradients["grad"] = sum(terms, torch.zeros_like(call.grad))
+    if "input" in call.needs and call.wants_weight:
+        gradients["input"] = backward(call.input, of_weight, *window, True, False, False)[0]
+    if "weight" in call.needs and call.wants_input:
+        gradients["weight"] = backward(of_input, call.weight, *window, False, True, False)[1]
+    return gradients

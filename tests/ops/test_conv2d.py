@@ -4,6 +4,7 @@ import random
 
 import pytest
 import torch
+from convolutions import error_of, every_layout, every_route, has_strides_of, is_timed, random_layer
 from support import (
     INF,
     LAYOUTS,
@@ -21,9 +22,6 @@ from torch.testing import assert_close
 from detops_torch import conv2d, jit
 
 pytestmark = not_emulated
-every_route = pytest.mark.parametrize("route", ["direct", "winograd"])
-every_layout = pytest.mark.parametrize("layout", LAYOUTS[:2])
-is_timed = torch.ops.detops._instruction_set().startswith("AVX")
 
 
 def by_route(route, input, weight, bias=None, stride=1, padding=1, dilation=1, **fused):
@@ -50,32 +48,16 @@ def in_float64(function, *args, **kwargs):
     return function(*map(wide, args), **{key: wide(value) for key, value in kwargs.items()})
 
 
-def error_of(actual, expected):
-    return float((actual - expected).norm() / expected.norm().clamp(min=1e-30))
-
-
 def maybe(tensor):
     return tensor if random.random() < 0.6 else None
 
 
 @every_route
 def test_random_shapes_strides_and_steps(route):
-    def pairs(*choices):
-        return random.choice(choices), random.choice(choices)
-
     def check():
-        channels, outputs = pairs(1, 3, 8, 16, 17, 40, 70, 130, 300)
-        kernel, stride, dilation = pairs(1, 1, 2, 3, 7), pairs(1, 1, 2, 2, 3), pairs(1, 1, 1, 2)
-        if route == "winograd":
-            kernel, stride, dilation = (3, 3), (1, 1), (1, 1)
-        padding = pairs(0, 0, 1, 1, 2, 9)
-        least = [max((k - 1) * d + 1 - 2 * p, 1) for k, d, p in zip(kernel, dilation, padding)]
-        sides = [side + random.choice([0, 1, 6, 13, 30, 70]) for side in least]
-        batch = random.choice([1, 1, 2, 5]) if channels * outputs < 9000 else 1
-        input = laid_out(torch.randn(batch, channels, *sides), random.choice(LAYOUTS))
-        weight = torch.randn(outputs, channels, *kernel) / (channels * kernel[0] * kernel[1]) ** 0.5
-        weight = laid_out(weight, random.choice(LAYOUTS))
-        arguments = input, weight, maybe(torch.randn(2 * outputs)[::2]), stride, padding, dilation
+        input, weight, *window = random_layer(route)
+        outputs = len(weight)
+        arguments = input, weight, maybe(torch.randn(2 * outputs)[::2]), *window
         torchs = functional.conv2d(*arguments)
         steps = {
             "scale": maybe(torch.randn(outputs)),
@@ -86,9 +68,7 @@ def test_random_shapes_strides_and_steps(route):
         for actual in (by_route(route, *arguments, **steps), conv2d(*arguments, **steps)):
             assert_close(actual.double(), expected, rtol=1e-4, atol=1e-4)
             assert error_of(actual, expected) < 2e-6 or actual.numel() < 30
-            assert all(
-                a == b or n == 1 for a, b, n in zip(actual.stride(), torchs.stride(), actual.shape)
-            )
+            assert has_strides_of(actual, torchs)
 
     for_each_seed(check, weight=6)
 
@@ -147,6 +127,16 @@ def test_a_huge_value_moves_nothing_outside_its_windows(layout, huge, channels):
         input[image, channels, y, x], far[image, 0, y - 1 : y + 2, x - 1 : x + 2] = huge, False
     moved = (by_route("winograd", laid_out(input, layout), weight) - usual).abs().where(far, 0)
     assert moved.max() < 1e-3 * usual.std()
+
+
+@every_layout
+def test_tiles_that_would_leak_keep_their_residual_and_activation(layout):
+    input, weight = torch.randn(3, 20, 61, 70), torch.randn(24, 20, 3, 3)
+    input *= torch.where(torch.rand(3, 1, 61, 70) < 0.01, 1e5, 1)
+    steps = {"residual": torch.randn(3, 24, 61, 70), "scale": torch.randn(24), "activation": "relu"}
+    actual = by_route("winograd", laid_out(input, layout), weight, **steps)
+    usual = functional.max_pool2d(input.abs().amax(1, keepdim=True), 3, 1, 1)
+    assert ((actual - in_float64(plain, input, weight, **steps)) / usual).abs().max() < 1e-4
 
 
 @every_layout

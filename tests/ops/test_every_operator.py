@@ -40,7 +40,12 @@ def assert_identical(actual, expected):
 def test_samples_reach_every_operator():
     samples = all_samples("cpu", with_rle=True).values()
     calls = [call for sample in samples for call in raw_calls(sample)]
-    of_overrides = {"_conv2d_by_route", "_max_pool2d", "_max_pool2d_backward"}
+    of_overrides = {
+        "_conv2d_by_route",
+        "_conv2d_backward_by_route",
+        "_max_pool2d",
+        "_max_pool2d_backward",
+    }
     reached = {func._opname for func, _ in calls} | of_overrides
     assert reached == {*REGISTERED, "_encode_rle", "_paste_masks_rle"}
 

@@ -16,9 +16,10 @@ struct Conv2d {
   // Dense, and both planar or both channels_last.
   Maps input, output;
   // [outputs, inputs, height, width]. It is dense, and channels_last only where the maps are.
+  // With those, a 1 x 1 window may also have any strides.
   Maps weight;
   bool channels_last;
-  ConvAxis y, x;
+  ConvAxis y, x;  // the padding may be negative, and the output's size says where windows end
   const float *scale, *bias;  // one for each output channel, or null
   const float* residual;      // laid out like the output, or null
   Activation activation;
@@ -29,8 +30,37 @@ struct Conv2d {
 
   // Whether each window is just the pixel of the same place.
   DETOPS_INLINE bool is_pointwise() const {
-    return taps() == 1 && y.stride == 1 && x.stride == 1 && y.padding == 0 && x.padding == 0;
+    return taps() == 1 && y.stride == 1 && x.stride == 1 && y.padding == 0 && x.padding == 0 &&
+           input.height == output.height && input.width == output.width;
   }
+
+  template <Target>
+  DETOPS_EXPORT void run(Context&) const;
+};
+
+// The gradient of a convolution's weights. `of.output` holds the gradient of the output, and the
+// result goes to `of.weight`, which has the layout of the maps.
+struct Conv2dWeightGradient {
+  Conv2d of;
+
+  template <Target>
+  DETOPS_EXPORT void run(Context&) const;
+};
+
+// The sum of each channel of dense maps.
+struct Conv2dBiasGradient {
+  Maps grad;
+  bool channels_last;
+  float* sums;
+
+  template <Target>
+  DETOPS_EXPORT void run(Context&) const;
+};
+
+// Makes weights of any strides, negative ones too, dense and planar.
+struct GatherWeights {
+  Maps from;
+  float* to;
 
   template <Target>
   DETOPS_EXPORT void run(Context&) const;

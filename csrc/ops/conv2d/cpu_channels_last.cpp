@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "ops/conv2d/weights.h"
+#include "ops/conv2d/windows.h"
 
 namespace detops {
 inline namespace DETOPS_ISA {
@@ -20,53 +21,11 @@ void pack_weights(const Conv2d& task, int64_t panels, float* packed) {
     slice.read(task, panel, first);
     for (int tap = 0; tap < task.taps(); ++tap) {
       float* to = packed + (panel * task.depth() + tap * channels + first) * kPanelWidth;
-      for (int i = 0; i < slice.inputs; ++i, to += kPanelWidth) {
+      for (int i = 0; i < slice.inputs(); ++i, to += kPanelWidth) {
         std::memcpy(to, slice.row(i, tap), kPanelWidth * sizeof(float));
       }
     }
   });
-}
-
-// Both may write up to a vector past `count`.
-DETOPS_INLINE void copy_floats(const float* from, int64_t count, float* to) {
-  int64_t i = 0;
-  for (; i + kFloatLanes < count; i += kFloatLanes) store(to + i, load<FloatVec>(from + i));
-  store(to + i, load_up_to(count - i, from + i));
-}
-
-DETOPS_INLINE void zero_floats(int64_t count, float* to) {
-  for (int64_t i = 0; i < count; i += kFloatLanes) store(to + i, FloatVec(0));
-}
-
-DETOPS_INLINE void copy_window(const Conv2d& task, int64_t image, int y, int x, float* to) {
-  const Maps& input = task.input;
-  // Without dilation or padding, a row of the window is adjacent in memory.
-  const bool is_whole = task.x.dilation == 1 && task.x.position(x, 0) >= 0 &&
-                        task.x.position(x, task.x.kernel) <= input.width;
-  const int taps_at_once = is_whole ? task.x.kernel : 1;
-  const int64_t count = taps_at_once * input.channels;
-  for (int i = 0; i < task.y.kernel; ++i) {
-    for (int j = 0; j < task.x.kernel; j += taps_at_once, to += count) {
-      const int row = task.y.position(y, i), column = task.x.position(x, j);
-      if (Span{0, input.height}.contains(row) && Span{0, input.width}.contains(column)) {
-        copy_floats(input.at<float>(image, 0, row, column), count, to);
-      } else {
-        zero_floats(count, to);
-      }
-    }
-  }
-}
-
-// `first` counts through the batch. The task is a copy, so that no store can change it.
-DETOPS_FLATTEN void copy_windows(const Conv2d task, int64_t first, int count, float* to,
-                                 int64_t stride) {
-  int x = static_cast<int>(unravel(first, task.output.width));
-  int y = static_cast<int>(unravel(first, task.output.height));
-  for (int64_t image = first; count > 0; --count, to += stride) {
-    copy_window(task, image, y, x, to);
-    if (++x == task.output.width) x = 0, ++y;
-    if (y == task.output.height) y = 0, ++image;
-  }
 }
 
 struct ChannelsLastState {

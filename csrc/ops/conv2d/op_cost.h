@@ -10,6 +10,9 @@
 // result.
 #pragma once
 
+#include <optional>
+#include <span>
+
 #include "binding/dispatch.h"
 #include "ops/conv2d/conv2d.h"
 
@@ -17,30 +20,67 @@ namespace detops {
 
 enum class ConvRoute { kTorch, kDirect, kWinograd };
 
-class ConvCost {
- public:
-  // Only the sizes of the task count. `passes` is the number of steps that we would fuse.
-  ConvCost(const Conv2d& task, int passes)
-      : task_(task), passes_(passes), lanes_(cpu_target() == Target::kAvx512 ? 16 : 8) {}
+// The estimated cycles of each route. One that cannot be taken has infinitely many.
+struct RouteCosts {
+  double torch, direct, winograd;
+  bool may_round;
 
-  static bool suits_winograd(const Conv2d& task) {
-    const auto fits = [](ConvAxis axis) {
-      return axis.kernel == 3 && axis.stride == 1 && axis.dilation == 1;
-    };
-    return fits(task.y) && fits(task.x);
-  }
-
-  ConvRoute cheapest() const {
+  ConvRoute choose(std::optional<ConvRoute> forced) const {
+    if (forced) {
+      const double cycles = forced == ConvRoute::kWinograd ? winograd : direct;
+      return cycles < kInfinity<double> ? *forced : ConvRoute::kTorch;
+    }
     // The other instruction sets have not been timed.
     if (cpu_target() != Target::kAvx2 && cpu_target() != Target::kAvx512) return ConvRoute::kTorch;
-    // People count and dilate masks with a few channels, and expect whole numbers to stay exact.
-    const bool may_round = suits_winograd(task_) && min_of(inputs(), outputs()) >= 16;
-    const double by_winograd = may_round ? winograd() : kInfinity<double>, by_us = direct();
-    if (min_of(by_us, by_winograd) >= torch()) return ConvRoute::kTorch;
-    return by_winograd < by_us ? ConvRoute::kWinograd : ConvRoute::kDirect;
+    if (may_round && winograd < min_of(direct, torch)) return ConvRoute::kWinograd;
+    return direct < torch ? ConvRoute::kDirect : ConvRoute::kTorch;
+  }
+};
+
+// Only the sizes of a task count.
+class ConvCost {
+ public:
+  explicit ConvCost(const Conv2d& task)
+      : task_(task), lanes_(cpu_target() == Target::kAvx512 ? 16 : 8) {}
+
+  // `passes` is the number of steps that we would fuse.
+  RouteCosts of_forward(int passes) const {
+    const double fused = passes * (0.6 * task_.output.numel() + 8'000);
+    return {torch() + fused, direct(), suits_winograd() ? winograd() : kInfinity<double>,
+            may_round()};
+  }
+
+  // We compute it as these convolutions. With a stride, each gives only some of the pixels.
+  RouteCosts of_input_gradient(std::span<const Conv2d> phases) const {
+    const bool is_strided = task_.y.stride * task_.x.stride > 1;
+    const double gathering = (task_.taps() == 1 ? 0.4 : 1.5) * weights() + 20'000;
+    RouteCosts costs{torch_backward(task_.input),
+                     gathering + is_strided * 1.0 * task_.input.numel(), kInfinity<double>,
+                     may_round()};
+    for (const Conv2d& phase : phases) costs.direct += ConvCost(phase).direct();
+    if (suits_winograd()) costs.winograd = gathering + ConvCost(phases[0]).winograd();
+    return costs;
+  }
+
+  RouteCosts of_weight_gradient() const {
+    const double depth = task_.depth(), rest = 1.2 * depth * whole(outputs()) + 60'000;
+    const double by_pixels = 1.25 * arithmetic(pixels() * depth * columns(outputs())) +
+                             0.5 * pixels() * whole(outputs()) + copy_of_windows();
+    return {torch_backward(task_.weight), by_pixels + rest,
+            suits_winograd() ? 1.15 * winograd() + rest : kInfinity<double>, may_round()};
   }
 
  private:
+  bool suits_winograd() const {
+    const auto fits = [](ConvAxis axis) {
+      return axis.kernel == 3 && axis.stride == 1 && axis.dilation == 1;
+    };
+    return fits(task_.y) && fits(task_.x);
+  }
+
+  // People count and dilate masks with a few channels, and expect whole numbers to stay exact.
+  bool may_round() const { return min_of(inputs(), outputs()) >= 16; }
+
   double inputs() const { return task_.input.channels; }
   double outputs() const { return task_.output.channels; }
   double weights() const { return task_.weight.numel(); }
@@ -62,29 +102,36 @@ class ConvCost {
         live_share(task_.y, task_.input.height) * live_share(task_.x, task_.input.width);
     // malloc hands blocks of this size back to the system, so their pages fault anew.
     const double faults = output >= 8 << 20 ? 10 * output : 0;
-    const double fused = passes_ * (0.6 * output + 8'000), work = arithmetic(pixels() * weights());
+    const double work = arithmetic(pixels() * weights());
     // torch leaves the smallest calls to its matrix product, which packs nothing.
     if (task_.input.batch == 1 && input <= 20'480 && max_of(task_.y.kernel, task_.x.kernel) <= 3) {
-      return 1.5 * work + 0.25 * weights() + fused + 20'000;
+      return 1.5 * work + 0.25 * weights() + 20'000;
     }
     const double maps = task_.channels_last ? 0 : input + output;
     // On maps of one pixel, neither its convolution nor its matrix product is near the peak.
     const double slowness = task_.output.area() == 1 ? 1.4 : task_.channels_last ? 1.1 : 1.16;
-    return slowness * live * work + weights() + maps + faults + fused + 100'000;
+    return slowness * live * work + weights() + maps + faults + 100'000;
+  }
+
+  double torch_backward(const Maps&) const { return 1.1 * torch(); }
+
+  double copy_of_windows() const {
+    const double depth = task_.depth();
+    if (task_.channels_last) return pixels() * (16 * task_.y.kernel + 4 * depth / lanes_);
+    const double row = task_.is_pointwise() ? task_.output.area() : task_.output.width;
+    const double pieces = pixels() / row * std::ceil(row / lanes_);
+    return pieces * depth * (task_.x.stride == 1 ? 5.5 : task_.x.stride == 2 ? 12 : 2 * lanes_);
   }
 
   double direct() const {
     const double depth = task_.depth(), rest = 0.6 * task_.output.numel() + 40'000;
     if (task_.channels_last) {
-      const double copy = task_.is_pointwise() ? 0 : 16 * task_.y.kernel + 4 * depth / lanes_;
+      const double copy = task_.is_pointwise() ? 0 : copy_of_windows();
       return 1.2 * arithmetic(pixels() * depth * columns(outputs())) +
-             1.2 * depth * whole(outputs()) + pixels() * copy + rest;
+             1.2 * depth * whole(outputs()) + copy + rest;
     }
-    const double row = task_.is_pointwise() ? task_.output.area() : task_.output.width;
-    const double pieces = pixels() / row * std::ceil(row / lanes_);
-    const double per_piece = task_.x.stride == 1 ? 5.5 : task_.x.stride == 2 ? 12 : 2 * lanes_;
     return 1.2 * arithmetic(task_.output.batch * columns(task_.output.area()) * weights()) +
-           0.15 * weights() + pieces * depth * per_piece + rest;
+           0.15 * weights() + copy_of_windows() + rest;
   }
 
   double winograd() const {
@@ -97,7 +144,6 @@ class ConvCost {
   }
 
   const Conv2d& task_;
-  int passes_;
   double lanes_;
 };
 

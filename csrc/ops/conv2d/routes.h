@@ -18,6 +18,13 @@ inline void convolve_directly(const Conv2d& task) {
   task.channels_last ? convolve_channels_last(task) : convolve_planar(task);
 }
 
+// The output itself, where there is no residual.
+inline Maps residual_of(const Conv2d& task) {
+  Maps maps = task.output;
+  if (task.residual) maps.data = const_cast<float*>(task.residual);
+  return maps;
+}
+
 // The first `count` numbers of a vector, and zeros after them.
 DETOPS_INLINE FloatVec load_up_to(int64_t count, const float* from) {
   if (count >= kFloatLanes) [[likely]] {
