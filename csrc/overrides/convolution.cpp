@@ -9,19 +9,23 @@
 namespace detops {
 namespace {
 
-// `transposed` and `groups` are two places apart in both schemas.
-Refusal refusal_of_layer(const StockCall& call, const at::Tensor& input, size_t transposed) {
+// In both schemas the weight follows the input, and `groups` is two places after `transposed`.
+Refusal refusal_of_layer(const StockCall& call, size_t first, size_t transposed) {
+  const at::Tensor &input = call.tensor(first), &weight = call.tensor(first + 1);
   if (input.dim() != 4 || call[transposed].toBool() || call.integer(transposed + 2) != 1) {
     return "for layers that are grouped, transposed or not 2-D";
   }
   if (input.scalar_type() != at::kFloat) return "for dtypes other than float32";
+  // torch takes so few microseconds for these that even asking our operator would show.
+  const int64_t area = input.size(2) * input.size(3);
+  if (input.size(0) == 1 && area <= 64 && area * weight.numel() < 1 << 18) return kNoFaster;
   // Whoever turns oneDNN off is after torch's plainest arithmetic.
   return at::globalContext().userEnabledMkldnn() ? kServed : "while oneDNN was turned off";
 }
 
 Refusal serve_convolution(StockCall& call) {
   const at::Tensor& input = call.tensor(0);
-  if (const Refusal refusal = refusal_of_layer(call, input, 6)) return refusal;
+  if (const Refusal refusal = refusal_of_layer(call, 0, 6)) return refusal;
   const bool has_bias = call[2].isTensor() && call.tensor(2).defined();
   static const OurOperator ours("detops::_conv2d_by_route");
   const auto output = ours(input, call[1], has_bias ? call[2] : c10::IValue(), call[3], call[4],
@@ -30,7 +34,7 @@ Refusal serve_convolution(StockCall& call) {
 }
 
 Refusal serve_convolution_backward(StockCall& call) {
-  if (const Refusal refusal = refusal_of_layer(call, call.tensor(1), 7)) return refusal;
+  if (const Refusal refusal = refusal_of_layer(call, 1, 7)) return refusal;
   static const OurOperator ours("detops::_conv2d_backward_by_route");
   const auto found =
       ours(call[0], call[1], call[2], call[4], call[5], call[6], call[10], "cheapest");

@@ -57,10 +57,10 @@ struct Conv2dBiasGradient {
   DETOPS_EXPORT void run(Context&) const;
 };
 
-// Makes weights of any strides, negative ones too, dense and planar.
+// Makes weights of any strides, negative ones too, dense. If `to` has its input channels innermost,
+// `from` must have its output channels so.
 struct GatherWeights {
-  Maps from;
-  float* to;
+  Maps from, to;
 
   template <Target>
   DETOPS_EXPORT void run(Context&) const;

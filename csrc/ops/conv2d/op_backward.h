@@ -90,7 +90,7 @@ class ConvBackward {
     const auto fits = [](ConvAxis axis) {
       return axis.stride == 1 || (axis.dilation == 1 && axis.stride <= 4);
     };
-    if (!fits(y) || !fits(x)) return {};
+    if (!fits(y) || !fits(x) || call_.weight.stride(0) > INT32_MAX) return {};
     const Maps input = task_->input, weight = maps_of(call_.weight);
     std::vector<Phase> phases;
     for (int top = 0; top < min_of(y.stride, input.height); ++top) {
@@ -128,10 +128,12 @@ class ConvBackward {
     for (Phase phase : phases) {
       at::Tensor weights;
       if (!phase.channels_last || phase.taps() > 1) {
-        weights = allocate(ConvCall::sizes_of(phase.weight), grad.options());
-        run<false>(grad.device(), GatherWeights{phase.weight, weights.data_ptr<float>()});
-        phase.weight = ConvCall::dense_view(weights.sizes(), false),
+        const Maps view = phase.weight;
+        weights = allocate({view.numel()}, grad.options());
+        phase.weight = ConvCall::dense_view(ConvCall::sizes_of(view),
+                                            phase.channels_last && view.image_stride == 1);
         phase.weight.data = weights.data_ptr();
+        run<false>(grad.device(), GatherWeights{view, phase.weight});
       }
       const at::Tensor pixels = down * across == 1 ? result : new_like(phase.output);
       phase.input.data = const_cast<void*>(grad.const_data_ptr()),

@@ -6,8 +6,8 @@
 // too, into a blocked layout. Each step that we fuse is one more pass for it. Our routes pay for
 // rounding up to whole vectors and tiles, and for packing. The constants were fitted on two Zen 5
 // cores, and those of torch then lowered, so that a close call goes to torch; `python -m
-// benchmarks.conv_sweep` checks them. The number of threads plays no part, so it never changes a
-// result.
+// benchmarks.conv_sweep`, with and without `--backward`, checks them. The number of threads plays
+// no part, so it never changes a result.
 #pragma once
 
 #include <optional>
@@ -46,31 +46,52 @@ class ConvCost {
   // `passes` is the number of steps that we would fuse.
   RouteCosts of_forward(int passes) const {
     const double fused = passes * (0.6 * task_.output.numel() + 8'000);
-    return {torch() + fused, direct(), suits_winograd() ? winograd() : kInfinity<double>,
-            may_round()};
+    return {torch(kTorchsForward, task_.output) + fused, direct(),
+            suits_winograd() ? winograd() : kInfinity<double>, may_round()};
   }
 
   // We compute it as these convolutions. With a stride, each gives only some of the pixels.
   RouteCosts of_input_gradient(std::span<const Conv2d> phases) const {
-    const bool is_strided = task_.y.stride * task_.x.stride > 1;
-    const double gathering = (task_.taps() == 1 ? 0.4 : 1.5) * weights() + 20'000;
-    RouteCosts costs{torch_backward(task_.input),
-                     gathering + is_strided * 1.0 * task_.input.numel(), kInfinity<double>,
-                     may_round()};
-    for (const Conv2d& phase : phases) costs.direct += ConvCost(phase).direct();
-    if (suits_winograd()) costs.winograd = gathering + ConvCost(phases[0]).winograd();
-    return costs;
+    const double gathering = (task_.taps() > 1      ? 3
+                              : task_.channels_last ? 0
+                                                    : 1.2) *
+                                 weights() +
+                             10'000;
+    const double scattering = task_.y.stride * task_.x.stride > 1 ? 0.8 * task_.input.numel() : 0;
+    double by_pixels = gathering + scattering;
+    for (const Conv2d& phase : phases) by_pixels += ConvCost(phase).direct();
+    return {torch(kTorchsInputGradient, task_.input), by_pixels,
+            suits_winograd() ? gathering + ConvCost(phases[0]).winograd() : kInfinity<double>,
+            may_round()};
   }
 
   RouteCosts of_weight_gradient() const {
-    const double depth = task_.depth(), rest = 1.2 * depth * whole(outputs()) + 60'000;
+    const double depth = task_.depth();
+    const double copies =
+        pixels() * whole(outputs()) + (task_.channels_last ? 2.2 : 1.1) * copy_of_windows();
     const double by_pixels = 1.25 * arithmetic(pixels() * depth * columns(outputs())) +
-                             0.5 * pixels() * whole(outputs()) + copy_of_windows();
-    return {torch_backward(task_.weight), by_pixels + rest,
-            suits_winograd() ? 1.15 * winograd() + rest : kInfinity<double>, may_round()};
+                             1.2 * depth * whole(outputs()) + copies + 60'000;
+    return {torch(kTorchsWeightGradient, task_.channels_last ? task_.weight : task_.input),
+            by_pixels, suits_winograd() ? 1.25 * winograd() : kInfinity<double>, may_round()};
   }
 
  private:
+  // The time of one of torch's routes: a factor on the arithmetic, and cycles for each weight, for
+  // each number of a planar map, and for the call.
+  struct Rates {
+    double arithmetic, weight, planar, call;
+  };
+
+  // torch leaves the smallest calls to its matrix product, which packs nothing.
+  struct TorchsRates {
+    Rates usual, smallest;
+  };
+
+  static constexpr TorchsRates kTorchsForward{{1.1, 1, 1, 100'000}, {1.5, 0.25, 0, 20'000}};
+  static constexpr TorchsRates kTorchsInputGradient{{1.05, 1, 1.3, 220'000}, {2.5, 0.3, 0, 40'000}};
+  static constexpr TorchsRates kTorchsWeightGradient{{1.2, 1.8, 0.8, 250'000},
+                                                     {1.4, 0.6, 0, 40'000}};
+
   bool suits_winograd() const {
     const auto fits = [](ConvAxis axis) {
       return axis.kernel == 3 && axis.stride == 1 && axis.dilation == 1;
@@ -92,28 +113,33 @@ class ConvCost {
   double columns(double count) const { return max_of(whole(count), 1.5 * lanes_); }
 
   // The share of the taps along an axis that meet the map. torch skips most of the others.
-  static double live_share(ConvAxis axis, int size) {
-    return min_of(1.0, 1.0 * size / ((axis.kernel - 1) * axis.dilation + 1));
-  }
-
-  double torch() const {
-    const double input = task_.input.numel(), output = task_.output.numel();
-    const double live =
-        live_share(task_.y, task_.input.height) * live_share(task_.x, task_.input.width);
-    // malloc hands blocks of this size back to the system, so their pages fault anew.
-    const double faults = output >= 8 << 20 ? 10 * output : 0;
-    const double work = arithmetic(pixels() * weights());
-    // torch leaves the smallest calls to its matrix product, which packs nothing.
-    if (task_.input.batch == 1 && input <= 20'480 && max_of(task_.y.kernel, task_.x.kernel) <= 3) {
-      return 1.5 * work + 0.25 * weights() + 20'000;
+  static double live_share(ConvAxis axis, int size, int outputs) {
+    double live = 0;
+    for (int tap = 0; tap < axis.kernel; ++tap) {
+      const int first = axis.position(0, tap), end = axis.position(outputs, tap);
+      live += max_of(min_of(end, size) - max_of(first, 0), 0);
     }
-    const double maps = task_.channels_last ? 0 : input + output;
-    // On maps of one pixel, neither its convolution nor its matrix product is near the peak.
-    const double slowness = task_.output.area() == 1 ? 1.4 : task_.channels_last ? 1.1 : 1.16;
-    return slowness * live * work + weights() + maps + faults + 100'000;
+    return live / axis.kernel / outputs / axis.stride;
   }
 
-  double torch_backward(const Maps&) const { return 1.1 * torch(); }
+  // `fresh` are the maps that it must allocate.
+  double torch(const TorchsRates& both, const Maps& fresh) const {
+    const double input = task_.input.numel(), output = task_.output.numel();
+    const bool is_smallest =
+        task_.input.batch == 1 && input <= 20'480 && max_of(task_.y.kernel, task_.x.kernel) <= 3;
+    const Rates& rates = is_smallest ? both.smallest : both.usual;
+    double work = rates.arithmetic * arithmetic(pixels() * weights());
+    if (!is_smallest) {
+      work *= live_share(task_.y, task_.input.height, task_.output.height) *
+              live_share(task_.x, task_.input.width, task_.output.width);
+      // On maps of one pixel, neither its convolution nor its matrix product is near the peak.
+      work *= task_.output.area() == 1 ? 1.3 : task_.channels_last ? 1 : 1.05;
+    }
+    // malloc hands blocks of this size back to the system, so their pages fault anew.
+    const double faults = fresh.numel() >= 8 << 20 ? 10.0 * fresh.numel() : 0;
+    const double maps = task_.channels_last ? 0 : rates.planar * (input + output);
+    return work + rates.weight * weights() + maps + faults + rates.call;
+  }
 
   double copy_of_windows() const {
     const double depth = task_.depth();

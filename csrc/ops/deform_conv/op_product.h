@@ -22,8 +22,7 @@ class GroupedProduct {
     // That is our product wherever it is the faster.
     static const OurOperator convolve("detops::conv2d");
     const MutedTally part_of_this_call;
-    const std::array<int64_t, 1> stride{1}, padding{0};
-    const auto image = convolve(as_image(columns), as_kernel(), std::nullopt, stride, padding,
+    const auto image = convolve(as_image(columns), as_kernel(), std::nullopt, kStride, kPadding,
                                 kDilation, groups(), std::nullopt, std::nullopt, std::nullopt);
     return from_image(image[0].toTensor());
   }
@@ -32,16 +31,16 @@ class GroupedProduct {
     if (!convolves_) return grad.transpose(0, 1).bmm(filters_).transpose(0, 1);
     // Only its shape is read.
     const at::Tensor columns = allocate({grad.size(0), groups(), filters_.size(2)}, grad.options());
-    return from_image(std::get<0>(convolution_backward(grad, columns, {true, false, false})));
+    return from_image(convolution_backward(grad, columns, /*by_filters=*/false));
   }
 
   at::Tensor grad_filters(const at::Tensor& grad, const at::Tensor& columns) const {
     if (!convolves_) return grad.permute({1, 2, 0}).bmm(columns.transpose(0, 1));
-    return std::get<1>(convolution_backward(grad, columns, {false, true, false}))
-        .reshape(filters_.sizes());
+    return convolution_backward(grad, columns, /*by_filters=*/true).reshape(filters_.sizes());
   }
 
  private:
+  static constexpr std::array<int64_t, 1> kStride{1}, kPadding{0};
   // It has no effect on a 1 x 1 kernel, but keeps torch on oneDNN when it has one thread.
   static constexpr std::array<int64_t, 2> kDilation{1, 2};
 
@@ -60,10 +59,19 @@ class GroupedProduct {
     return to_nchw(filters_.view({groups() * filters_.size(1), 1, 1, filters_.size(2)}));
   }
 
-  std::tuple<at::Tensor, at::Tensor, at::Tensor> convolution_backward(
-      const at::Tensor& grad, const at::Tensor& columns, std::array<bool, 3> wanted) const {
-    return at::convolution_backward(as_image(grad), as_image(columns), as_kernel(), {}, 1, 0,
-                                    kDilation, false, 0, groups(), wanted);
+  at::Tensor convolution_backward(const at::Tensor& grad, const at::Tensor& columns,
+                                  bool by_filters) const {
+    if (groups() > 1) {
+      const auto found =
+          at::convolution_backward(as_image(grad), as_image(columns), as_kernel(), {}, 1, 0,
+                                   kDilation, false, 0, groups(), {!by_filters, by_filters, false});
+      return by_filters ? std::get<1>(found) : std::get<0>(found);
+    }
+    static const OurOperator backward("detops::_conv2d_backward");
+    const MutedTally part_of_this_call;
+    return backward(as_image(grad), as_image(columns), as_kernel(), kStride, kPadding, kDilation,
+                    !by_filters, by_filters, false)[by_filters]
+        .toTensor();
   }
 
   at::Tensor filters_;
