@@ -80,7 +80,9 @@ def backward_calls(maps: Tensor, weight: Tensor, bias: Tensor, *window: Any) -> 
     for name, wanted in ("input", [True, False, False]), ("weight", [False, True, False]):
         calls[f"torch, {name}"] = partial(by_torch, wanted)
         for route in ROUTES:
-            call = partial(torch.ops.detops._conv2d_backward_by_route, *tensors, *window, wanted, route)
+            call = partial(
+                torch.ops.detops._conv2d_backward_by_route, *tensors, *window, wanted, route
+            )
             calls |= {} if call()[wanted.index(True)] is None else {f"{route}, {name}": call}
     return calls
 

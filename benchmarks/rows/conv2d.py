@@ -1,12 +1,14 @@
+from collections.abc import Callable
 from functools import partial
 
 import torch
+from torch import Tensor
 from torch.nn import functional
 
 import detops_torch
 
 from ..inputs import HEIGHT, WIDTH, generator
-from ..measure import Call, Load, Row
+from ..measure import Call, Load, Row, forward_or_backward
 from ..peers import onnx_runtimes
 
 # Mask R-CNN's kinds of layer: batch, channels in and out, height, width, kernel and stride.
@@ -26,7 +28,7 @@ _OTHERS = (
 )
 
 
-def _row(layer: tuple[int, ...], layout: torch.memory_format, load: Load) -> Row:
+def _row(layer: tuple[int, ...], layout: torch.memory_format, backward: bool, load: Load) -> Row:
     batch, channels, outputs, height, width, kernel, stride = layer
     random = generator()
     maps = torch.randn(batch, channels, height, width, generator=random).relu()
@@ -34,25 +36,33 @@ def _row(layer: tuple[int, ...], layout: torch.memory_format, load: Load) -> Row
     maps, weight = (
         t.to(load.device, memory_format=layout) for t in (maps, weight / kernel / channels**0.5)
     )
-    arguments = maps, weight, None, stride, kernel // 2
-    peers: dict[str, Call | None] = {"torch": partial(functional.conv2d, *arguments)}
-    if layout == torch.contiguous_format and maps.is_cpu:
+    weight.requires_grad_(backward)
+
+    def call(convolve: Callable[..., Tensor]) -> Call:
+        return forward_or_backward(
+            lambda x: convolve(x, weight, None, stride, kernel // 2), maps, backward, [weight]
+        )
+
+    peers: dict[str, Call | None] = {"torch": call(functional.conv2d)}
+    if layout == torch.contiguous_format and maps.is_cpu and not backward:
         peers |= onnx_runtimes(
             "Conv", [maps], [weight], strides=[stride] * 2, pads=[kernel // 2] * 4
         )
-    return Row(partial(detops_torch.conv2d, *arguments), peers, [maps, weight])
+    return Row(call(detops_torch.conv2d), peers, [maps, weight])
 
 
-def _name(layer: tuple[int, ...]) -> str:
+def _name(layer: tuple[int, ...], backward: bool) -> str:
     batch, channels, outputs, height, width, kernel, stride = layer
     window = f"{kernel} x {kernel}" + f" by {stride}" * (stride > 1)
     maps = " x ".join(map(str, [batch] * (batch > 1) + [channels, height, width]))
-    return f"conv2d, {window} to {outputs}, on {maps}"
+    return f"conv2d{' backward' * backward}, {window} to {outputs}, on {maps}"
 
 
 ROWS = {
-    _name(layer) + suffix: partial(_row, layer, layout)
+    _name(layer, backward) + suffix: partial(_row, layer, layout, backward)
+    for backward in (False, True)
     for layer in _WINOGRAD + _OTHERS
     for suffix, layout in (("", torch.contiguous_format), (", channels_last", torch.channels_last))
     if not suffix or layer in _WINOGRAD
+    if not backward or layer != _OTHERS[-1]  # an image needs no gradient
 }

@@ -12,6 +12,11 @@ namespace detops {
 // The CPU kernels that this process uses.
 Target cpu_target();
 
+// On the other instruction sets, our matrix product is right, but torch's is the one that runs.
+inline bool is_timed_for_products(Target target) {
+  return target == Target::kAvx2 || target == Target::kAvx512;
+}
+
 // Whether this build can run on the device.
 bool has_kernels(at::Device device);
 

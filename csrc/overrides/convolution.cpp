@@ -17,8 +17,10 @@ Refusal refusal_of_layer(const StockCall& call, size_t first, size_t transposed)
   }
   if (input.scalar_type() != at::kFloat) return "for dtypes other than float32";
   // torch takes so few microseconds for these that even asking our operator would show.
-  const int64_t area = input.size(2) * input.size(3);
-  if (input.size(0) == 1 && area <= 64 && area * weight.numel() < 1 << 18) return kNoFaster;
+  const int64_t batch = input.size(0), pixels = batch * input.size(2) * input.size(3);
+  if ((batch == 1 || pixels == batch) && pixels <= 64 && pixels * weight.numel() < 1 << 18) {
+    return kNoFaster;
+  }
   // Whoever turns oneDNN off is after torch's plainest arithmetic.
   return at::globalContext().userEnabledMkldnn() ? kServed : "while oneDNN was turned off";
 }

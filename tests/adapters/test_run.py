@@ -94,6 +94,36 @@ def test_reaches_torchrun_and_the_workers_of_a_data_loader(tmp_path):
     assert process.stderr.endswith("detops served these calls: nms 8.\n")  # half are the workers'
 
 
+DISTRIBUTED = """
+import sys, torch, torchvision
+torch.manual_seed(0)
+model = torchvision.models.resnet.Bottleneck(128, 32).eval()
+maps = torch.randn(2, 128, 60, 60)
+if is_launched := torch.distributed.is_torchelastic_launched():
+    torch.distributed.init_process_group("gloo")
+    model = torch.nn.parallel.DistributedDataParallel(model)
+    maps = maps[[torch.distributed.get_rank()]]
+model(maps).square().mean().backward()
+if not is_launched or torch.distributed.get_rank() == 0:
+    torch.save([weight.grad for weight in model.parameters()], sys.argv[1])
+if is_launched:
+    torch.distributed.destroy_process_group()
+"""
+
+
+@pytest.mark.slow
+def test_two_processes_under_torchrun_give_the_gradients_of_one(tmp_path):
+    script, one, two = (tmp_path / name for name in ("train.py", "one.pt", "two.pt"))
+    script.write_text(DISTRIBUTED)
+    output_of(run_python(script, one))
+    launcher = "-m torch.distributed.run --standalone --local-addr=127.0.0.1 --nproc-per-node=2"
+    process = run(*launcher.split(), script, two, GLOO_SOCKET_IFNAME="lo")
+    output_of(process)
+    assert "conv2d 6" in process.stderr and "strides" not in process.stderr
+    for actual, expected in zip(torch.load(two), torch.load(one), strict=True):
+        assert (actual - expected).norm() < 1e-4 * expected.norm()
+
+
 @pytest.mark.slow
 def test_a_program_goes_on_with_a_version_that_is_not_recognised(tmp_path):
     (tmp_path / "mmcv.py").write_text("__version__ = '9.0.1'")

@@ -120,6 +120,27 @@ def test_heads(switched, head, layout, count):
     assert actual[0].stride() == expected[0].stride() or count == 0
 
 
+def saved_maps(model):
+    """How many different maps autograd keeps."""
+    storages = set()
+
+    def note(tensor):
+        if tensor.shape[2:] == maps().shape[2:]:
+            storages.add(tensor.untyped_storage().data_ptr())
+        return tensor
+
+    with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+        model(maps().requires_grad_())
+    return len(storages)
+
+
+def test_a_block_that_learns_its_norms_keeps_only_its_input_and_activations(switched):
+    stock = shaken(BLOCKS["bottleneck"](nn.BatchNorm2d))
+    with switched(stock) as model:
+        assert saved_maps(model) == 4
+    assert saved_maps(stock) == 7
+
+
 def pyramid_step(pyramid, sides, layout):
     torch.manual_seed(1)
     stages = {

@@ -30,8 +30,7 @@ struct RouteCosts {
       const double cycles = forced == ConvRoute::kWinograd ? winograd : direct;
       return cycles < kInfinity<double> ? *forced : ConvRoute::kTorch;
     }
-    // The other instruction sets have not been timed.
-    if (cpu_target() != Target::kAvx2 && cpu_target() != Target::kAvx512) return ConvRoute::kTorch;
+    if (!is_timed_for_products(cpu_target())) return ConvRoute::kTorch;
     if (may_round && winograd < min_of(direct, torch)) return ConvRoute::kWinograd;
     return direct < torch ? ConvRoute::kDirect : ConvRoute::kTorch;
   }
@@ -71,8 +70,11 @@ class ConvCost {
         pixels() * whole(outputs()) + (task_.channels_last ? 2.2 : 1.1) * copy_of_windows();
     const double by_pixels = 1.25 * arithmetic(pixels() * depth * columns(outputs())) +
                              1.2 * depth * whole(outputs()) + copies + 60'000;
-    return {torch(kTorchsWeightGradient, task_.channels_last ? task_.weight : task_.input),
-            by_pixels, suits_winograd() ? 1.25 * winograd() : kInfinity<double>, may_round()};
+    // For channels_last, torch has a fast kernel only with AVX-512.
+    TorchsRates rates = kTorchsWeightGradient;
+    if (task_.channels_last && lanes_ == 8) rates.usual.arithmetic *= 1.3;
+    return {torch(rates, task_.channels_last ? task_.weight : task_.input), by_pixels,
+            suits_winograd() ? 1.25 * winograd() : kInfinity<double>, may_round()};
   }
 
  private:
@@ -152,7 +154,7 @@ class ConvCost {
   double direct() const {
     const double depth = task_.depth(), rest = 0.6 * task_.output.numel() + 40'000;
     if (task_.channels_last) {
-      const double copy = task_.is_pointwise() ? 0 : copy_of_windows();
+      const double copy = task_.is_pointwise() ? 0.15 * task_.input.numel() : copy_of_windows();
       return 1.2 * arithmetic(pixels() * depth * columns(outputs())) +
              1.2 * depth * whole(outputs()) + copy + rest;
     }

@@ -61,17 +61,18 @@ class GroupedProduct {
 
   at::Tensor convolution_backward(const at::Tensor& grad, const at::Tensor& columns,
                                   bool by_filters) const {
-    if (groups() > 1) {
-      const auto found =
-          at::convolution_backward(as_image(grad), as_image(columns), as_kernel(), {}, 1, 0,
-                                   kDilation, false, 0, groups(), {!by_filters, by_filters, false});
-      return by_filters ? std::get<1>(found) : std::get<0>(found);
-    }
-    static const OurOperator backward("detops::_conv2d_backward");
+    const std::array wanted{!by_filters, by_filters, false};
+    const at::Tensor image = as_image(grad), input = as_image(columns), kernel = as_kernel();
     const MutedTally part_of_this_call;
-    return backward(as_image(grad), as_image(columns), as_kernel(), kStride, kPadding, kDilation,
-                    !by_filters, by_filters, false)[by_filters]
-        .toTensor();
+    // Even where torch's product is as fast as ours, each tile's result would be on fresh pages.
+    if (groups() == 1 && is_timed_for_products(cpu_target())) {
+      static const OurOperator ours("detops::_conv2d_backward_by_route");
+      const auto found = ours(image, input, kernel, kStride, kPadding, kDilation, wanted, "direct");
+      if (found[by_filters].isTensor()) return found[by_filters].toTensor();
+    }
+    const auto found = at::convolution_backward(image, input, kernel, {}, 1, 0, kDilation, false, 0,
+                                                groups(), wanted);
+    return by_filters ? std::get<1>(found) : std::get<0>(found);
   }
 
   at::Tensor filters_;
