@@ -38,8 +38,9 @@ class Exchange {
   void move_strip() const {
     int done = 0;
     if constexpr (std::is_same_v<P, float> && requires(const T* from) { native::load_row(from); }) {
-      if (strip_.pixel_stride == 1 && lanes_ == 1) return convert_flat();
-      if (kToPacks && strip_.pixel_stride == 2 && lanes_ == 1) return convert_alternate();
+      const bool is_flat = lanes_ == 1 && strip_.channels == 1;
+      if (is_flat && strip_.pixel_stride == 1) return convert_flat();
+      if (kToPacks && is_flat && strip_.pixel_stride == 2) return convert_alternate();
       if (strip_.channel_stride == 1 && strip_.pixel_stride == strip_.channels) {
         if (lanes_ == strip_.channels) return convert_flat();
         if (!kToPacks && strip_.channels < kTileSize && lanes_ >= kTileSize)

@@ -155,7 +155,7 @@ def applied(home: ModuleType, name: str, class_name: str) -> Condition:
 
 
 def is_watched(child: nn.Module) -> bool:
-    """Whether a hook, on it or on every module, or a `forward` of its own would see it called."""
+    """Whether a hook, on it or on every module, or a method of its own would see it called."""
     every = torch.nn.modules.module
     return bool(
         child._forward_pre_hooks
@@ -167,6 +167,8 @@ def is_watched(child: nn.Module) -> bool:
         or every._global_backward_pre_hooks
         or every._global_backward_hooks
         or "forward" in vars(child)
+        or "_conv_forward" in vars(child)
+        or type(child).__call__ is not nn.Module.__call__
     )
 
 

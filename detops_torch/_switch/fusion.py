@@ -1,7 +1,7 @@
 """Steps that run a convolution, its norm, a residual and an activation as one `conv2d`.
 
 Such a step skips the calls of those layers, so it is taken only for torch's plain ones that no hook
-watches. A norm that cannot be folded into a scale and a bias still runs as its own module.
+watches. A norm of torch's that cannot be folded into a scale and a bias runs as its own module.
 """
 
 from collections.abc import Callable
@@ -22,6 +22,7 @@ from .scripting import Constant
 from .steps import SUBCLASSES, Step
 
 _ACTIVATIONS: dict[type, str | None] = {nn.ReLU: "relu", nn.SiLU: "silu", nn.Identity: None}
+_WITH_NORMS: dict[type, list["Fusion"]] = {}  # of each class with steps
 _NOT_PLAIN = "since its layers have hooks, or are not of a kind that detops fuses"
 _TORCHS_LAYERS = (
     functions(nn, "Conv2d.forward", "Conv2d._conv_forward", "ReLU.forward", "SiLU.forward"),
@@ -36,8 +37,8 @@ def is_plain(layer: object, cls: type) -> bool:
 
 def is_skippable(layer: Any, host: str) -> bool:
     """For a class of a host, or our subclass of it: whether a call would run only known code."""
-    cls = type(layer)
-    stock = cls.__bases__[0] if SUBCLASSES.get(cls.__bases__[0]) is cls else cls
+    cls, base = type(layer), type(layer).__bases__[0]
+    stock: Any = base if SUBCLASSES.get(base) is cls else cls
     return not is_watched(layer) and not doubt_about_code(stock.forward, host, "forward")
 
 
@@ -71,10 +72,16 @@ def is_foldable(norm: Any) -> bool:
     """Whether it is a scale and a bias for each channel, at least in eval mode."""
     cls, package = type(norm), package_of(type(norm))
     if cls is nn.BatchNorm2d:
-        is_affine = norm.affine and norm.running_var is not None
+        is_affine = norm.affine and norm.bias is not None and norm.running_var is not None
     else:
         is_affine = cls.__name__.endswith("FrozenBatchNorm2d") and package in HOSTS
     return is_affine and is_skippable(norm, package) and norm.weight.dtype == torch.float32
+
+
+def gives_private_maps(norm: Any) -> bool:
+    """Whether nobody else can hold its result, so that we may change that in place."""
+    is_torchs = type(norm) in (nn.BatchNorm2d, nn.SyncBatchNorm, nn.GroupNorm)
+    return is_skippable(norm, "torch") if is_torchs else is_foldable(norm)
 
 
 def folded(
@@ -86,7 +93,7 @@ def folded(
 
 
 def finished(x: Tensor, residual: Tensor | None, activation: str | None) -> Tensor:
-    """In place, as the blocks that we stand in for do it."""
+    """In place; see `gives_private_maps`."""
     if residual is not None:
         x += residual
     if activation is not None:
@@ -165,6 +172,12 @@ class Fusion:
             folds = Constant(lambda module: self.has_norm(module) and is_foldable(find(module)))
             setattr(owner, f"{name}_has_norm", Constant(self.has_norm))
             setattr(owner, f"{name}_folds", folds)
+            self.find_norm = find
+            _WITH_NORMS.setdefault(owner, []).append(self)
+
+    def fits(self, module: Any) -> bool:
+        is_finished = self.has_norm(module) and self.activation(module) is not None
+        return not is_finished or gives_private_maps(self.find_norm(module))
 
     if TYPE_CHECKING:
 
@@ -192,7 +205,10 @@ class FusedStep(Step):
             return "since detops fuses layers only in float32 on the CPU"
         if torch.is_autocast_enabled("cpu") or exporting_to_onnx():
             return "under autocast or an ONNX exporter"
-        return "" if self.fits(module) else _NOT_PLAIN
+        fits = self.fits(module) and all(
+            fusion.fits(module) for fusion in _WITH_NORMS.get(self.owner, ())
+        )
+        return "" if fits else _NOT_PLAIN
 
 
 def fused_step(

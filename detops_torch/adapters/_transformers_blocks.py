@@ -24,24 +24,28 @@ def _fused_activation(layer: Any) -> str | None:
 def _activated(self: Any, x: Tensor) -> Tensor:
     """transformers has activations of its own, and those still run as modules."""
     x = self._fused(x)
-    return x if self._fused_activation else self.activation(x)
+    return self.activation(x) if self._fused_activation is None else x
 
 
 def _conv_layer() -> dict[str, Any]:
     @fused_step("transformers", lambda layer: are_plain_convs(layer.convolution))
     def forward(self: Any, hidden_states: Tensor) -> Tensor:
-        return _activated(self, hidden_states)
+        return self._activated(hidden_states)
 
     fused = Fusion("self.convolution", "self.normalization", _fused_activation)
-    return {"_fused": fused, "forward": forward}
+    return {"_fused": fused, "_activated": _activated, "forward": forward}
 
 
 def _conv_norm_layer() -> dict[str, Any]:
     @fused_step("transformers", lambda layer: are_plain_convs(layer.conv))
     def forward(self: Any, hidden_state: Tensor) -> Tensor:
-        return _activated(self, hidden_state)
+        return self._activated(hidden_state)
 
-    return {"_fused": Fusion("self.conv", "self.norm", _fused_activation), "forward": forward}
+    return {
+        "_fused": Fusion("self.conv", "self.norm", _fused_activation),
+        "_activated": _activated,
+        "forward": forward,
+    }
 
 
 def _shortcut() -> dict[str, Any]:
@@ -61,7 +65,7 @@ def _ends_plainly(block: Any) -> bool:
         and is_skippable(last, "transformers")
         and are_plain_convs(last.convolution)
         and is_plain(last.activation, nn.Identity)
-        and is_fusable_activation(block.activation)
+        and _fused_activation(block) is not None
     )
 
 
@@ -69,8 +73,9 @@ def _residual_block() -> dict[str, Any]:
     @fused_step("transformers", _ends_plainly, functions(nn, "Sequential.forward"))
     def forward(self: Any, hidden_state: Tensor) -> Tensor:
         x = hidden_state
-        for layer in [*self.layer][:-1]:
-            x = layer(x)
+        for index, layer in enumerate(self.layer):
+            if index < len(self.layer) - 1:
+                x = layer(x)
         return self._last(x, self.shortcut(hidden_state))
 
     last = Fusion("self.layer[-1].convolution", "self.layer[-1].normalization", _fused_activation)

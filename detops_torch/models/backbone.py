@@ -10,19 +10,19 @@ from torch.nn import functional
 from torchvision.models import _utils, resnet
 from torchvision.ops import feature_pyramid_network
 
-from .._switch.conditions import is_watched
 from .._switch.fusion import (
     Fusion,
     activation_of,
     are_plain_convs,
-    is_foldable,
+    gives_private_maps,
     is_fusable_activation,
     is_plain,
     is_plain_block,
+    is_skippable,
     pooled,
 )
 from .._switch.steps import HasSteps
-from .._tracing import exporting
+from ..ops._transforms import is_transformed
 from ._stock import SEQUENCE, functional_of, functions, fused_step, methods
 
 _STEM = ["conv1", "bn1", "relu", "maxpool"]
@@ -128,25 +128,27 @@ def _has_private_laterals(pyramid: Any) -> bool:
     classes = Conv2dNormActivation, torchvision.ops.Conv2dNormActivation
     return all(
         type(block) in classes
-        and not is_watched(block)
+        and is_skippable(block, "torch")
         and are_plain_convs(block[0])
-        and all(map(is_foldable, [*block][1:]))
+        and all(map(gives_private_maps, [*block][1:]))
         for block in pyramid.inner_blocks
     )
 
 
 def _add_upsampled(lateral: Tensor, coarser: Tensor) -> Tensor:
     """In place, since fresh pages for the finest level cost more than the arithmetic."""
-    # A graph must serve every size, and autograd would copy the whole of a view's base.
-    may_broadcast = not (lateral.requires_grad or coarser.requires_grad)
+    may_change = True
     if not torch.jit.is_scripting():
-        may_broadcast = may_broadcast and not (exporting() or torch.compiler.is_compiling())
+        may_change = not (is_transformed(lateral) or is_transformed(coarser))
+    if not may_change or lateral.shape[:-2] != coarser.shape[:-2]:
+        return lateral + functional.interpolate(coarser, lateral.shape[-2:])
     height, width = coarser.size(-2), coarser.size(-1)
-    if may_broadcast and lateral.size(-2) == 2 * height and lateral.size(-1) == 2 * width:
-        blocks = lateral.unflatten(-1, [width, 2]).unflatten(-3, [height, 2])
-        blocks.add_(coarser.unsqueeze(-1).unsqueeze(-3))
-        return lateral
-    return lateral.add_(functional.interpolate(coarser, lateral.shape[-2:]))
+    learns = lateral.requires_grad or coarser.requires_grad  # autograd would copy a view's base
+    if learns or lateral.size(-2) != 2 * height or lateral.size(-1) != 2 * width:
+        return lateral.add_(functional.interpolate(coarser, lateral.shape[-2:]))
+    blocks = lateral.unflatten(-1, [width, 2]).unflatten(-3, [height, 2])
+    blocks.add_(coarser.unsqueeze(-1).unsqueeze(-3))
+    return lateral
 
 
 class FeaturePyramidNetwork(feature_pyramid_network.FeaturePyramidNetwork, HasSteps):

@@ -11,7 +11,7 @@ from .._switch.conditions import imported
 from .._switch.fusion import Fusion, are_plain_convs, is_plain
 from .._switch.steps import HasSteps
 from ..ops.conv2d import conv2d
-from ._stock import functional_of, functions, fused_step
+from ._stock import SEQUENCE, functional_of, functions, fused_step
 
 
 class RPNHead(rpn.RPNHead, HasSteps):
@@ -91,7 +91,12 @@ def _interleaved(logits: Tensor) -> Tensor:
 class MaskRCNNPredictor(mask_rcnn.MaskRCNNPredictor, HasSteps):
     _logits = Fusion("self.mask_fcn_logits")
 
-    @fused_step(_is_plain_predictor, functions(nn, "ConvTranspose2d.forward"))
+    @fused_step(
+        _is_plain_predictor,
+        SEQUENCE,
+        functions(nn, "ConvTranspose2d.forward"),
+        imported(functional, "conv_transpose2d", torch.conv_transpose2d),
+    )
     def forward(self, input: Tensor) -> Tensor:
         if input.dim() != 4 or not input.is_contiguous():
             return self._stock_forward(input)
@@ -103,10 +108,10 @@ def may_pick_classes(heads: Any) -> bool:
     """Whether `own_class_logits` may stand in for the mask predictor of these RoI heads."""
     predictor = heads.mask_predictor
     cls = MaskRCNNPredictor if isinstance(heads, HasSteps) else mask_rcnn.MaskRCNNPredictor
-    # Under torch.compile the boxes are padded, and their labels are not.
+    # Under torch.compile `RoIHeads._padded` adds boxes, which have no labels.
     if not is_plain(predictor, cls) or torch.compiler.is_dynamo_compiling():
         return False
-    step: Any = MaskRCNNPredictor.forward.step  # type: ignore[attr-defined]
+    step: Any = MaskRCNNPredictor.forward.step
     is_refused = step.misfit(predictor, ()) or step.converted_obstacles(predictor)
     is_excluded = cls is not MaskRCNNPredictor and step.exclusion()
     return not (is_refused or is_excluded) and predictor.mask_fcn_logits.groups == 1
@@ -122,8 +127,10 @@ def own_class_logits(
 ) -> Tensor:
     """[N, 1, H, W]: of the mask predictor's logits, only those of each box's own class."""
     children = _children(maps, up_weight, up_bias)
-    logits = weight.flatten(1)[labels].unsqueeze(1).bmm(children.flatten(2))
-    logits = logits if bias is None else logits + bias[labels][:, None, None]
+    # Unlike indexing, index_select sums its gradient in one order, but it takes no negative label.
+    rows = torch.arange(weight.size(0), device=labels.device)[labels]
+    logits = weight.flatten(1).index_select(0, rows).unsqueeze(1).bmm(children.flatten(2))
+    logits = logits if bias is None else logits + bias.index_select(0, rows)[:, None, None]
     return _interleaved(logits.reshape(-1, 1, children.size(2), children.size(3)))
 
 

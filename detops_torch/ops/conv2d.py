@@ -76,6 +76,28 @@ def conv2d(
     )
 
 
+def _check_steps(
+    check: Checks,
+    output: Tensor,
+    bias: Any = None,
+    scale: Any = None,
+    residual: Any = None,
+    activation: Any = None,
+) -> None:
+    check.expect(
+        activation in (None, "relu", "silu"),
+        lambda: f"activation to be None, 'relu' or 'silu', got '{activation}'",
+    )
+    channels = output.shape[-3:-2]
+    for name, tensor, size in (
+        ("bias", bias, channels),
+        ("scale", scale, channels),
+        ("residual", residual, output.shape),
+    ):
+        if tensor is not None:
+            check.shape(name, tensor, *size)
+
+
 def _in_plain_torch(
     input: Tensor,
     weight: Tensor,
@@ -90,6 +112,7 @@ def _in_plain_torch(
 ) -> Tensor:
     window = stride, padding, dilation, groups
     output = functional.conv2d(input, weight, bias if scale is None else None, *window)
+    _check_steps(Checks("conv2d"), output, bias, scale, residual, activation)
     if scale is not None:
         output = output * scale[:, None, None]
         output = output if bias is None else output + bias[:, None, None]
@@ -108,14 +131,7 @@ def _conv2d_fake(check: Checks, input: Tensor, weight: Tensor, *rest: Any) -> Te
     """The fused steps change neither the shape, the dtype nor the strides."""
     check.shape("weight", weight, "out_channels", "in_channels / groups", "height", "width")
     output = functional.conv2d(input, weight, None, *rest[1:5])
-    sizes = {
-        0: ("bias", weight.shape[:1]),
-        5: ("scale", weight.shape[:1]),
-        6: ("residual", output.shape),
-    }
-    for index, (name, size) in sizes.items():
-        if index < len(rest) and rest[index] is not None:
-            check.shape(name, rest[index], *size)
+    _check_steps(check, output, *rest[:1], *rest[5:])
     return output
 
 

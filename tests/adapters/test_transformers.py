@@ -14,7 +14,7 @@ import torch
 from support import events_of, saved_bytes
 from torch.testing import assert_close
 
-from detops_torch import convert, explain, install, revert
+from detops_torch import convert, explain, install, jit, revert
 from detops_torch._switch import sources
 from detops_torch._switch.steps import Converted
 
@@ -288,6 +288,18 @@ def test_resnets_are_fused(kind, layer_type, hidden_act, frozen):
             )
             events = events_of(lambda model=model: model(image))
         assert "detops::conv2d" in events and "aten::batch_norm" not in events
+
+
+@pytest.mark.parametrize("hidden_act", ["relu", "tanh"])
+@torch.no_grad()
+def test_converted_blocks_script(hidden_act):
+    stock, maps = (
+        resnet("ResNet", hidden_act=hidden_act).encoder.stages[0],
+        torch.rand(1, 32, 20, 20),
+    )
+    scripted = jit.script(convert(copy.deepcopy(stock)))
+    assert "detops::conv2d" in str(scripted.inlined_graph)
+    assert_close(scripted(maps), stock(maps), rtol=1e-4, atol=1e-4)
 
 
 @torch.no_grad()

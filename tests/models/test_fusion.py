@@ -18,6 +18,7 @@ from torchvision.models.feature_extraction import create_feature_extractor, get_
 from torchvision.ops import Conv2dNormActivation, FrozenBatchNorm2d
 
 from detops_torch import convert, explain, install, jit
+from detops_torch.models.heads import own_class_logits
 
 pytestmark = pytest.mark.filterwarnings("error:detops", "ignore:.*always returns a")
 NEAR = {"rtol": 2e-4, "atol": 2e-4, "check_stride": True}
@@ -214,6 +215,9 @@ CHANGES = {
     "another activation": lambda m: nothing(setattr(m, "relu", nn.Tanh())),
     "another padding": lambda m: nothing(setattr(m.conv2, "padding_mode", "reflect")),
     "a forward on the instance": lambda m: patched(m.conv3, "forward"),
+    "a _conv_forward on the instance": lambda m: patched(m.conv3, "_conv_forward"),
+    "a patched call": lambda _: patched(nn.Conv2d, "__call__"),
+    "a norm without a bias": lambda m: nothing(setattr(m.bn2, "bias", None)),
     "a patched Conv2d": lambda _: patched(nn.Conv2d, "_conv_forward"),
     "a patched conv2d": lambda _: patched(nn.functional, "conv2d"),
     "a patched relu": lambda _: patched(nn.functional, "relu"),
@@ -234,6 +238,57 @@ def test_what_the_user_has_changed_keeps_its_meaning(switched, change):
         expected = stock(maps())
     assert_close(actual, expected, **NEAR)
     assert not torch.equal(before, expected.float())
+
+
+@pytest.mark.parametrize("norm", NORMS)
+def test_a_hook_on_a_norm_sees_its_result_before_an_activation_that_is_not_in_place(switched, norm):
+    stock, seen = shaken(Conv2dNormActivation(32, 40, norm_layer=NORMS[norm], inplace=False)), []
+    stock[1].register_forward_hook(lambda *call: seen.append(call[2]))
+    stock[1].register_full_backward_hook(lambda *call: seen.append(call[2][0]))
+    with switched(stock) as model:
+        step_of(model, maps())
+    step_of(stock, maps())
+    assert_close(seen[:2], seen[2:], **NEAR)
+
+
+@pytest.mark.parametrize(
+    "owner, name", [(nn.Sequential, "forward"), (nn.functional, "conv_transpose2d")]
+)
+@torch.no_grad()
+def test_patches_reach_the_mask_predictor(switched, owner, name):
+    stock, images = small_resnet_detector("MaskRCNN"), pictures((96, 128))
+    with switched(stock) as model, patched(owner, name):
+        actual = model(images)
+    with patched(owner, name):
+        assert_same_detections(actual, stock(images))
+
+
+def test_the_mask_predictor_has_the_same_gradient_on_every_run():
+    head, hidden, labels = HEADS["mask"](), torch.randn(300, 32, 4, 4), torch.randint(-5, 5, (300,))
+    runs = [
+        torch.autograd.grad(
+            own_class_logits(hidden, labels, *head.parameters()).sum(), head.parameters()
+        )
+        for _ in range(9)
+    ]
+    assert_close(runs[1:], runs[:-1], rtol=0, atol=0)
+
+
+@torch.no_grad()
+def test_the_pyramid_broadcasts_as_stock(switched):
+    stock, fine, coarse = (
+        torchvision.ops.FeaturePyramidNetwork([32] * 2, 16),
+        maps()[:1],
+        maps()[..., ::2, ::2],
+    )
+
+    def both_ways(pyramid):
+        mapped = torch.vmap(lambda each: pyramid({"a": fine, "b": each[None]})["a"])(coarse)
+        return mapped, pyramid({"a": fine, "b": coarse})["a"]
+
+    with switched(stock) as model:
+        actual = both_ways(model)
+    assert_close(actual, both_ways(stock), rtol=2e-4, atol=2e-4)
 
 
 def test_a_sequential_that_is_patched_after_install_runs():

@@ -227,6 +227,8 @@ def test_autocast_is_that_of_torchs_operators():
     with torch.autocast("cpu"):
         for function in (conv2d, jit.script(conv2d)):
             assert_same(function(*arguments), functional.conv2d(*arguments))
+        with pytest.raises(RuntimeError, match="got 'gelu'"):
+            conv2d(*arguments, activation="gelu")
 
 
 @pytest.mark.parametrize(

@@ -123,6 +123,22 @@ def test_a_huge_corner_moves_no_tap_that_does_not_meet_it(layout, which, huge):
     assert max(moved[:, :, tap].abs().max(), moved[..., tap].abs().max()) < 1e-3 * usual.std()
 
 
+@pytest.mark.parametrize("huge", [1e2, 3e2, 1e3, 1e4, 1e8])
+def test_a_huge_value_under_a_masked_loss_stays_out_of_the_weights_gradient(huge):
+    grad, input, weight = layer(1, 64, 64, 60, 60)
+    input[0, :, 21, 21], grad[0, :, 20:23, 20:23] = huge, 0
+    assert (
+        error_of(by_route("winograd", grad, input, weight)[1], exactly(grad, input, weight)[1])
+        < 5e-6
+    )
+
+
+def test_a_transposed_weight_with_one_output():
+    grad, input, _ = layer(1, 64, 1, 20, 20)
+    arguments = grad, input, torch.randn(64, 1).t()[:, :, None, None], [1], [0], [1]
+    assert error_of(by_route("direct", *arguments)[0], exactly(*arguments)[0]) < 5e-6
+
+
 @every_layout
 @pytest.mark.parametrize("share", [0, 0.002, 0.05])
 def test_the_gradient_behind_a_sampler(layout, share):

@@ -13,7 +13,8 @@ void Conv2d::run<kTarget>(Context&) const {
 
 template <>
 void GatherWeights::run<kTarget>(Context&) const {
-  // The weights of the input's gradient are transposed, so a job takes a line's worth of outputs.
+  // The weights of the input's gradient are transposed, so a job takes a cache line's worth of
+  // outputs.
   constexpr int kOutputs = kCacheLine / sizeof(float);
   const int taps = static_cast<int>(from.area());
   const bool transposes = to.channel_stride == 1 && from.image_stride == 1;

@@ -107,26 +107,41 @@ std::vector<Tile> tiles_of(const Maps& output) {
   return tiles;
 }
 
-DETOPS_FLATTEN void judge(const Conv2d& task, const PixelPeaks& of_input, Tile& tile) {
-  const int top = task.y.position(tile.y, 0), left = task.x.position(tile.x, 0);
-  float peaks[kPoints][kPoints] = {}, across[kPoints][kOutputs];
-  of_input.for_each(tile.image, square(top, left, kPoints),
-                    [&](int y, int x, float peak) { peaks[y - top][x - left] = peak; });
-  for (int y = 0; y < kPoints; ++y) {
-    for (int x = 0; x < kOutputs; ++x)
-      across[y][x] = std::max({peaks[y][x], peaks[y][x + 1], peaks[y][x + 2]});
+// The largest magnitude in the window of each output of a tile.
+struct WindowPeaks {
+  float of[kOutputs][kOutputs], largest = 0;
+
+  DETOPS_INLINE WindowPeaks(const Conv2d& task, const PixelPeaks& of_input, const Tile& tile) {
+    const int top = task.y.position(tile.y, 0), left = task.x.position(tile.x, 0);
+    float peaks[kPoints][kPoints] = {}, across[kPoints][kOutputs];
+    of_input.for_each(tile.image, square(top, left, kPoints),
+                      [&](int y, int x, float peak) { peaks[y - top][x - left] = peak; });
+    for (int y = 0; y < kPoints; ++y) {
+      for (int x = 0; x < kOutputs; ++x) {
+        across[y][x] = std::max({peaks[y][x], peaks[y][x + 1], peaks[y][x + 2]});
+      }
+    }
+    for (int y = 0; y < kOutputs; ++y) {
+      for (int x = 0; x < kOutputs; ++x) {
+        of[y][x] = std::max({across[y][x], across[y + 1][x], across[y + 2][x]});
+        largest = max_of(largest, of[y][x]);
+      }
+    }
   }
-  float largest = 0, smallest = kInfinity<float>;
+};
+
+DETOPS_FLATTEN void judge(const Maps& output, const WindowPeaks& windows, Tile& tile) {
+  float smallest = kInfinity<float>;
   for (int y = 0; y < kOutputs; ++y) {
     for (int x = 0; x < kOutputs; ++x) {
-      const float window = std::max({across[y][x], across[y + 1][x], across[y + 2][x]});
-      const bool exists = tile.y + y < task.output.height && tile.x + x < task.output.width;
-      largest = max_of(largest, window);
+      const float window = windows.of[y][x];
+      const bool exists = tile.y + y < output.height && tile.x + x < output.width;
       smallest = exists && window > 0 ? min_of(smallest, window) : smallest;
       tile.zero_windows |= unsigned{window == 0} << (y * kOutputs + x);
     }
   }
-  tile.is_sound = largest < kLargestForWinograd && largest <= kLargestRatio * smallest;
+  tile.is_sound =
+      windows.largest < kLargestForWinograd && windows.largest <= kLargestRatio * smallest;
 }
 
 // A batch of small channels_last maps, one for each tile.
@@ -171,8 +186,9 @@ class Squares {
 std::vector<Tile> judge_tiles(const Conv2d& task) {
   const PixelPeaks peaks(task.input, task.channels_last);
   std::vector<Tile> tiles = tiles_of(task.output);
-  parallel_for(std::ssize(tiles), 150,
-               [&](int64_t i, Stateless&) { judge(task, peaks, tiles[i]); });
+  parallel_for(std::ssize(tiles), 150, [&](int64_t i, Stateless&) {
+    judge(task.output, WindowPeaks(task, peaks, tiles[i]), tiles[i]);
+  });
   return tiles;
 }
 
@@ -201,7 +217,7 @@ void convolve_tiles_directly(const Conv2d& task, std::span<const Tile> tiles) {
 
 std::optional<std::vector<Tile>> tiles_with_gradient(const Conv2d& task) {
   const PixelPeaks input(task.input, task.channels_last), grad(task.output, task.channels_last);
-  // Only a pixel near the edge is missing from the sum of some tap, so only that can leak.
+  // A pixel near the edge is missing from the sums of some taps, and must not leak into those.
   const auto in_every_tap = [&](int shift, int size) { return Span{shift, size + shift - 2}; };
   const int y = task.y.padding, x = task.x.padding;
   if (!input.is_led_by(
@@ -209,10 +225,26 @@ std::optional<std::vector<Tile>> tiles_with_gradient(const Conv2d& task) {
       !grad.is_led_by({in_every_tap(y, task.input.height), in_every_tap(x, task.input.width)})) {
     return std::nullopt;
   }
-  std::vector<Tile> tiles = tiles_of(task.output);
-  std::erase_if(tiles, [&](const Tile& tile) {
-    return grad.largest(tile.image, square(tile.y, tile.x, kOutputs)) == 0;
-  });
+  // A tile's rounding follows its largest input times its largest gradient, even if those two never
+  // meet in a term. So those products must not outweigh the terms, as squares summed over the map.
+  constexpr double kLargestExcess = 8;
+  double of_tiles = 0, of_terms = 0;
+  std::vector<Tile> tiles;
+  for (Tile tile : tiles_of(task.output)) {
+    const Rectangle outputs = square(tile.y, tile.x, kOutputs);
+    const double largest = grad.largest(tile.image, outputs);
+    if (largest == 0) continue;
+    const WindowPeaks windows(task, input, tile);
+    judge(task.output, windows, tile);
+    if (!tile.is_sound) return std::nullopt;
+    const auto squared = [](double value) { return value * value; };
+    of_tiles += squared(largest * windows.largest);
+    grad.for_each(tile.image, outputs, [&](int row, int column, double peak) {
+      of_terms += squared(peak * windows.of[row - tile.y][column - tile.x]);
+    });
+    tiles.push_back(tile);
+  }
+  if (of_tiles > kLargestExcess * of_terms) return std::nullopt;
   return tiles;
 }
 
