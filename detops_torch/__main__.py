@@ -33,18 +33,23 @@ def _run(command: argparse.ArgumentParser, words: list[str]) -> None:
     """Our options come first. The rest is the program's, so argparse must not see it."""
     ours = 0
     while ours < len(words) and words[ours].startswith(("--", "-h")):
-        ours += 2 if words[ours] == "--exclude" else 1
+        ours += 2 if words[ours] in ("--exclude", "--include") else 1
     options, program = command.parse_args(words[:ours]), words[ours:]
     if not program:
         command.error("name a script, a module or a command")
-    if exclude := [name for names in options.exclude for name in names.split(",")]:
-        from detops_torch._switch.install import checked_names
+    exclude, include = (
+        [name for names in given for name in names.split(",")]
+        for given in (options.exclude, options.include)
+    )
+    if exclude or include:
+        from detops_torch._switch.install import checked_names, checked_options
 
         try:
             checked_names(exclude)
+            checked_options(include)
         except ValueError as error:
             command.error(str(error))
-    run(program, exclude, options.quiet)
+    run(program, exclude, include, options.quiet)
 
 
 def main() -> None:
@@ -57,7 +62,7 @@ def main() -> None:
     checking.add_argument(
         "--timeout", type=float, default=120, help="seconds that one trial may take"
     )
-    usage = "%(prog)s [--quiet] [--exclude NAMES] (script.py | -m module | command) [arguments ...]"
+    usage = "%(prog)s [options] (script.py | -m module | command) [arguments ...]"
     running = commands.add_parser(
         "run", help=_RUN, description=_RUN, usage=usage, allow_abbrev=False
     )
@@ -68,6 +73,13 @@ def main() -> None:
         default=[],
         metavar="NAMES",
         help="libraries or operators that stay as they are, with commas between them",
+    )
+    running.add_argument(
+        "--include",
+        action="append",
+        default=[],
+        metavar="NAMES",
+        help="DCNv2, to stand in for its extension `_ext` too",
     )
 
     if sys.argv[1:2] == ["run"]:

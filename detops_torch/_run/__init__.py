@@ -14,7 +14,7 @@ from typing import NoReturn
 from .._switch import tally
 from . import summary
 
-EXCLUDE_VARIABLE = "DETOPS_RUN_EXCLUDE"
+EXCLUDE_VARIABLE, INCLUDE_VARIABLE = "DETOPS_RUN_EXCLUDE", "DETOPS_RUN_INCLUDE"
 
 
 def _search_path() -> str:
@@ -32,7 +32,7 @@ def _command(word: str) -> str | None:
     return shutil.which(word, path=_search_path())
 
 
-def run(program: list[str], exclude: list[str], quiet: bool) -> NoReturn:
+def run(program: list[str], exclude: list[str], include: list[str], quiet: bool) -> NoReturn:
     """`program` is what would follow `python`, or a command and its arguments."""
     folders = filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")])
     if tally.FILE_VARIABLE not in os.environ:  # within another `run`, that one sums up
@@ -40,8 +40,9 @@ def run(program: list[str], exclude: list[str], quiet: bool) -> NoReturn:
             but = f", except for {', '.join(exclude)}" if exclude else ""
             print(f"detops is on{but}. A summary follows when the program ends.", file=sys.stderr)
         summary.start(quiet)
-    excluded = " ".join([*exclude, os.environ.get(EXCLUDE_VARIABLE, "")])
-    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(folders), EXCLUDE_VARIABLE: excluded}
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(folders)}
+    for variable, names in (EXCLUDE_VARIABLE, exclude), (INCLUDE_VARIABLE, include):
+        environment[variable] = " ".join([*names, os.environ.get(variable, "")])
     if command := _command(program[0]):
         environment["PATH"] = _search_path()  # for the `python` that a shell script starts
         for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):

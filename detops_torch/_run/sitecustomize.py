@@ -20,7 +20,7 @@ def _light(name: str) -> Any:
     return importlib.import_module(f"{alias.__name__}.{name}")
 
 
-def _switch_on(spec: Any, host: str, _: ModuleType) -> None:
+def _switch_on(spec: Any, host: str, *_: ModuleType) -> None:
     try:
         # `spec` was found before the program's folder was on the path. That may be a clone of
         # detops, whose sources would hide the installed package.
@@ -31,6 +31,18 @@ def _switch_on(spec: Any, host: str, _: ModuleType) -> None:
     except ImportError as error:  # as when the program starts the Python of another environment
         sys.modules.pop("detops_torch", None)
         warnings.warn(f"{sys.executable} runs {host} without detops: {error}", stacklevel=2)
+
+
+def _watch_hosts() -> None:
+    table, imports = _light("_switch.hosts"), _light("_after_import")
+    spec = importlib.util.find_spec("detops_torch")
+    for host in table.hosts_to_switch(os.environ.get(_light("_run").INCLUDE_VARIABLE, "").split()):
+        switch_on = functools.partial(_switch_on, spec, host)
+        row = table.HOSTS[host]
+        if row.kernels or row.modules:
+            imports.after_import(host, switch_on)
+        for extension in row.extensions:
+            imports.before_import(extension, switch_on)
 
 
 def _step_aside() -> None:
@@ -46,9 +58,5 @@ def _step_aside() -> None:
 
 if __name__ == "sitecustomize":
     atexit.register(_light("_run.summary").write_if_first_process)
-    _installed = importlib.util.find_spec("detops_torch")
-    for _host in _light("_switch.hosts").HOSTS:
-        _light("_after_import").after_import(
-            _host, functools.partial(_switch_on, _installed, _host)
-        )
+    _watch_hosts()
     _step_aside()

@@ -11,6 +11,11 @@ from .parts import is_users_class, load_steps_for, named_parts, place_of, subcla
 from .steps import SUBCLASSES, HasSteps, Step, steps_of
 from .tensors import advice_for, doubt_about, has_kernels
 
+_FROM_THE_HUB = (
+    "forward was set by the `kernels` package, as for a kernel from the Hub; "
+    "pass use_kernels=False to from_pretrained to have detops run"
+)
+
 
 def _exception(name: str, part: Any, step: Step, weights: list[nn.Parameter]) -> str:
     """Why a step does not run on detops. Empty if it does."""
@@ -27,6 +32,8 @@ def _exception(name: str, part: Any, step: Step, weights: list[nn.Parameter]) ->
         return f"{step.method} runs as stock, {misfit}"
     expected = inspect.getattr_static(step.owner if is_converted else step.stock_class, step.method)
     if getattr(getattr(part, step.method), "__func__", None) is not expected:
+        if hasattr(part, "kernel_layer_name") and step.method in vars(part):
+            return _FROM_THE_HUB
         return f"{step.method} is your own, and runs on detops only where it calls ours"
     return ""
 

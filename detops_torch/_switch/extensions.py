@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import Any, NoReturn
 
 from .conditions import Obstacle
-from .install import Piece, declare
+from .install import Piece, declare, is_installed, unknown_version
 from .rule import Need, Replacement
 
 
@@ -30,9 +30,12 @@ def put(undo: contextlib.ExitStack, namespace: dict[str, Any], name: str, value:
 class Attribute(Replacement):
     """A callable that has no Python body, which we replace by name in its module."""
 
-    def __init__(self, home: ModuleType, ours: Any, *needs: Need) -> None:
-        super().__init__(home.__name__.partition(".")[0], ours.__name__, ours, needs)
-        self.home, self.runs_in_exports = home, isinstance(home, _StandIn)
+    def __init__(
+        self, home: ModuleType, ours: Any, *needs: Need, host: str = "", is_only: bool = False
+    ) -> None:
+        """`is_only` says that the stock callable has no kernel to run."""
+        super().__init__(host or home.__name__.partition(".")[0], ours.__name__, ours, needs)
+        self.home, self.runs_in_exports = home, is_only or isinstance(home, _StandIn)
         declare(self)
 
     def install(self, undo: contextlib.ExitStack) -> None:
@@ -56,15 +59,28 @@ class Attribute(Replacement):
 class _StandIn(ModuleType):
     """An extension that answers to every name, since hosts check for all kernels at import."""
 
+    def __init__(self, host: str, name: str) -> None:
+        super().__init__(name)
+        # Hosts ask for a loader to learn whether their extension exists.
+        self._host, self.__spec__ = host, ModuleSpec(name, SourceFileLoader(name, __file__))
+
     def refuse(self, problem: str, *args: object, **kwargs: object) -> NoReturn:
-        when = "" if self.__name__ in sys.modules else " once uninstalled"
-        host = self.__name__.partition(".")[0]
-        raise NotImplementedError(f"detops {problem}{when}; it needs a compiled {host}")
+        when = "" if is_installed(self._host) else " once uninstalled"
+        raise NotImplementedError(f"detops {problem}{when}; it needs a compiled {self._host}")
 
     def __getattr__(self, kernel: str) -> Callable[..., NoReturn]:
         if kernel.startswith("_"):
             raise AttributeError(f"module {self.__name__!r} has no attribute {kernel!r}")
         return functools.partial(self.refuse, f"lacks {self.__name__}.{kernel}")
+
+
+@functools.cache  # one module for each name, however often it is imported
+def module_of_kernels(host: str, name: str, operator: str, *kernels: Any) -> ModuleType:
+    """A stand-in with these functions, which all call `operator`."""
+    module = _StandIn(host, name)
+    for kernel in kernels:
+        Attribute(module, kernel, operator, host=host)
+    return module
 
 
 class Extension(Piece):
@@ -75,9 +91,7 @@ class Extension(Piece):
         try:
             self.module, self.is_compiled = importlib.import_module(name), True
         except ImportError:  # also one that was built for another torch
-            self.module, self.is_compiled = _StandIn(name), False
-            # Hosts ask for a loader to learn whether their extension exists.
-            self.module.__spec__ = ModuleSpec(name, SourceFileLoader(name, __file__))
+            self.module, self.is_compiled = _StandIn(self.host, name), False
             vars(self.module).update(members)
         declare(self)
 
@@ -88,6 +102,8 @@ class Extension(Piece):
 
     def kernel(self, *operators: str) -> Callable[[Any], Any]:
         """Declares that a function is the extension's kernel of the same name."""
+        if self.is_compiled and unknown_version(self.host):
+            return lambda ours: ours
         return lambda ours: Attribute(self.module, ours, *operators).ours
 
     def kernels_are_ours(self, *names: str) -> Callable[[object], list[Obstacle]]:

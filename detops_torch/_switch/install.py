@@ -16,11 +16,11 @@ import warnings
 from collections.abc import Callable, Iterable
 from types import ModuleType
 
-from .._after_import import after_import
+from .._after_import import after_import, if_import_fails
 from .._library import native
-from .._run import EXCLUDE_VARIABLE
+from .._run import EXCLUDE_VARIABLE, INCLUDE_VARIABLE
 from . import tally
-from .hosts import HOSTS
+from .hosts import HOSTS, hosts_to_switch
 from .tensors import doubt_on_gpu
 
 _PACKAGE = __name__.partition(".")[0]
@@ -92,9 +92,10 @@ def unknown_version(host: str) -> str:
     known, version = HOSTS[host].versions, str(getattr(sys.modules[host], "__version__", ""))
     if known is None or ".".join(version.partition("+")[0].split(".")[:2]) in known:
         return ""
+    but = ", except for standing in for a missing extension" * HOSTS[host].needs_extension
     return (
-        f"detops does not recognise {host} {version or '(of no version)'}, and leaves it as it is. "
-        f"It works with {', '.join(known)}"
+        f"detops does not recognise {host} {version or '(of no version)'}, and leaves it as it "
+        f"is{but}. It works with {', '.join(known)}"
     )
 
 
@@ -113,8 +114,12 @@ def _watch(host: str) -> None:
         if remark := unknown_version(host):
             count_stock_call("", remark)
             warnings.warn(remark, stacklevel=2)
-        else:
+        if not remark or (HOSTS[host].needs_extension and home.__name__ == host):
             load_adapter(host, ours, home)
+
+    def stand_in(name: str, ours: str) -> ModuleType:
+        hooks.callback(sys.modules.pop, name, None)
+        return importlib.import_module(f"{_PACKAGE}.{ours}").stand_in(host, name)
 
     def override(name: str, library: ModuleType) -> None:
         declare(_Kernel(library.__name__, name))
@@ -124,6 +129,8 @@ def _watch(host: str) -> None:
         hooks.callback(after_import(library, functools.partial(override, name)))
     for theirs, ours in HOSTS[host].modules.items():
         hooks.callback(after_import(theirs, functools.partial(adapt, ours)))
+    for theirs, ours in HOSTS[host].extensions.items():
+        hooks.callback(if_import_fails(theirs, functools.partial(stand_in, theirs, ours)))
 
 
 def _switch_to(hosts: Iterable[str], exclude: Iterable[str]) -> None:
@@ -156,15 +163,27 @@ def checked_names(exclude: Iterable[str] | str) -> list[str]:
     return names
 
 
-def install(exclude: Iterable[str] | str = ()) -> contextlib.AbstractContextManager[object]:
+def checked_options(include: Iterable[str] | str) -> list[str]:
+    known = [name for name, host in HOSTS.items() if host.is_optional]
+    names = [include] if isinstance(include, str) else [*include]
+    if unknown := [name for name in names if name not in known]:
+        raise ValueError(f"include names {unknown[0]!r}, but takes only: {', '.join(known)}")
+    return names
+
+
+def install(
+    exclude: Iterable[str] | str = (), include: Iterable[str] | str = ()
+) -> contextlib.AbstractContextManager[object]:
     """Switches the whole process to detops, for every library that it knows.
 
     That reaches torch, torchvision, transformers, mmcv, mmdet, detectron2 and Ultralytics, whether
-    they are imported before or after. No module changes its class, and saved files stay as they
-    were. A later call replaces `exclude`, and a `with` block puts back the state that it found.
+    they are imported before or after, and the extensions of research code. No module changes its
+    class, and saved files stay as they were. A later call replaces both arguments, and a `with`
+    block puts back the state that it found.
 
     Args:
         exclude: names of libraries, or of detops' operators, that stay as they are.
+        include: "DCNv2" also stands in for its extension, which has the common name `_ext`.
 
     Examples:
         >>> with install(exclude=["nms"]):
@@ -173,7 +192,8 @@ def install(exclude: Iterable[str] | str = ()) -> contextlib.AbstractContextMana
         detops served these calls: max_pool 1.
     """
     names, hosts_before, excluded_before = checked_names(exclude), [*_watching], [*excluded]
-    _switch_to(HOSTS, names)
+    asked = [*checked_options(include), *os.environ.get(INCLUDE_VARIABLE, "").split()]
+    _switch_to(hosts_to_switch(asked), names)
     leaving = contextlib.ExitStack()
     leaving.callback(lambda: _switch_to([*hosts_before, *(_for_run or ())], excluded_before))
     return leaving
@@ -211,7 +231,7 @@ def switches_of(host: str, *more: str) -> tuple[Callable[[], bool], Callable[[],
         importlib.import_module(host)
         if remark := unknown_version(host):
             warnings.warn(remark, stacklevel=2)
-        else:
+        if not remark or HOSTS[host].needs_extension:
             _switch_to([*_watching, host, *more], excluded)
         return host in _watching and not remark
 

@@ -1,11 +1,13 @@
-"""What the deformable convolutions of mmcv and detectron2 share."""
+"""What the deformable convolutions of mmcv, detectron2 and DCNv2 share."""
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from .. import ops
 from ..ops._fake import acc_dtype
 from ..ops.deform_conv import _sample_positions
 
@@ -42,3 +44,49 @@ def check_offset_groups(offset: Tensor, weight: Tensor, groups: int) -> None:
             f"detops::deform_conv2d: expected offset of {channels} channels for {groups} "
             f"deformable groups, got {list(offset.shape)}"
         )
+
+
+class Window(NamedTuple):
+    stride: tuple[int, int]
+    padding: tuple[int, int]
+    dilation: tuple[int, int]
+
+
+def convolve(
+    input: Tensor,
+    offset: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    window: Window,
+    mask: Tensor | None = None,
+) -> Tensor:
+    with torch.autocast(input.device.type, enabled=False):  # the wrapper has chosen the dtype
+        return ops.deform_conv2d(input, nan_as_outside(offset), weight, bias, *window, mask)
+
+
+def gradients_of(
+    grad: Tensor,
+    input: Tensor,
+    offset: Tensor,
+    weight: Tensor,
+    window: Window,
+    mask: Tensor | None,
+    *,
+    of_samples: bool,
+    of_weight: bool,
+) -> tuple[Tensor, ...]:
+    """Those of input, offset, weight and mask."""
+    gradients = torch.ops.detops._deform_conv2d_backward(
+        grad,
+        input,
+        nan_as_outside(offset),
+        weight,
+        *window,
+        mask,
+        of_samples,
+        of_samples,
+        of_weight,
+    )
+    if of_samples:
+        gradients[1].masked_fill_(on_outer_edge(offset, weight.shape[2:], *window), 0)
+    return gradients

@@ -2,6 +2,7 @@
 
 import copy
 import importlib
+import io
 import pickle
 import sys
 from types import ModuleType
@@ -235,3 +236,20 @@ def test_evaluation_and_logs_need_no_extension(d2):
     truth.createIndex()
     scored = _evaluate_predictions_on_coco(truth, [{**found, "score": 1}], "bbox")
     assert scored.stats[0] == pytest.approx(1) and "Compiler" in collect_env_info()
+
+
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
+def test_a_trace_of_the_deformable_convolutions_saves(d2):
+    from detectron2.layers import DeformConv, ModulatedDeformConv
+
+    def inputs(side):
+        return [torch.randn(1, channels, side, side) for channels in (4, 18, 9)]
+
+    for count, layer in enumerate(
+        [DeformConv(4, 4, 3, padding=1), ModulatedDeformConv(4, 4, 3, padding=1)], 2
+    ):
+        archive = detops_torch.jit.trace(layer, inputs(6)[:count]).save_to_buffer()
+        others = inputs(9)[:count]
+        torch.testing.assert_close(
+            detops_torch.jit.load(io.BytesIO(archive))(*others), layer(*others)
+        )

@@ -65,6 +65,24 @@ def test_predicts_and_trains_as_it_does_unconverted(name, switch):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    "config, learned",
+    [
+        ("carafe/mask-rcnn_r50_fpn-carafe_1x_coco.py", "content_encoder.weight"),
+        ("dcnv2/faster-rcnn_r50_fpn_mdpool_1x_coco.py", "offset_fc.4.weight"),
+        ("guided_anchoring/ga-retinanet_r50_fpn_1x_coco.py", "retina_cls.weight"),
+    ],
+)
+def test_models_with_operators_that_mmcv_has_only_for_cuda(config, learned):
+    model = host.build(f"mmdet::{config}", SIZE)
+    assert len(host.predict(model, SIZE)["scores"]) > 0 and host.train(model, SIZE).isfinite()
+    gradients = [weight.grad for name, weight in model.named_parameters() if name.endswith(learned)]
+    assert all(each.isfinite().all() for each in gradients) and any(
+        each.any() for each in gradients
+    )
+
+
+@pytest.mark.slow
 def test_mask_rcnn_runs_every_step_and_pickles_as_stock():
     model = copy.deepcopy(converted(host.build("Mask R-CNN", SIZE)))
     fused = {

@@ -107,6 +107,8 @@ model(maps).square().mean().backward()
 if not is_launched or torch.distributed.get_rank() == 0:
     torch.save([weight.grad for weight in model.parameters()], sys.argv[1])
 if is_launched:
+    del model  # or gloo's threads could outlive Python
+    torch.distributed.barrier()
     torch.distributed.destroy_process_group()
 """
 
@@ -142,13 +144,16 @@ def test_an_absent_host_is_named(host, monkeypatch):
 
 
 @pytest.mark.parametrize("host", HOSTS)
-def test_an_unknown_version_is_left_as_it_was(host, monkeypatch):
+def test_an_unknown_version_gets_only_its_missing_extension(host, monkeypatch):
     unknown = types.ModuleType(host)
     unknown.__version__ = "1.7.2"
     monkeypatch.setitem(sys.modules, host, unknown)
     before = dict(vars(unknown))
     with pytest.warns(UserWarning, match=f"does not recognise {host} 1.7.2"):
         assert not getattr(detops_torch.adapters, host).install()
+    extensions = {key: value for key, value in vars(unknown).items() if key not in before}
+    detops_torch.uninstall()
+    assert [*extensions] == {"mmcv": ["_ext"], "detectron2": ["_C"], "ultralytics": []}[host]
     assert vars(unknown) == before
 
 

@@ -6,6 +6,7 @@ import inspect
 import pickle
 import re
 import sys
+import types
 from pathlib import Path
 from unittest import mock
 
@@ -256,6 +257,35 @@ def test_the_hessian_of_attention_is_stocks():
     assert_close(actual[1][1], torch.func.hessian(energy, 2)(stock, places, weights))
     assert_close(actual[0][1], actual[1][0].permute(*range(5, 11), *range(5)))
     assert actual[0][0].any()
+
+
+def test_the_discrete_method_reads_stocks_pixels_in_half_precision():
+    stock = tf.models.rt_detr_v2.modeling_rt_detr_v2.multi_scale_deformable_attention_v2
+    value, places = (
+        torch.randn(1, 80 * 70 + 35, 1, 2).bfloat16(),
+        torch.rand(1, 500, 1, 2, 2).bfloat16(),
+    )
+    arguments = (
+        value,
+        [(80, 70), (5, 7)],
+        places,
+        torch.ones(1, 500, 1, 2).bfloat16(),
+        [1, 1],
+        "discrete",
+    )
+    expected = stock(*arguments)
+    with install():
+        assert OURS in events_of(lambda: assert_close(stock(*arguments), expected))
+
+
+def test_explain_names_a_kernel_from_the_hub(monkeypatch):
+    model = convert(tiny_model("DeformableDetr"))
+    module = attention_of(model)
+    monkeypatch.setattr(
+        type(module), "kernel_layer_name", "MultiScaleDeformableAttention", raising=False
+    )
+    module.forward = types.MethodType(lambda *_: None, module)  # as `kernels.kernelize` sets it
+    assert "kernel from the Hub; pass use_kernels=False" in explain(model)
 
 
 def resnet(kind, **options):

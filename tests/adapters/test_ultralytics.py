@@ -134,3 +134,19 @@ sys.modules["detops_torch"] = None
 print(len(ultralytics.YOLO("yolo.pt").predict(torch.rand(1, 3, 64, 64), verbose=False)))
 """
     assert output_of(run_python("-c", script, cwd=tmp_path)).endswith("1\n")
+
+
+def test_the_attention_of_rt_detr(device):
+    from ultralytics.nn.modules.transformer import MSDeformAttn
+
+    layer = MSDeformAttn(32, 2, 4, 3).to(device)
+    torch.nn.init.normal_(layer.attention_weights.weight)
+    given = torch.randn(2, 9, 32), torch.rand(2, 9, 1, 4), torch.randn(2, 42, 32)
+
+    def attend():
+        return layer(*(tensor.to(device) for tensor in given), [[6, 5], [3, 4]])
+
+    actual = attend()
+    assert "detops::multi_scale_deformable_attention" in events_of(attend)
+    detops_torch.uninstall()
+    torch.testing.assert_close(actual, attend())

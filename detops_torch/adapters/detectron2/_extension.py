@@ -27,7 +27,7 @@ class _Extension(Extension):
 
 
 # Training logs print these three.
-_EXTENSION = _Extension(
+EXTENSION = _Extension(
     "detectron2._C",
     get_compiler_version=lambda: "n/a (detops)",
     get_cuda_version=lambda: "n/a (detops)",
@@ -46,11 +46,11 @@ def _kernel(operator: str) -> Any:
 
     def declare(kernel: Any) -> Any:
         name = kernel.__name__
-        if not _EXTENSION.is_compiled and not hasattr(torch.ops.detectron2, name):
+        if not EXTENSION.is_compiled and not hasattr(torch.ops.detectron2, name):
             schema = torch.library.infer_schema(kernel, mutates_args=())
             _LIBRARY.define(name + schema.replace("SymInt", "int"))
             _LIBRARY.impl(name, functools.partial(run, kernel), "CompositeImplicitAutograd")
-        return _EXTENSION.kernel(operator)(kernel)
+        return EXTENSION.kernel(operator)(kernel)
 
     return declare
 

@@ -13,7 +13,7 @@ from ..._switch.rule import Function, replaces
 from ...ops._regions import size_pair
 from ...ops.paste_masks import _paste_aligned_masks
 from .._deform_conv import check_offset_groups, nan_as_outside, on_outer_edge
-from ._extension import nms_rotated
+from ._extension import EXTENSION, nms_rotated
 
 _nms, _deformable, _masks = (
     importlib.import_module(f"detectron2.layers.{name}")
@@ -52,7 +52,8 @@ def deform_conv(input: Tensor, offset: Tensor, weight: Tensor, *options: Any) ->
 
 # These two refuse the CPU before they reach the extension.
 for _ours, _class in (deform_conv, "_DeformConv"), (modulated_deform_conv, "_ModulatedDeformConv"):
-    Attribute(_deformable, _ours, "deform_conv2d", applied(_deformable, _ours.__name__, _class))
+    _is_stock = applied(_deformable, _ours.__name__, _class)
+    Attribute(_deformable, _ours, "deform_conv2d", _is_stock, is_only=not EXTENSION.is_compiled)
 
 STOCK_PASTING = functions(_masks, "_do_paste_mask")
 

@@ -1,24 +1,15 @@
 """mmcv's deformable convolutions and attention. Scratch buffers that it passes stay unused."""
 
 import functools
-import itertools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from ... import ops
-from .._attention import MAX_ATTENTION_LEVELS
-from .._deform_conv import check_offset_groups, nan_as_outside, on_outer_edge
+from .._attention import attend_as_extension, gradients_as_extension, packed_levels
+from .._deform_conv import Window, check_offset_groups, convolve, gradients_of
 from ._extension import kernel
-
-
-class _Window(NamedTuple):
-    stride: tuple[int, int]
-    padding: tuple[int, int]
-    dilation: tuple[int, int]
-
 
 _WINDOW = "kW kH dW dH padW padH dilationW dilationH group deformable_group"
 _MODULATED_WINDOW = (
@@ -44,50 +35,10 @@ def _with_options(names: str) -> Callable[[Callable[..., None]], Callable[..., N
     return decorate
 
 
-def _convolve(
-    input: Tensor,
-    offset: Tensor,
-    weight: Tensor,
-    bias: Tensor | None,
-    window: _Window,
-    mask: Tensor | None = None,
-) -> Tensor:
-    with torch.autocast(input.device.type, enabled=False):  # the wrapper has chosen the dtype
-        return ops.deform_conv2d(input, nan_as_outside(offset), weight, bias, *window, mask)
-
-
-def _gradients(
-    grad: Tensor,
-    input: Tensor,
-    offset: Tensor,
-    weight: Tensor,
-    window: _Window,
-    mask: Tensor | None,
-    *,
-    of_samples: bool,
-    of_weight: bool,
-) -> tuple[Tensor, ...]:
-    """Those of input, offset, weight and mask."""
-    gradients = torch.ops.detops._deform_conv2d_backward(
-        grad,
-        input,
-        nan_as_outside(offset),
-        weight,
-        *window,
-        mask,
-        of_samples,
-        of_samples,
-        of_weight,
-    )
-    if of_samples:
-        gradients[1].masked_fill_(on_outer_edge(offset, weight.shape[2:], *window), 0)
-    return gradients
-
-
 def _window_of(
     *, dW: int, dH: int, padW: int, padH: int, dilationW: int, dilationH: int, **_: int
-) -> _Window:
-    return _Window((dH, dW), (padH, padW), (dilationH, dilationW))
+) -> Window:
+    return Window((dH, dW), (padH, padW), (dilationH, dilationW))
 
 
 @kernel("deform_conv2d")
@@ -104,7 +55,7 @@ def deform_conv_forward(
     **options: int,
 ) -> None:
     check_offset_groups(offset, weight, deformable_group)
-    output.copy_(_convolve(input, offset, weight, None, _window_of(**options)))
+    output.copy_(convolve(input, offset, weight, None, _window_of(**options)))
 
 
 @kernel("deform_conv2d")
@@ -120,7 +71,7 @@ def deform_conv_backward_input(
     **options: int,
 ) -> None:
     given = grad_output, input, offset, weight, _window_of(**options), None
-    by_input, by_offset, *_ = _gradients(*given, of_samples=True, of_weight=False)
+    by_input, by_offset, *_ = gradients_of(*given, of_samples=True, of_weight=False)
     grad_input.add_(by_input)
     grad_offset.copy_(by_offset)
 
@@ -140,7 +91,7 @@ def deform_conv_backward_parameters(
 ) -> None:
     # This gradient does not depend on the weight, so any tensor of its shape will do.
     given = grad_output, input, offset, grad_weight, _window_of(**options), None
-    grad_weight.add_(_gradients(*given, of_samples=False, of_weight=True)[2], alpha=scale)
+    grad_weight.add_(gradients_of(*given, of_samples=False, of_weight=True)[2], alpha=scale)
 
 
 class _Modulation:
@@ -153,7 +104,7 @@ class _Modulation:
         stride, padding, dilation = (
             (options[f"{name}_h"], options[f"{name}_w"]) for name in ("stride", "pad", "dilation")
         )
-        self.window = _Window(stride, padding, dilation)
+        self.window = Window(stride, padding, dilation)
         samples = options["deformable_group"] * options["kernel_h"] * options["kernel_w"]
         sides = [*map(int, output.shape[2:])]
         self.offset = self._start_of(offset, torch.Size([2 * samples, *sides]))
@@ -163,6 +114,8 @@ class _Modulation:
     def _start_of(tensor: Tensor, shape: torch.Size) -> Tensor:
         if tensor.dim() < 2 or tensor.shape[1:].numel() < shape.numel():
             return tensor  # for the operator to refuse
+        if [*map(int, tensor.shape[1:])] == [*shape]:
+            return tensor  # so that a trace takes any size
         return tensor.flatten(1)[:, : shape.numel()].unflatten(1, shape)
 
     @staticmethod
@@ -191,7 +144,7 @@ def modulated_deform_conv_forward(
     read = _Modulation(offset, mask, output, **options)
     check_offset_groups(read.offset, weight, options["deformable_group"])
     added = bias if with_bias else None
-    output.copy_(_convolve(input, read.offset, weight, added, read.window, read.mask))
+    output.copy_(convolve(input, read.offset, weight, added, read.window, read.mask))
 
 
 @kernel("deform_conv2d")
@@ -216,21 +169,13 @@ def modulated_deform_conv_backward(
 ) -> None:
     read = _Modulation(offset, mask, grad_output, **options)
     given = grad_output, input, read.offset, weight, read.window, read.mask
-    by_input, by_offset, by_weight, by_mask = _gradients(*given, of_samples=True, of_weight=True)
+    by_input, by_offset, by_weight, by_mask = gradients_of(*given, of_samples=True, of_weight=True)
     grad_input.add_(by_input)
     grad_weight.add_(by_weight)
     read.write_start(grad_offset, by_offset)
     read.write_start(grad_mask, by_mask)
     if with_bias:
         grad_bias.add_(grad_output.sum((0, 2, 3)))
-
-
-def _levels(shapes: Tensor, starts: Tensor) -> list[Any] | None:
-    """The shapes on the host, if the levels follow each other, as detops needs them to."""
-    rows = torch.cat([shapes, starts[:, None]], 1).tolist()
-    ends = itertools.accumulate(height * width for height, width, _ in rows)
-    is_packed = [start for *_, start in rows] == [0, *ends][:-1]
-    return [row[:2] for row in rows] if is_packed and len(rows) <= MAX_ATTENTION_LEVELS else None
 
 
 @kernel("multi_scale_deformable_attention")
@@ -242,12 +187,10 @@ def ms_deform_attn_forward(
     attention_weights: Tensor,
     im2col_step: int,
 ) -> Any:
-    shapes = _levels(value_spatial_shapes, value_level_start_index)
+    shapes = packed_levels(value_spatial_shapes, value_level_start_index)
     if shapes is None:
         return NotImplemented
-    return ops.multi_scale_deformable_attention(
-        value, shapes, nan_as_outside(sampling_locations), attention_weights
-    )
+    return attend_as_extension(value, shapes, sampling_locations, attention_weights)
 
 
 @kernel("multi_scale_deformable_attention")
@@ -263,17 +206,12 @@ def ms_deform_attn_backward(
     grad_attn_weight: Tensor,
     im2col_step: int,
 ) -> Any:
-    shapes = _levels(value_spatial_shapes, value_level_start_index)
+    shapes = packed_levels(value_spatial_shapes, value_level_start_index)
     if shapes is None:
         return NotImplemented
-    sides = [side for shape in shapes for side in shape]
-    sampling_locations = nan_as_outside(sampling_locations)
-    gradients = torch.ops.detops._multi_scale_deformable_attention_backward(
-        grad_output, value, None, sides, sampling_locations, attention_weights, None, "bilinear"
+    gradients = gradients_as_extension(
+        grad_output, value, shapes, sampling_locations, attention_weights
     )
-    # As in the convolutions, a sample on row or column -1 has no slope.
-    positions = sampling_locations * value_spatial_shapes.flip(1)[:, None] - 0.5
-    gradients[1].masked_fill_((positions <= -1).any(-1, keepdim=True), 0)
     for total, gradient in zip((grad_value, grad_sampling_loc, grad_attn_weight), gradients):
         total.add_(gradient)
     return None

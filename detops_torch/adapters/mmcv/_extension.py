@@ -1,5 +1,9 @@
 """`mmcv._ext`. Its kernels are declared family by family."""
 
+import functools
+from collections.abc import Callable
+from typing import Any
+
 from ..._switch.extensions import Extension
 
 # Training logs print these versions.
@@ -9,3 +13,25 @@ EXTENSION = Extension(
     get_compiling_cuda_version=lambda: "n/a (detops)",
 )
 kernel = EXTENSION.kernel
+
+
+def composed(*operators: str) -> Callable[[Any], Any]:
+    """For one that mmcv has only for CUDA, and that we put together from other operators.
+
+    A compiled mmcv keeps its own there, which is the faster.
+    """
+
+    def declare(ours: Any) -> Any:
+        @functools.wraps(ours)
+        def unless_compiled(*args: Any, **options: Any) -> Any:
+            is_cuda = any(getattr(value, "is_cuda", False) for value in [*args, *options.values()])
+            return NotImplemented if is_cuda and EXTENSION.is_compiled else ours(*args, **options)
+
+        return kernel(*operators)(unless_compiled)
+
+    return declare
+
+
+def corrected(*operators: str) -> Callable[[Any], Any]:
+    """For one whose results differ on purpose from mmcv's. A compiled mmcv keeps its own."""
+    return (lambda ours: ours) if EXTENSION.is_compiled else kernel(*operators)

@@ -10,13 +10,15 @@ from torch import Tensor
 
 from ... import ops
 from ..._switch.conditions import functions, imported
+from ..._switch.install import declare
 from ..._switch.rule import replaces
 from ...ops._fake import acc_dtype
-from .._attention import MAX_ATTENTION_LEVELS, attend_as_grid_sample
+from .._attention import adapt as adapt_attention
 from .._conventions import suppress_rotated, to_float32
 from ._extension import EXTENSION
-from ._overlaps import in_degrees, rectangles, with_offset
+from ._overlaps import from_above, in_degrees, rectangles, with_offset
 from ._suppression import SOFT_METHODS, Selection, soften
+from ._traces import Traceable
 
 _nms, _attention, _polygons = (
     importlib.import_module(f"mmcv.ops.{name}")
@@ -29,14 +31,7 @@ _GEOMETRY = functions(
 )
 
 
-@replaces(_attention, "multi_scale_deformable_attention")
-def multi_scale_deformable_attn_pytorch(
-    value: Tensor, value_spatial_shapes: Any, sampling_locations: Tensor, attention_weights: Tensor
-) -> Any:
-    """For the plain torch that mmcv runs on the CPU."""
-    if len(value_spatial_shapes) > MAX_ATTENTION_LEVELS:
-        return NotImplemented
-    return attend_as_grid_sample(value, value_spatial_shapes, sampling_locations, attention_weights)
+adapt_attention(_attention)
 
 
 @replaces(_polygons, "box_overlap", _GEOMETRY)
@@ -48,7 +43,7 @@ def diff_iou_rotated_2d(box1: Tensor, box2: Tensor) -> Tensor:
 def diff_iou_rotated_3d(box3d1: Tensor, box3d2: Tensor) -> Tensor:
     """Rows are (x, y, z, width, length, height, angle about z)."""
     first, second = (boxes.to(acc_dtype(box3d1, box3d2)) for boxes in (box3d1, box3d2))
-    plans = [rectangles(boxes[..., [0, 1, 3, 4, 6]]) for boxes in (first, second)]
+    plans = [from_above(boxes) for boxes in (first, second)]
     areas = [plan[..., 2] * plan[..., 3] for plan in plans]
     heights = first[..., 5], second[..., 5]
     shared_area = ops.box_overlap(plans[0], plans[1], "iof", True, "cxcywhr") * areas[0]
@@ -159,3 +154,12 @@ def batched_nms(
         return NotImplemented
     kept, kept_scores = (tensor[:limit] if limit > 0 else tensor for tensor in selection)
     return torch.cat([boxes[kept], kept_scores[:, None]], 1), kept
+
+
+# Beside a compiled mmcv, a trace stays what it would have been. DeformConv2d would fix its sizes.
+for _module, _class, _alias in [
+    ("nms", "NMSop", ""),
+    ("roi_align", "RoIAlignFunction", "roi_align"),
+    ("modulated_deform_conv", "ModulatedDeformConv2dFunction", "modulated_deform_conv2d"),
+] * (not EXTENSION.is_compiled):
+    declare(Traceable(importlib.import_module(f"mmcv.ops.{_module}"), _class, _alias))

@@ -1,4 +1,4 @@
-"""mmcv's overlaps of upright and rotated boxes."""
+"""mmcv's overlaps of upright and rotated boxes, and of quadrilaterals."""
 
 import math
 
@@ -8,7 +8,7 @@ from torch import Tensor
 from ... import ops
 from ...ops._fake import acc_dtype
 from .._conventions import unfolded
-from ._extension import kernel
+from ._extension import composed, corrected, kernel
 
 _METRICS = "iou", "iof"
 
@@ -58,6 +58,48 @@ def box_iou_rotated(
         first, second = (rectangles(boxes[:, :5].detach()) for boxes in (boxes1, boxes2))
         overlaps = ops.box_overlap(first, second, _METRICS[mode_flag], aligned, "cxcywhr")
         ious.copy_(overlaps.view_as(ious))
+
+
+@corrected("box_overlap")
+def box_iou_quadri(
+    boxes1: Tensor, boxes2: Tensor, ious: Tensor, mode_flag: int, aligned: bool
+) -> None:
+    """mmcv's kernel takes each quadrilateral for a rectangle."""
+    if ious.numel() > 0:
+        first, second = (boxes[:, :8].detach() for boxes in (boxes1, boxes2))
+        ious.copy_(
+            ops.box_overlap(first, second, _METRICS[mode_flag], aligned, "xyxyxyxy").view_as(ious)
+        )
+
+
+def from_above(boxes: Tensor) -> Tensor:
+    """The rectangles of rows of (x, y, z, width, length, height, angle about z)."""
+    return rectangles(boxes[..., [0, 1, 3, 4, 6]])
+
+
+@kernel("box_overlap")
+def iou3d_boxes_overlap_bev_forward(boxes_a: Tensor, boxes_b: Tensor, ans_iou: Tensor) -> None:
+    """The areas that they share."""
+    first, second = from_above(boxes_a.detach()), from_above(boxes_b.detach())
+    shares = ops.box_overlap(first, second, "iof", fmt="cxcywhr")
+    ans_iou.copy_(shares.mul_(first[:, 2:3] * first[:, 3:4]))
+
+
+@composed()
+def points_in_polygons_forward(points: Tensor, polygons: Tensor, output: Tensor) -> None:
+    """A point is inside if a ray from it to the right crosses an odd number of edges.
+
+    As in mmcv, the count ends at an edge that the point lies on.
+    """
+    x, y = points.detach().float().T[:, :, None]
+    corners = polygons.detach().float().T.unflatten(0, (4, 2))
+    inside, is_on_edge = torch.zeros(2, *output.shape, dtype=torch.bool, device=output.device)
+    for (x1, y1), (x2, y2) in zip(corners, corners.roll(1, 0)):
+        spans = (y1 < y) != (y2 < y)
+        crossing = (y - y1).mul_(x2 - x1).div_(y2 - y1).add_(x1)
+        is_on_edge |= (spans & (crossing == x)) | ((x1 == x) & (y1 == y)) | ((x2 == x) & (y2 == y))
+        inside ^= spans & (crossing > x) & ~is_on_edge
+    output.copy_(inside)
 
 
 @kernel()

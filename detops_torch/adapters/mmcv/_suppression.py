@@ -1,12 +1,14 @@
 """mmcv's kinds of NMS."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from ... import ops
-from .._conventions import at_least, next_float32, suppress_rotated, to_float32
-from ._extension import kernel
-from ._overlaps import in_degrees, with_offset
+from .._conventions import above, at_least, next_float32, suppress_rotated, to_float32
+from ._extension import corrected, kernel
+from ._overlaps import from_above, in_degrees, with_offset
 
 SOFT_METHODS = "naive", "linear", "gaussian"
 Selection = tuple[Tensor, Tensor]  # indices, and their scores
@@ -85,3 +87,44 @@ def nms_rotated(
 ) -> Tensor:
     """Like mmcv's kernels for the CPU and CUDA, it ignores the labels."""
     return suppress_rotated(in_degrees(dets[:, :5], clockwise=True), scores, iou_threshold)
+
+
+@corrected("group_boxes")
+def nms_quadri(
+    dets: Tensor,
+    scores: Tensor,
+    order: Tensor,
+    dets_sorted: Tensor,
+    iou_threshold: float,
+    multi_label: int,
+) -> Tensor:
+    """It treats the labels and the threshold as `nms_rotated` does."""
+    rule = above if dets.is_cuda else at_least
+    return ops.group_boxes(dets[:, :8], scores, rule(iou_threshold), fmt="xyxyxyxy")[0]
+
+
+def _keep_sorted(
+    suppress: Any, boxes: Tensor, keep: Tensor, count: Tensor, threshold: float
+) -> None:
+    """The boxes come best first. These kernels exist only for CUDA, so they have its threshold."""
+    places = torch.arange(len(boxes), dtype=torch.float64, device=boxes.device)
+    kept = suppress(boxes.detach(), -places, above(threshold))
+    keep[: len(kept)] = kept
+    count.fill_(len(kept))
+
+
+@kernel("nms_rotated")
+def iou3d_nms3d_forward(
+    boxes: Tensor, keep: Tensor, num_out: Tensor, nms_overlap_thresh: float
+) -> None:
+    _keep_sorted(ops.nms_rotated, from_above(boxes), keep, num_out, nms_overlap_thresh)
+
+
+@kernel("nms")
+def iou3d_nms3d_normal_forward(
+    boxes: Tensor, keep: Tensor, num_out: Tensor, nms_overlap_thresh: float
+) -> None:
+    """It ignores the angles."""
+    centres, halves = boxes[:, :2], boxes[:, 3:5] / 2
+    upright = torch.cat([centres - halves, centres + halves], 1)
+    _keep_sorted(ops.nms, upright, keep, num_out, nms_overlap_thresh)

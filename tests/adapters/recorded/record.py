@@ -145,8 +145,21 @@ def mmcv_convolutions():
     yield call("modulated_deform_conv2d", maps, offset, mask, weight, None, 2, 1, 1, 2, 1)
 
 
+def mmcv_quadrilaterals():
+    """Rectangles, since mmcv's overlaps are wrong for any other shape."""
+    angles = 3 * torch.rand(30, 1) + torch.tensor([0, 1, torch.pi, 1 + torch.pi])
+    corners = torch.stack([angles.cos(), angles.sin()], 2) * (3 + 6 * torch.rand(30, 1, 1))
+    quads, scores = (corners + 20 * torch.rand(30, 1, 2)).flatten(1), torch.rand(30)
+    for mode, aligned in itertools.product(("iou", "iof"), (False, True)):
+        yield call("box_iou_quadri", quads[:15], quads[15:], mode, aligned)
+    yield call("box_iou_quadri", quads, quads[:0])
+    for labels in (None, torch.arange(30) % 3):
+        yield call("nms_quadri", quads, scores, 0.1, labels)
+
+
 def mmcv_calls():
-    return [*mmcv_suppression(), *mmcv_overlaps(), *mmcv_pooling(), *mmcv_convolutions()]
+    families = mmcv_suppression, mmcv_overlaps, mmcv_pooling, mmcv_convolutions, mmcv_quadrilaterals
+    return [each for family in families for each in family()]
 
 
 def detectron2_calls():
