@@ -20,6 +20,7 @@ nav:
       - mmdetection: docs/mmdetection.md
       - detectron2: docs/detectron2.md
       - Ultralytics: docs/ultralytics.md
+      - Research code: docs/extensions.md
       - Porting: docs/porting.md
   - Reference:
       - Operators: docs/operators.md

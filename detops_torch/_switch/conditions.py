@@ -154,6 +154,13 @@ def applied(home: ModuleType, name: str, class_name: str) -> Condition:
     return check
 
 
+@constant_when_compiled
+def _has_users_call(cls: type) -> bool:
+    """Some of our own classes have a `__call__` too, for FX."""
+    written_in = getattr(cls.__call__, "__globals__", {}).get("__name__", "")
+    return written_in.partition(".")[0] != __name__.partition(".")[0]
+
+
 def is_watched(child: nn.Module) -> bool:
     """Whether a hook, on it or on every module, or a method of its own would see it called."""
     every = torch.nn.modules.module
@@ -168,7 +175,7 @@ def is_watched(child: nn.Module) -> bool:
         or every._global_backward_hooks
         or "forward" in vars(child)
         or "_conv_forward" in vars(child)
-        or type(child).__call__ is not nn.Module.__call__
+        or (type(child).__call__ is not nn.Module.__call__ and _has_users_call(type(child)))
     )
 
 

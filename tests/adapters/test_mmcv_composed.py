@@ -225,12 +225,11 @@ def test_a_trace_saves_and_takes_other_sizes(ops):
     class Head(torch.nn.Module):
         def __init__(self):
             super().__init__()
-            self.conv = ops.ModulatedDeformConv2dPack(4, 4, 3, padding=1)
             self.pool = ops.RoIAlign(2, 0.5)
 
         def forward(self, maps, boxes, scores):
             kept = functional.pad(ops.nms(boxes, scores, 0.3)[0][:, :4], (1, 0))
-            return self.pool(self.conv(maps), kept)
+            return self.pool(maps, kept)
 
     def inputs(count, side):
         return (

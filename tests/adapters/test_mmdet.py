@@ -44,6 +44,7 @@ def twins(module):
     + [(name, "install") for name in ("Mask R-CNN", "RetinaNet")],
 )
 def test_predicts_and_trains_as_it_does_unconverted(name, switch):
+    pytest.importorskip(host.MODELS.get(name, name).partition("::")[0])
     stock = host.build(name, SIZE)
     ours = copy.deepcopy(stock)
     is_compiled = hasattr(importlib.import_module("mmcv._ext"), "__file__")
@@ -71,9 +72,21 @@ def test_predicts_and_trains_as_it_does_unconverted(name, switch):
         ("carafe/mask-rcnn_r50_fpn-carafe_1x_coco.py", "content_encoder.weight"),
         ("dcnv2/faster-rcnn_r50_fpn_mdpool_1x_coco.py", "offset_fc.4.weight"),
         ("guided_anchoring/ga-retinanet_r50_fpn_1x_coco.py", "retina_cls.weight"),
+        (
+            "strong_baselines/mask-rcnn_r50_fpn_rpn-2conv_4conv1fc_syncbn-all_lsj-100e_coco.py",
+            "bbox_head.shared_convs.0.bn.weight",
+        ),
     ],
 )
-def test_models_with_operators_that_mmcv_has_only_for_cuda(config, learned):
+def test_models_with_operators_that_mmcv_has_only_for_cuda(config, learned, request, monkeypatch):
+    if "syncbn" in config:
+        monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+        torch.distributed.init_process_group(
+            "gloo", store=torch.distributed.HashStore(), rank=0, world_size=1
+        )
+        request.addfinalizer(torch.distributed.destroy_process_group)
+        # The backbone has torch's own kind, which needs a GPU.
+        monkeypatch.setattr(torch.nn.SyncBatchNorm, "forward", torch.nn.BatchNorm2d.forward)
     model = host.build(f"mmdet::{config}", SIZE)
     assert len(host.predict(model, SIZE)["scores"]) > 0 and host.train(model, SIZE).isfinite()
     gradients = [weight.grad for name, weight in model.named_parameters() if name.endswith(learned)]

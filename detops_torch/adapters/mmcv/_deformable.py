@@ -114,8 +114,6 @@ class _Modulation:
     def _start_of(tensor: Tensor, shape: torch.Size) -> Tensor:
         if tensor.dim() < 2 or tensor.shape[1:].numel() < shape.numel():
             return tensor  # for the operator to refuse
-        if [*map(int, tensor.shape[1:])] == [*shape]:
-            return tensor  # so that a trace takes any size
         return tensor.flatten(1)[:, : shape.numel()].unflatten(1, shape)
 
     @staticmethod

@@ -156,10 +156,10 @@ def batched_nms(
     return torch.cat([boxes[kept], kept_scores[:, None]], 1), kept
 
 
-# Beside a compiled mmcv, a trace stays what it would have been. DeformConv2d would fix its sizes.
-for _module, _class, _alias in [
-    ("nms", "NMSop", ""),
-    ("roi_align", "RoIAlignFunction", "roi_align"),
-    ("modulated_deform_conv", "ModulatedDeformConv2dFunction", "modulated_deform_conv2d"),
-] * (not EXTENSION.is_compiled):
-    declare(Traceable(importlib.import_module(f"mmcv.ops.{_module}"), _class, _alias))
+# Beside a compiled mmcv, a trace stays what it would have been. The wrappers of its convolutions
+# turn sizes into ints, which a trace would then keep.
+if not EXTENSION.is_compiled:
+    declare(Traceable(_nms, "NMSop", alias=""))
+    declare(
+        Traceable(importlib.import_module("mmcv.ops.roi_align"), "RoIAlignFunction", "roi_align")
+    )

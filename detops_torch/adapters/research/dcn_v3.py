@@ -100,7 +100,7 @@ def dcnv3_backward(input: Tensor, offset: Tensor, mask: Tensor, *rest: Any) -> l
     # Training starts from zero offsets, which put every sample on a pixel's centre. DCNv3 takes
     # the slope after it, so rounding must not leave the sample just before.
     nudge = 2 * torch.finfo(samples.by_pixel.dtype).eps
-    samples.by_pixel.add_(nudge)
+    samples.by_pixel.add_(offset == 0, alpha=nudge)
     by_input, by_location, by_mask = attention_gradients(rest[11].flatten(1, 2), *samples.arguments)
     by_offset = by_location.view(offset.shape).mul_(samples.slope)
     by_offset.masked_fill_(
