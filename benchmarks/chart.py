@@ -5,7 +5,7 @@ from pathlib import Path
 
 from matplotlib import pyplot
 
-from .page import Result, has_peer, ratio
+from .results import Result, has_peer, ratio
 
 SETTINGS = {"2 threads": ("two threads each", 0.17), "1 thread": ("one thread each", -0.17)}
 

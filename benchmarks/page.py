@@ -12,13 +12,14 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from .chart import draw
 from .measure import table_head, table_row
+from .results import Result, has_peer, load_results, ratio
 
 ROOT = Path(__file__).parents[1]
-RESULTS, PAGE = ROOT / "benchmarks" / "results.json", ROOT / "docs" / "performance.md"
+PAGE = ROOT / "docs" / "performance.md"
 RECYCLED_BYTES = 4 << 20  # the least that a recycled block has
 
-Result = dict[str, Any]
 
 
 def rounded(value: float) -> str:
@@ -26,17 +27,9 @@ def rounded(value: float) -> str:
     return f"{float(f'{value:.2g}'):,g}"
 
 
-def ratio(result: Result, setting: str) -> float:
-    times = result["ms"][setting]
-    return times[result["baseline"]] / times["detops"]
-
-
-def has_peer(result: Result) -> bool:
-    return not result["baseline"].startswith("our")
-
-
 def _title(result: Result) -> str:
-    return re.sub(r"^\w+", r"`\g<0>`", result["row"]).replace(" x ", " \N{MULTIPLICATION SIGN} ")
+    name = re.sub(r"^\w+", r"`\g<0>`", result["row"])
+    return re.sub(r"(?<=\d) x (?=\d)", " \N{MULTIPLICATION SIGN} ", name)
 
 
 def _speeds(results: list[Result]) -> Iterator[str]:
@@ -94,12 +87,6 @@ def with_tables(page: str, results: list[Result]) -> str:
     return re.sub(r"(<!-- table: (.*?) -->).*?(<!-- end -->)", fill, page, flags=re.DOTALL)
 
 
-def load_results() -> list[Result]:
-    return json.loads(RESULTS.read_text())["results"]
-
-
 if __name__ == "__main__":
-    from .chart import draw
-
     PAGE.write_text(with_tables(PAGE.read_text(), load_results()))
     draw(load_results(), ROOT / "docs" / "images" / "speed.png")
