@@ -6,11 +6,9 @@ A table stands between `<!-- table: NAMES -->` and `<!-- end -->`. NAMES are mod
 one of the tables in SPECIAL.
 """
 
-import json
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
 
 from .chart import draw
 from .measure import table_head, table_row
@@ -19,7 +17,6 @@ from .results import Result, has_peer, load_results, ratio
 ROOT = Path(__file__).parents[1]
 PAGE = ROOT / "docs" / "performance.md"
 RECYCLED_BYTES = 4 << 20  # the least that a recycled block has
-
 
 
 def rounded(value: float) -> str:

@@ -10,7 +10,6 @@ from . import adapters as adapters
 from ._switch.convert import convert, revert
 from ._switch.explain import explain
 from ._switch.install import install, uninstall
-from .ops import _resize  # noqa: F401 (defines an operator for ONNX)
 from .ops.box_iou import (
     box_iou,
     box_iou_rotated,

@@ -76,41 +76,39 @@ def after_import(pattern: str, action: _Action) -> Callable[[], None]:
     return finder.leave
 
 
-def before_import(name: str, action: Callable[[], object]) -> None:
-    """Calls `action` when that module is first looked for. It may add a finder."""
+class _LastResort(_Loader):
+    """Stands in for the loader of a module that may not load, or that has none."""
 
-    def search_again(name: str, _: Any) -> ModuleSpec | None:
-        finder.leave()
-        action()
-        return importlib.util.find_spec(name)
+    _FAILURES = ImportError, OSError  # as from a library that was built for another torch
 
-    finder = _Finder(name, search_again)
+    def __init__(self, loader: Any, stand_in: Callable[[], ModuleType]) -> None:
+        self._loader, self._stand_in = loader, stand_in
 
+    def create_module(self, spec: ModuleSpec) -> ModuleType | None:
+        if self._loader is not None:
+            with contextlib.suppress(*self._FAILURES):
+                return self._loader.create_module(spec)
+        self._loader = None
+        return self._stand_in()
 
-class _LastResort:
-    """A loader that tries the real module first, if there is one."""
-
-    def __init__(self, real: Any, stand_in: Callable[[], ModuleType]) -> None:
-        self._real, self._stand_in = real, stand_in
-
-    def create_module(self, spec: ModuleSpec) -> None:
-        return None
-
-    def exec_module(self, placeholder: ModuleType) -> None:
-        """An import gives whatever is in `sys.modules` once this has run."""
-        if self._real is not None and self._real.origin is not None:
-            with contextlib.suppress(ImportError):  # as from a library built for another torch
-                module = sys.modules[self._real.name] = importlib.util.module_from_spec(self._real)
-                return self._real.loader.exec_module(module)
-        sys.modules[placeholder.__name__] = stand_in = self._stand_in()
-        if self._real is not None and self._real.origin is None:  # a folder of that name
-            stand_in.__path__ = self._real.submodule_search_locations
+    def exec_module(self, module: Any) -> None:
+        if self._loader is not None:
+            module.__loader__ = module.__spec__.loader = self._loader
+            try:
+                self._loader.exec_module(module)
+            except self._FAILURES:
+                sys.modules[module.__name__] = self._stand_in()  # which the import then gives
 
 
 def if_import_fails(name: str, stand_in: Callable[[], ModuleType]) -> Callable[[], None]:
-    """Supplies a module that is absent, or that does not load. The result cancels that."""
+    """Supplies a module that is absent, or that does not load. The result cancels that.
 
-    def wrap(name: str, real: Any) -> ModuleSpec:
-        return ModuleSpec(name, _LastResort(real, stand_in), origin=real and real.origin)  # type: ignore[arg-type]
+    Only the loader calls `stand_in`, since a finder runs under Python's global import lock.
+    """
+
+    def wrap(name: str, found: Any) -> ModuleSpec:
+        spec: Any = found or ModuleSpec(name, None)
+        spec.loader = _LastResort(spec.origin and spec.loader, stand_in)  # a folder has no origin
+        return spec
 
     return _Finder(name, wrap).leave

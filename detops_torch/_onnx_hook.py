@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 
+from . import _resized_side  # noqa: F401 (defines an operator)
 from ._after_import import after_import
 
 _TORCHLIB = "torch.onnx._internal.exporter._torchlib"

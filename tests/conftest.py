@@ -7,6 +7,9 @@ import detops_torch  # noqa: F401 (registers the operators)
 
 os.environ["ORT_DISABLE_TELEMETRY"] = os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 
+# pytest shows only the Python frames of a crash. This adds the native ones, for every thread.
+torch._C._set_print_stack_traces_on_fatal_signal(True)
+
 DEVICES = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
 
 

@@ -65,7 +65,8 @@ DETOPS_INLINE auto collect_taps(const Pyramid& maps, const Boxes& boxes, const M
   return region;
 }
 
-// A small result may still average a large box, which needs vectors. A few boxes stand for all.
+// A small result may still average a large box, which needs vectors. So we estimate the work from
+// a sample of the boxes.
 template <class Acc, class Coord, SeparableBoxes Boxes>
 bool go_unplanned(const Pyramid& maps, const Boxes& boxes, const Maps& pooled) {
   constexpr int kSamples = 17, kMostTerms = 512;

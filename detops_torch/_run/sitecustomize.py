@@ -33,16 +33,21 @@ def _switch_on(spec: Any, host: str, *_: ModuleType) -> None:
         warnings.warn(f"{sys.executable} runs {host} without detops: {error}", stacklevel=2)
 
 
+def _stand_in(spec: Any, host: str, name: str) -> ModuleType:
+    _switch_on(spec, host)
+    return importlib.import_module("detops_torch._switch.install").stand_in(host, name)
+
+
 def _watch_hosts() -> None:
-    table, imports = _light("_switch.hosts"), _light("_after_import")
+    table, imports, run = map(_light, ("_switch.hosts", "_after_import", "_run"))
     spec = importlib.util.find_spec("detops_torch")
-    for host in table.hosts_to_switch(os.environ.get(_light("_run").INCLUDE_VARIABLE, "").split()):
-        switch_on = functools.partial(_switch_on, spec, host)
+    for host in table.hosts_to_switch(os.environ.get(run.INCLUDE_VARIABLE, "").split()):
         row = table.HOSTS[host]
         if row.kernels or row.modules:
-            imports.after_import(host, switch_on)
-        for extension in row.extensions:
-            imports.before_import(extension, switch_on)
+            imports.after_import(host, functools.partial(_switch_on, spec, host))
+        if host not in os.environ.get(run.EXCLUDE_VARIABLE, "").split():
+            for name in row.extensions:
+                imports.if_import_fails(name, functools.partial(_stand_in, spec, host, name))
 
 
 def _step_aside() -> None:

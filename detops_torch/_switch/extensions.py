@@ -65,8 +65,9 @@ class _StandIn(ModuleType):
         self._host, self.__spec__ = host, ModuleSpec(name, SourceFileLoader(name, __file__))
 
     def refuse(self, problem: str, *args: object, **kwargs: object) -> NoReturn:
-        when = "" if is_installed(self._host) else " once uninstalled"
-        raise NotImplementedError(f"detops {problem}{when}; it needs a compiled {self._host}")
+        if not is_installed(self._host):
+            problem = f"was uninstalled, or excludes {self._host}, so {self.__name__} cannot run"
+        raise NotImplementedError(f"detops {problem}; it needs a compiled {self._host}")
 
     def __getattr__(self, kernel: str) -> Callable[..., NoReturn]:
         if kernel.startswith("_"):

@@ -109,6 +109,24 @@ def load_adapter(host: str, ours: str, home: ModuleType) -> None:
         leave_alone(home.__name__, f"it is not laid out as detops knows it ({error})")
 
 
+def stand_in(host: str, name: str) -> ModuleType:
+    """Ours for an extension whose import has failed. It can be imported while its host is on."""
+    if host not in _watching:
+        raise ModuleNotFoundError(f"No module named {name!r}", name=name)
+    module = importlib.import_module(f"{_PACKAGE}.{HOSTS[host].extensions[name]}").stand_in(
+        host, name
+    )
+
+    @_watching[host].callback
+    def forget() -> None:
+        sys.modules.pop(name, None)
+        package, _, attribute = name.rpartition(".")
+        if getattr(sys.modules.get(package), attribute, None) is module:
+            delattr(sys.modules[package], attribute)
+
+    return module
+
+
 def _watch(host: str) -> None:
     def adapt(ours: str, home: ModuleType) -> None:
         if remark := unknown_version(host):
@@ -116,10 +134,6 @@ def _watch(host: str) -> None:
             warnings.warn(remark, stacklevel=2)
         if not remark or (HOSTS[host].needs_extension and home.__name__ == host):
             load_adapter(host, ours, home)
-
-    def stand_in(name: str, ours: str) -> ModuleType:
-        hooks.callback(sys.modules.pop, name, None)
-        return importlib.import_module(f"{_PACKAGE}.{ours}").stand_in(host, name)
 
     def override(name: str, library: ModuleType) -> None:
         declare(_Kernel(library.__name__, name))
@@ -129,8 +143,8 @@ def _watch(host: str) -> None:
         hooks.callback(after_import(library, functools.partial(override, name)))
     for theirs, ours in HOSTS[host].modules.items():
         hooks.callback(after_import(theirs, functools.partial(adapt, ours)))
-    for theirs, ours in HOSTS[host].extensions.items():
-        hooks.callback(if_import_fails(theirs, functools.partial(stand_in, theirs, ours)))
+    for name in HOSTS[host].extensions:
+        hooks.callback(if_import_fails(name, functools.partial(stand_in, host, name)))
 
 
 def _switch_to(hosts: Iterable[str], exclude: Iterable[str]) -> None:

@@ -64,6 +64,15 @@ def adapt(home: ModuleType) -> None:
     Function(home, "multi_scale_deformable_attn_pytorch", *ours, *sampler)
 
 
+def past_centre(locations: Tensor) -> float:
+    """What to add to a location on a pixel's centre, so that rounding cannot leave it just before.
+
+    Training starts from zero offsets, which put samples there, and the libraries' kernels take the
+    slope towards the next pixel.
+    """
+    return 2 * torch.finfo(locations.dtype).eps
+
+
 def packed_levels(shapes: Tensor, starts: Tensor) -> list[Any] | None:
     """The shapes on the host, if the levels follow each other, as detops needs them to."""
     rows = torch.cat([shapes, starts[:, None]], 1).tolist()

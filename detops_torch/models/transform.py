@@ -6,15 +6,24 @@ import torch
 from torch import Tensor, nn
 from torchvision.models.detection import roi_heads, transform
 
+from .._resized_side import exported_size
 from .._switch.steps import Converted
 from .._tracing import exporting_to_onnx
-from ..ops._resize import exported_size, scripted_resize
 from ..ops.paste_masks import paste_masks
 from . import _stock
 from ._devices import from_kernels, to_kernels
 from ._stock import step
 
 _PASTING_STEPS = "expand_masks", "expand_boxes", "paste_mask_in_image"
+
+
+@torch.jit.script_if_tracing
+def scripted_resize(image: Tensor, least: float, most: float) -> Tensor:
+    """With eager mode's float64 arithmetic, whose rounding decides the last pixel."""
+    height, width = image.size(1), image.size(2)
+    scale = min(least / min(height, width), most / max(height, width))
+    size = [int(height * scale), int(width * scale)]
+    return nn.functional.interpolate(image[None], size, mode="bilinear")[0]
 
 
 class GeneralizedRCNNTransform(transform.GeneralizedRCNNTransform, Converted):

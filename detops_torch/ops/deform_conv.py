@@ -97,7 +97,8 @@ def _autocast(
     device: str, input: Tensor, offset: Tensor, weight: Tensor, bias: Any, *rest: Any
 ) -> Tensor:
     """With `autocasts=False` it does as torchvision's does: float32, and the input's dtype out."""
-    autocasts = all(rest[4:])  # the dispatcher drops it when it is the default, True
+    # `rest` is stride, padding, dilation and mask, and then `autocasts` unless that is True.
+    autocasts = rest[4] if len(rest) > 4 else True
 
     def cast(tensor: Any) -> Any:
         if tensor is None or not tensor.is_floating_point() or tensor.dtype == torch.float64:

@@ -137,7 +137,7 @@ def _max_pool2d(input: Tensor, window: _Window, ceil_mode: bool, training: bool)
     if input.is_quantized:
         return torch.max_pool2d(input, kernel, strides, pads[:2], dilations, ceil_mode)
     batch = input.unsqueeze(0) if input.dim() == 3 else input
-    if training and input.requires_grad:  # which spares backward a second search
+    if training and input.requires_grad:  # keep the indices, or backward must find them again
         values = max_pool_with_indices(
             batch, kernel, strides, pads, dilations, "NOTSET", ceil_mode
         )[0]

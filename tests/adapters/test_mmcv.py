@@ -308,7 +308,7 @@ def test_uninstalling_and_installing_again(ops, lite):
     adapter.uninstall()
     adapter.uninstall()
     assert ops.batched_nms is ours and "_detops_hooks" not in ours.__code__.co_varnames
-    with pytest.raises(NotImplementedError, match="once uninstalled"):
+    with pytest.raises(NotImplementedError, match="was uninstalled"):
         suppress()
     with pytest.raises(ModuleNotFoundError):
         importlib.import_module("mmcv._ext")

@@ -77,12 +77,38 @@ def test_deformable_roi_pooling_of_no_boxes_and_of_bad_ones(ops):
     layer(maps, torch.zeros(0, 5), offset[:0]).sum().backward()
     assert not maps.grad.any() and not layer(maps, torch.tensor([[0.0, 3, 3, 3, 3]]), offset).any()
     for row, message in (
-        ([1, 0, 0, 4, 4], "batch indices below 1"),
+        ([1, 0, 0, 4, 4], "batch indices below 1, or -1, got 1"),
         ([0, 0, 0, 4, torch.nan], "finite"),
         ([0, 0, 0, 1e6, 1e6], "at most"),
     ):
         with pytest.raises(RuntimeError, match=message):
             layer(maps, torch.tensor([row]).float(), offset)
+
+
+@pytest.mark.parametrize("width", range(8, 60, 3))
+def test_deformable_roi_pooling_on_pixels_centres_takes_the_slope_after_them(ops, width):
+    maps, offset = torch.randn(1, 1, 1, width), torch.zeros(2, 2, 1, width, requires_grad=True)
+    rois = torch.tensor([[0.0, 0, 0, width, 1], [-1, 0, 0, 9, 9]])
+    pooled = ops.deform_roi_pool(maps, rois, offset, (1, width), 1.0, 1, 1 / width)
+    pooled.sum().backward()
+    assert_close(
+        offset.grad[0, 0, 0], functional.pad(maps.flatten().diff(), (0, 1)), rtol=0, atol=1e-4
+    )
+    assert not offset.grad[0, 1].any() and not pooled[1].any()
+
+
+def test_masked_convolution_under_autocast_and_of_bad_input(ops):
+    layer, maps, mask = (
+        ops.MaskedConv2d(4, 3, 3, padding=1),
+        torch.randn(1, 4, 5, 6),
+        torch.ones(1, 5, 6),
+    )
+    with torch.autocast("cpu"):
+        assert_close(layer(maps, mask), layer(maps).float(), rtol=0.03, atol=0.03)
+    with pytest.raises(RuntimeError, match="input of 4 channels, got 2"):
+        layer(maps[:, :2], mask)
+    with pytest.raises(RuntimeError, match="mask within its output of 3 x 4"):
+        ops.MaskedConv2d(4, 3, 3)(maps, mask)
 
 
 @pytest.mark.parametrize("kernel", [(1, 1), (3, 3), (3, 5)])

@@ -35,7 +35,8 @@ def assert_both_ways(forward, backward, plain, *inputs):
     with declarations_checked():
         found = [forward()]
         found += backward(grad.to(found[0]))
-    assert found[0].is_contiguous() and all(each.dtype == inputs[0].dtype for each in found)
+    assert found[0].is_contiguous() and found[0]._base is None
+    assert all(each.dtype == inputs[0].dtype for each in found)
     wanted = [expected, *torch.autograd.grad(expected, leaves, grad)]
     assert_close([each.cpu().double() for each in found], wanted, rtol=1e-3, atol=1e-3)
 
@@ -171,9 +172,12 @@ def test_a_real_extension_that_loads_is_left_alone(extension, folder):
     assert extension("DCNv3").__spec__.origin == str(folder / "DCNv3.py")
 
 
-def test_one_that_does_not_load_is_replaced(extension, folder):
-    (folder / "DCNv3.so").write_text("built for another torch")
-    assert not hasattr(extension("DCNv3"), "__file__")
+@pytest.mark.parametrize(
+    "file, text", [("DCNv3.so", "built for another torch"), ("DCNv3.py", "raise OSError")]
+)
+def test_one_that_does_not_load_is_replaced(extension, folder, file, text):
+    (folder / file).write_text(text)
+    assert extension("DCNv3").dcnv3_forward.displaced
 
 
 def test_a_folder_of_that_name_keeps_its_modules(extension, folder):
@@ -212,11 +216,16 @@ def test_grounding_dino(folder, monkeypatch):
         assert "aten::grid_sampler_2d" not in events_of(
             lambda: getattr(module, name)(value, shapes, *samples)
         )
+    assert not hasattr(sys.modules["groundingdino"], "_C")
+    with pytest.raises(NotImplementedError, match="was uninstalled, or excludes groundingdino"):
+        module._C.ms_deform_attn_forward()
 
 
 PROGRAM = """
+import importlib.util, sys
+assert importlib.util.find_spec("DCNv3") and "torch" not in sys.modules
 import DCNv3, _ext, MultiScaleDeformableAttention as MSDA
-import importlib.util, torch
+import torch
 if importlib.util.find_spec("pkg_resources"):
     import pkg_resources
     assert float(pkg_resources.get_distribution("DCNv3").version) > 1

@@ -49,7 +49,7 @@ class Ranker {
     std::ranges::fill(best, -kInfinity<Score>);
     const uint32_t samples = static_cast<uint32_t>(kSamplesAbove * scores.size() / wanted);
     for (uint32_t i = 0; i < samples; ++i) {
-      // Steps of the golden ratio, which no layout of classes is in step with.
+      // Samples at a regular stride might all fall on one class. Steps of the golden ratio do not.
       Score score = scores[uint64_t{i * 0x9e3779b9u} * scores.size() >> 32];
       if (!(score > best[kSamplesAbove - 1])) continue;
       for (Score& place : best) {

@@ -45,7 +45,7 @@ at::Tensor roi_align(const at::Tensor& input, const at::Tensor& rois, double spa
   if (reduction != Reduction::kMean) check.floating("input", input);
   check.output_size(height, width);
   const RoiAlignPooler pooler(check, rois, input.size(0), spatial_scale, sampling_ratio,
-                      convention_of(aligned));
+                              convention_of(aligned));
   return reduction == Reduction::kMean ? pooler.average(input, height, width)
                                        : pooler.maximum(input, height, width, reduction, kArgmax);
 }
@@ -86,7 +86,8 @@ at::Tensor roi_align_normalized(const at::Tensor& input, const at::Tensor& rois,
   const Checks check("roi_align_normalized", input);
   check_input(check, "input", input);
   check.output_size(height, width);
-  return RoiAlignPooler(check, rois, input.size(0), spatial_scale, sampling_ratio, Convention::kNormalized)
+  return RoiAlignPooler(check, rois, input.size(0), spatial_scale, sampling_ratio,
+                        Convention::kNormalized)
       .average(input, height, width);
 }
 
@@ -96,7 +97,7 @@ at::Tensor roi_align_backward(const at::Tensor& grad, const at::Tensor& rois,
   const Checks check("_roi_align_backward", grad);
   check.map_sizes("input", input_size);
   return RoiAlignPooler(check, rois, input_size[0], spatial_scale, sampling_ratio,
-                convention_of(aligned, normalized))
+                        convention_of(aligned, normalized))
       .backward(grad, input_size, int64_t{channels_last})[0];
 }
 
@@ -114,8 +115,8 @@ at::Tensor multi_scale_roi_align(at::TensorList features, const at::Tensor& rois
   }
   check_levels(check, sizes, features.size(), spatial_scales.size());
   check.output_size(height, width);
-  return RoiAlignPooler(check, rois, sizes[0], spatial_scales, sampling_ratio, convention_of(aligned),
-                {canonical_scale, canonical_level, levels})
+  return RoiAlignPooler(check, rois, sizes[0], spatial_scales, sampling_ratio,
+                        convention_of(aligned), {canonical_scale, canonical_level, levels})
       .average(features, height, width);
 }
 
@@ -126,8 +127,8 @@ std::vector<at::Tensor> multi_scale_roi_align_backward(
     const std::optional<at::Tensor>& levels) {
   const Checks check("_multi_scale_roi_align_backward", grad);
   check_levels(check, sizes, channels_last.size(), spatial_scales.size());
-  return RoiAlignPooler(check, rois, sizes[0], spatial_scales, sampling_ratio, convention_of(aligned),
-                {canonical_scale, canonical_level, levels})
+  return RoiAlignPooler(check, rois, sizes[0], spatial_scales, sampling_ratio,
+                        convention_of(aligned), {canonical_scale, canonical_level, levels})
       .backward(grad, sizes, channels_last);
 }
 

@@ -37,8 +37,9 @@ struct LevelRule {
 // The validated boxes and options of one call.
 class RoiAlignPooler {
  public:
-  RoiAlignPooler(const Checks& check, const at::Tensor& rois, int64_t batch, at::ArrayRef<double> scales,
-         int64_t sampling_ratio, Convention convention, LevelRule rule = {})
+  RoiAlignPooler(const Checks& check, const at::Tensor& rois, int64_t batch,
+                 at::ArrayRef<double> scales, int64_t sampling_ratio, Convention convention,
+                 LevelRule rule = {})
       : check_(check) {
     check.positive("canonical_scale", rule.canonical_scale);
     for (const double scale : scales) check.positive("spatial_scale", scale);

@@ -19,6 +19,11 @@ def masked_im2col_forward(
     pad_w: int,
 ) -> None:
     """`col` gets [channel and tap, pixel], for the windows of these output pixels."""
+    if len(col) != im.size(1) * kernel_h * kernel_w:
+        raise RuntimeError(
+            f"detops: MaskedConv2d expected input of {len(col) // (kernel_h * kernel_w)} channels, "
+            f"got {im.size(1)}"
+        )
     padded = functional.pad(im[0], (pad_w, kernel_w, pad_h, kernel_h))
     down, across = (torch.arange(side, device=im.device) for side in (kernel_h, kernel_w))
     places = (down[:, None, None] + mask_h_idx) * padded.size(2) + (across[:, None] + mask_w_idx)
@@ -35,4 +40,9 @@ def masked_col2im_forward(
     width: int,
     channels: int,
 ) -> None:
-    im[0, :, mask_h_idx, mask_w_idx] = col
+    if ((mask_h_idx >= height) | (mask_w_idx >= width)).any():
+        raise RuntimeError(
+            f"detops: MaskedConv2d expected a mask within its output of {height} x {width}; "
+            "it needs the padding that keeps the size"
+        )
+    im[0, :, mask_h_idx, mask_w_idx] = col.to(im.dtype)

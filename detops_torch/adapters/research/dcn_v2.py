@@ -22,9 +22,8 @@ def _window(weight: Tensor, offset: Tensor, options: tuple[int, ...]) -> Window:
 def dcn_v2_forward(
     input: Tensor, weight: Tensor, bias: Tensor, offset: Tensor, mask: Tensor, *options: int
 ) -> Tensor:
-    return convolve(
-        input, offset, weight, bias, _window(weight, offset, options), mask
-    ).contiguous()
+    window = _window(weight, offset, options)
+    return convolve(input, offset, weight, bias, window, mask).contiguous()
 
 
 def dcn_v2_backward(

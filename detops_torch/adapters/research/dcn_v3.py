@@ -17,7 +17,7 @@ from ..._after_import import after_import
 from ..._switch.extensions import module_of_kernels, put
 from ..._switch.install import Piece, declare
 from ...ops._fake import Checks, acc_dtype
-from .._attention import attention_gradients
+from .._attention import attention_gradients, past_centre
 
 
 class _Axis(NamedTuple):
@@ -89,17 +89,14 @@ class _Samples:
 def dcnv3_forward(input: Tensor, offset: Tensor, mask: Tensor, *rest: Any) -> Tensor:
     """`rest` is eleven options, im2col_step and perhaps remove_center."""
     samples = _Samples(input, offset, mask, rest[:11], *rest[12:])
-    return ops.multi_scale_deformable_attention(*samples.arguments).view(
-        *samples.size, input.size(3)
-    )
+    output = ops.multi_scale_deformable_attention(*samples.arguments)
+    return output.view(*samples.size, input.size(3)).data  # a view could not be changed in place
 
 
 def dcnv3_backward(input: Tensor, offset: Tensor, mask: Tensor, *rest: Any) -> list[Tensor]:
     """The same, with the output's gradient after the eleven options."""
     samples = _Samples(input, offset, mask, rest[:11], *rest[13:])
-    # Training starts from zero offsets, which put every sample on a pixel's centre. DCNv3 takes
-    # the slope after it, so rounding must not leave the sample just before.
-    nudge = 2 * torch.finfo(samples.by_pixel.dtype).eps
+    nudge = past_centre(samples.by_pixel)
     samples.by_pixel.add_(offset == 0, alpha=nudge)
     by_input, by_location, by_mask = attention_gradients(rest[11].flatten(1, 2), *samples.arguments)
     by_offset = by_location.view(offset.shape).mul_(samples.slope)

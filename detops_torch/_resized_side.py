@@ -1,21 +1,13 @@
-"""Scales an image until its short side is `least` or its long side is `most`.
+"""The size of an image that is scaled until its short side is `least` or its long side is `most`.
 
-In eager mode the sides come from float64 arithmetic, whose rounding decides the last pixel. These
-forms keep that arithmetic in TorchScript, in exported programs and in ONNX.
+In eager mode the sides come from float64 arithmetic, whose rounding decides the last pixel. This
+keeps that arithmetic in exported programs and in ONNX.
 """
 
 from typing import Any
 
 import torch
-from torch import Tensor, nn
-
-
-@torch.jit.script_if_tracing
-def scripted_resize(image: Tensor, least: float, most: float) -> Tensor:
-    height, width = image.size(1), image.size(2)
-    scale = min(least / min(height, width), most / max(height, width))
-    size = [int(height * scale), int(width * scale)]
-    return nn.functional.interpolate(image[None], size, mode="bilinear")[0]
+from torch import Tensor
 
 
 def _side(image: Tensor, axis: int, least: float, most: float) -> Any:
