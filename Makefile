@@ -64,7 +64,7 @@ bench: build
 
 docs: $(VENV)/.installed
 	rm -rf build/docs && mkdir -p build/docs
-	cp -r README.md CHANGELOG.md docs examples build/docs
+	cp -r README.md CHANGELOG.md CONTRIBUTING.md docs examples build/docs
 	$(VENV)/bin/mkdocs build
 
 lint: $(VENV)/.installed

@@ -13,7 +13,7 @@ theme:
 nav:
   - Overview: README.md
   - Installing: docs/install.md
-  - Switching a program: docs/switching.md
+  - Speeding up a program: docs/switching.md
   - Your library:
       - torchvision: docs/torchvision.md
       - transformers: docs/transformers.md
@@ -29,6 +29,7 @@ nav:
       - On a GPU: docs/gpu.md
       - Performance: docs/performance.md
       - Architecture: docs/architecture.md
+  - Contributing: CONTRIBUTING.md
   - Changelog: CHANGELOG.md
 
 validation:

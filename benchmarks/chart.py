@@ -1,4 +1,4 @@
-"""Draws the manual's chart, for `benchmarks.page`."""
+"""Draws the manual's charts, for `benchmarks.page`."""
 
 from collections import defaultdict
 from pathlib import Path
@@ -31,4 +31,29 @@ def draw(results: list[Result], destination: Path) -> None:
     axes.grid(color="0.92")
     axes.legend(loc="lower right")
     axes.spines[["top", "right"]].set_visible(False)
+    chart.savefig(destination, dpi=110)
+
+
+def _table_under(page: str, heading: str) -> list[list[str]]:
+    lines = page[page.index(f"| {heading}") :].partition("\n\n")[0].splitlines()[2:]
+    return [[cell.strip() for cell in line.strip("|").split("|")] for line in lines]
+
+
+def draw_models(page: str, destination: Path) -> None:
+    """From the page's tables of whole models and of the runtimes, so that a figure stands once."""
+    chart, (left, right) = pyplot.subplots(1, 2, figsize=(9.5, 2.8), layout="constrained")
+    models, runtimes = _table_under(page, "Model | Stock, ms"), _table_under(page, "Mask R-CNN's")
+    gains = left.barh([row[0] for row in models], [float(row[2][:-1]) for row in models])
+    left.bar_label(gains, [row[2] for row in models], padding=3)
+    left.axvline(1, color="black", linewidth=0.8)
+    left.set_title("Times as fast as stock torchvision", fontsize=10)
+    colours = ["C0" if "detops" in row[0] else "0.7" for row in runtimes]
+    times = [float(row[1].replace(",", "")) for row in runtimes]
+    bars = right.barh([row[0] for row in runtimes], times, color=colours)
+    right.bar_label(bars, [f"{row[1]} ms" for row in runtimes], padding=3)
+    right.set_title("Mask R-CNN's backbone, pyramid and RPN head", fontsize=10)
+    for axes in left, right:
+        axes.invert_yaxis()
+        axes.set(xticks=[], xmargin=0.2)
+        axes.spines[["top", "right", "bottom"]].set_visible(False)
     chart.savefig(destination, dpi=110)

@@ -1,4 +1,4 @@
-"""Writes the tables and the chart of docs/performance.md from the benchmark's JSON.
+"""Writes the tables and the charts of docs/performance.md from the benchmark's JSON.
 
     python -m benchmarks.page
 
@@ -10,7 +10,7 @@ import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from .chart import draw
+from .chart import draw, draw_models
 from .measure import table_head, table_row
 from .results import Result, has_peer, load_results, ratio
 
@@ -87,3 +87,4 @@ def with_tables(page: str, results: list[Result]) -> str:
 if __name__ == "__main__":
     PAGE.write_text(with_tables(PAGE.read_text(), load_results()))
     draw(load_results(), ROOT / "docs" / "images" / "speed.png")
+    draw_models(PAGE.read_text(), ROOT / "docs" / "images" / "models.png")

@@ -5,6 +5,7 @@ import torch
 
 import detops_torch  # noqa: F401 (registers the operators)
 
+os.environ["KINETO_LOG_LEVEL"] = "6"  # or the profiler would write to stderr on every use
 os.environ["ORT_DISABLE_TELEMETRY"] = os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 
 # pytest shows only the Python frames of a crash. This adds the native ones, for every thread.

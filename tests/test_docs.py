@@ -9,7 +9,7 @@ from support import ROOT, output_of, run_python
 
 import detops_torch
 
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 HOSTS = {"mmdetection": "mmdet", "detectron2": "detectron2", "ultralytics": "ultralytics"}
 every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 

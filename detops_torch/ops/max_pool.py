@@ -186,7 +186,8 @@ class MaxPool2d(nn.MaxPool2d, Leaf):
     def forward(self, input: Tensor):  # type: ignore[no-untyped-def]
         if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips only a whole branch)
             # Compilers, exporters and torch.func do more with torch's operator than with ours.
-            if is_transformed(input):
+            # On a small map, even asking which is the faster would show.
+            if is_transformed(input) or input.numel() <= 4096:
                 return self._by_torch(input)
         window = _window(self.kernel_size, self.stride, self.padding, self.dilation)
         if not torch.ops.detops._max_pool_beats_torch(input, window[0], window[1], window[2]):

@@ -63,6 +63,14 @@ def test_matches_torchvision(device, dtype, layout, channels):
         assert result.is_contiguous() == (layout != "channels_last")
 
 
+@pytest.mark.parametrize("layout", LAYOUTS[:2])
+@pytest.mark.parametrize("groups, offset_groups", [(1, 1), (1, 2), (2, 1), (2, 4)])
+@pytest.mark.parametrize("size", [(1, 32, 3, 2), (2, 32, 4, 4), (1, 12, 4, 3)], ids=str)
+def test_fewer_pixels_than_outputs(device, layout, groups, offset_groups, size):
+    tensors = inputs(size, 40, (3, 2), groups, offset_groups)
+    assert_matches_torchvision(device, tensors | {"weight": laid_out(tensors["weight"], layout)})
+
+
 def test_random_cases(device):
     def check():
         def two(low, high):

@@ -45,7 +45,13 @@ class ConvCost {
   // `passes` is the number of steps that we would fuse.
   RouteCosts of_forward(int passes) const {
     const double fused = passes * (0.6 * task_.output.numel() + 8'000);
-    return {torch(kTorchsForward, task_.output) + fused, direct(),
+    // On one thread, torch leaves these to its BLAS, which takes up to twice as long. Ultralytics
+    // runs so on two cores, and so does each rank under torchrun.
+    TorchsRates rates = kTorchsForward;
+    if (task_.is_pointwise() && task_.input.batch < 16 && pixels() >= 512) {
+      rates.usual.arithmetic *= 1.2;
+    }
+    return {torch(rates, task_.output) + fused, direct(),
             suits_winograd() ? winograd() : kInfinity<double>, may_round()};
   }
 
@@ -139,7 +145,9 @@ class ConvCost {
     }
     // malloc hands blocks of this size back to the system, so their pages fault anew.
     const double faults = fresh.numel() >= 8 << 20 ? 10.0 * fresh.numel() : 0;
-    const double maps = task_.channels_last ? 0 : rates.planar * (input + output);
+    // It reads the three planes of an image as they are.
+    const double copied = output + (task_.input.channels > 3) * input;
+    const double maps = task_.channels_last ? 0 : rates.planar * copied;
     return work + rates.weight * weights() + maps + faults + rates.call;
   }
 

@@ -75,7 +75,12 @@ class DeformConvCall {
         to_nhwc(in_format(input, type, kLast)).unflatten(3, {offset_groups, group_channels_}));
     offset_ = offset.to(acc).contiguous();
     if (mask) mask_ = mask->to(acc).contiguous();
-    filters = to_nhwc(weight.to(type))
+    pixels = batch * height * width;
+    // The sampled columns have their channels innermost, and planar weights their taps. We reorder
+    // whichever are the fewer.
+    reorders_columns_ =
+        !uses_cuda_kernels(device_) && weight.is_contiguous() && pixels * groups_ < weight.size(0);
+    filters = (reorders_columns_ ? weight.to(type) : to_nhwc(weight.to(type)))
                   .contiguous()
                   .view({groups_, weight.size(0) / groups_, taps * weight.size(1)});
 
@@ -86,7 +91,6 @@ class DeformConvCall {
     tile_.channels = static_cast<int>(input_.size(4));
     tile_.offset = maps_of(offset_);
     if (mask) tile_.mask = maps_of(mask_);
-    pixels = batch * height * width;
   }
 
   // Calls body(first pixel, columns) for tiles of bounded size. The columns are not yet written.
@@ -119,17 +123,23 @@ class DeformConvCall {
   // From the kernels' columns to the product's, and back. With one group and no padding, a view.
   at::Tensor by_group(const at::Tensor& columns) const {
     const int64_t count = columns.size(0), taps = tile_.taps();
-    return columns.narrow(3, 0, group_channels_)
-        .reshape({count, taps, groups_, -1})
-        .transpose(1, 2)
-        .reshape({count, groups_, -1});
+    const at::Tensor grouped =
+        columns.narrow(3, 0, group_channels_).reshape({count, taps, groups_, -1}).transpose(1, 2);
+    return (reorders_columns_ ? grouped.transpose(2, 3) : grouped).reshape({count, groups_, -1});
   }
 
   at::Tensor by_tap(const at::Tensor& columns) const {
     const int64_t count = columns.size(0), taps = tile_.taps();
-    return with_padded_channels(columns.reshape({count, groups_, taps, -1})
-                                    .transpose(1, 2)
-                                    .reshape({count, taps, tile_.groups, -1}));
+    const at::Tensor grouped = reorders_columns_
+                                   ? columns.reshape({count, groups_, -1, taps}).transpose(2, 3)
+                                   : columns.reshape({count, groups_, taps, -1});
+    return with_padded_channels(grouped.transpose(1, 2).reshape({count, taps, tile_.groups, -1}));
+  }
+
+  // From the shape of `filters` to these sizes of a weight.
+  at::Tensor as_weight(const at::Tensor& values, at::IntArrayRef sizes) const {
+    return reorders_columns_ ? values.view(sizes)
+                             : to_nchw(values.view({sizes[0], sizes[2], sizes[3], sizes[1]}));
   }
 
   at::Tensor new_grad_input() const {
@@ -148,6 +158,7 @@ class DeformConvCall {
  private:
   at::Device device_;
   int64_t groups_, group_channels_;
+  bool reorders_columns_;
   at::Tensor input_, offset_, mask_;
   ConvTile tile_{};
 };
@@ -223,14 +234,11 @@ std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor> deform_conv2d_backwar
   });
 
   const auto none = [&] { return input.new_empty({0}); };
-  const auto as_weight = [&] {
-    return to_nchw(
-        grad_filters.view({weight.size(0), weight.size(2), weight.size(3), weight.size(1)}));
-  };
-  return {wants_input ? in_format_of(input, call.as_maps(grad_input)) : none(),
-          wants_offset ? grad_offset.to(offset.dtype()) : none(),
-          wants_weight ? in_format_of(weight, as_weight()) : none(),
-          grad_mask.defined() ? grad_mask.to(mask->dtype()) : none()};
+  return {
+      wants_input ? in_format_of(input, call.as_maps(grad_input)) : none(),
+      wants_offset ? grad_offset.to(offset.dtype()) : none(),
+      wants_weight ? in_format_of(weight, call.as_weight(grad_filters, weight.sizes())) : none(),
+      grad_mask.defined() ? grad_mask.to(mask->dtype()) : none()};
 }
 
 }  // namespace

@@ -19,6 +19,11 @@ class GroupedProduct {
 
   at::Tensor forward(const at::Tensor& columns) const {
     if (!convolves_) return columns.transpose(0, 1).bmm(filters_.mT()).transpose(0, 1);
+    // A convolution packs its weights, so the smaller operand plays those.
+    if (groups() == 1 && columns.size(0) < filters_.size(1)) {
+      const GroupedProduct swapped(columns.transpose(0, 1).contiguous());
+      return swapped.forward(filters_.transpose(0, 1)).transpose(0, 2);
+    }
     // That is our product wherever it is the faster.
     static const OurOperator convolve("detops::conv2d");
     const MutedTally part_of_this_call;
