@@ -51,7 +51,7 @@ def draw_models(page: str, destination: Path) -> None:
     times = [float(row[1].replace(",", "")) for row in runtimes]
     bars = right.barh([row[0] for row in runtimes], times, color=colours)
     right.bar_label(bars, [f"{row[1]} ms" for row in runtimes], padding=3)
-    right.set_title("Mask R-CNN's backbone, pyramid and RPN head", fontsize=10)
+    right.set_title("Mask R-CNN's backbone, pyramid and RPN head", fontsize=10, loc="right")
     for axes in left, right:
         axes.invert_yaxis()
         axes.set(xticks=[], xmargin=0.2)

@@ -4,6 +4,7 @@ A condition looks at a module, and lists what is in the way. It runs on every ca
 torch.compile traces it into guards, so it stays plain Python without a cache.
 """
 
+import sys
 from collections.abc import Callable
 from types import FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
@@ -46,6 +47,8 @@ def doubt_about_code(function: Any, package: str, name: str) -> str:
         return OWN_CODE
     claimed, written_in = function.__module__, function.__globals__.get("__name__", "")
     if not isinstance(claimed, str) or not claimed.startswith(f"{package}."):
+        return OWN_CODE
+    if claimed not in sys.modules:  # the program has dropped it, so its source cannot be read
         return OWN_CODE
     if written_in in _TRANSPARENT_WRAPPERS or written_in == _OWN_DECORATORS.get(package):
         return doubt_about_code(getattr(function, "__wrapped__", None), package, name)

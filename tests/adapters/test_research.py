@@ -7,13 +7,12 @@ import pytest
 import torch
 import torchvision
 from declarations import declarations_checked
-from support import ROOT, assert_near, events_of, output_of, run_python
+from support import ROOT, output_of, run_python
 from torch.testing import assert_close
 
 import detops_torch
 from benchmarks import fallbacks
 from benchmarks.rows.deformable import by_grid_sample
-from detops_torch._switch import sources
 
 NAMES = "MultiScaleDeformableAttention", "DCNv3", "_ext"
 
@@ -162,7 +161,7 @@ def folder(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     yield tmp_path
     for name in [*sys.modules]:
-        if name.startswith(("DCNv3", "groundingdino")):
+        if name.startswith("DCNv3"):
             del sys.modules[name]
 
 
@@ -196,29 +195,37 @@ def multi_scale_deformable_attn_pytorch(value, shapes, locations, weights):
 """
 
 
-def test_grounding_dino(folder, monkeypatch):
-    name, home = (
-        "multi_scale_deformable_attn_pytorch",
-        "groundingdino.models.GroundingDINO.ms_deform_attn",
-    )
-    (folder / "groundingdino/models/GroundingDINO").mkdir(parents=True)
-    (folder / "groundingdino/__init__.py").touch()
-    (folder / f"{home.replace('.', '/')}.py").write_text(GROUNDING_DINO)
-    monkeypatch.setattr(
-        sources, "fingerprint", lambda *_: sources._TESTED["groundingdino", name][0]
-    )
-    value, shapes, starts, *samples = attention_inputs()
-    expected = by_grid_sample(value, shapes.tolist(), *samples)
-    with detops_torch.install(exclude="torchvision"):
-        module = importlib.import_module(home)
-        assert_near(module._C.ms_deform_attn_forward(value, shapes, starts, *samples, 64), expected)
-        assert_near(getattr(module, name)(value, shapes, *samples), expected)
-        assert "aten::grid_sampler_2d" not in events_of(
-            lambda: getattr(module, name)(value, shapes, *samples)
-        )
-    assert not hasattr(sys.modules["groundingdino"], "_C")
-    with pytest.raises(NotImplementedError, match="was uninstalled, or excludes groundingdino"):
-        module._C.ms_deform_attn_forward()
+USES_GROUNDING_DINO = """
+import sys, pytest, detops_torch
+from detops_torch._switch import sources
+from support import assert_near, events_of
+from test_research import attention_inputs, by_grid_sample
+
+name = "multi_scale_deformable_attn_pytorch"
+sources.fingerprint = lambda *_: sources._TESTED["groundingdino", name][0]
+value, shapes, starts, *samples = attention_inputs()
+expected = by_grid_sample(value, shapes.tolist(), *samples)
+with detops_torch.install(exclude="torchvision"):
+    from groundingdino.models.GroundingDINO import ms_deform_attn as home
+    assert_near(home._C.ms_deform_attn_forward(value, shapes, starts, *samples, 64), expected)
+    events = events_of(lambda: assert_near(getattr(home, name)(value, shapes, *samples), expected))
+    assert "detops::multi_scale_deformable_attention" in events
+assert not hasattr(sys.modules["groundingdino"], "_C")
+with pytest.raises(NotImplementedError, match="was uninstalled, or excludes groundingdino"):
+    home._C.ms_deform_attn_forward()
+del sys.modules[home.__name__]
+detops_torch.install(exclude="torchvision")
+print("done")
+"""
+
+
+@pytest.mark.slow
+def test_grounding_dino(tmp_path):
+    models = tmp_path / "groundingdino/models/GroundingDINO"
+    models.mkdir(parents=True)
+    (models / "ms_deform_attn.py").write_text(GROUNDING_DINO)
+    path = f"{tmp_path}:.:tests:tests/adapters"
+    assert output_of(run_python("-c", USES_GROUNDING_DINO, PYTHONPATH=path)) == "done\n"
 
 
 PROGRAM = """

@@ -83,7 +83,7 @@ def outcome(func, args, thread_count):
     except RuntimeError as error:
         on_device = "assert: detops: expected (a batch|labels|boxes for keypoints)"
         clear = rf"detops::\w+: expected|allocate memory|overflow|{on_device}"
-        is_torchs = func is torch.ops.detops.conv2d.default  # which leaves its checks to torch
+        is_torchs = func._opname in ("conv2d", "_conv2d_backward")  # they leave checks to torch
         assert is_torchs or re.search(clear, str(error)), f"{func}: {error}"
         return None
 
