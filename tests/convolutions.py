@@ -37,11 +37,4 @@ def random_layer(route):
     batch = random.choice([1, 1, 2, 5]) if channels * outputs < 9000 else 1
     input = laid_out(torch.randn(batch, channels, *sides), random.choice(LAYOUTS))
     weight = torch.randn(outputs, channels, *kernel) / (channels * kernel[0] * kernel[1]) ** 0.5
-    if random.random() < 0.15:  # windows that overlap in memory
-        weight = (
-            weight.flatten()
-            .repeat(2)
-            .as_strided(weight.shape, [random.choice([1, 1, 2]) for _ in range(4)])
-        )
-        return input, weight, stride, padding, dilation
     return input, laid_out(weight, random.choice(LAYOUTS)), stride, padding, dilation

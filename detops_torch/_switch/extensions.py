@@ -98,8 +98,9 @@ class Extension(Piece):
 
     def install(self, undo: contextlib.ExitStack) -> None:
         package, _, attribute = self.name.rpartition(".")
-        put(undo, sys.modules, self.name, self.module)
-        put(undo, vars(sys.modules[package]), attribute, self.module)
+        if package in sys.modules:  # the program may have dropped it since
+            put(undo, sys.modules, self.name, self.module)
+            put(undo, vars(sys.modules[package]), attribute, self.module)
 
     def kernel(self, *operators: str) -> Callable[[Any], Any]:
         """Declares that a function is the extension's kernel of the same name."""

@@ -143,18 +143,25 @@ def test_an_absent_host_is_named(host, monkeypatch):
     adapter.uninstall()
 
 
-@pytest.mark.parametrize("host", HOSTS)
-def test_an_unknown_version_gets_only_its_missing_extension(host, monkeypatch):
-    unknown = types.ModuleType(host)
+UNKNOWN_VERSIONS = """
+import sys, types, pytest, detops_torch
+for host, added in {"mmcv": ["_ext"], "detectron2": ["_C"], "ultralytics": []}.items():
+    unknown = sys.modules[host] = types.ModuleType(host)
     unknown.__version__ = "1.7.2"
-    monkeypatch.setitem(sys.modules, host, unknown)
     before = dict(vars(unknown))
     with pytest.warns(UserWarning, match=f"does not recognise {host} 1.7.2"):
         assert not getattr(detops_torch.adapters, host).install()
-    extensions = {key: value for key, value in vars(unknown).items() if key not in before}
+    assert [name for name in vars(unknown) if name not in before] == added
     detops_torch.uninstall()
-    assert [*extensions] == {"mmcv": ["_ext"], "detectron2": ["_C"], "ultralytics": []}[host]
-    assert vars(unknown) == before
+    assert vars(sys.modules.pop(host)) == before
+detops_torch.install()
+print("done")
+"""
+
+
+@pytest.mark.slow
+def test_an_unknown_version_gets_only_its_missing_extension():
+    assert output_of(run_python("-c", UNKNOWN_VERSIONS)) == "done\n"
 
 
 @pytest.mark.parametrize("host", ["mmdet", "detectron2", "ultralytics"])

@@ -133,6 +133,18 @@ def test_a_huge_value_under_a_masked_loss_stays_out_of_the_weights_gradient(huge
     )
 
 
+@every_route
+@every_layout
+@pytest.mark.parametrize("strides", [(1, 1, 1, 1), (1, 2, 1, 1), (2, 1, 1, 2)], ids=str)
+def test_weights_that_overlap_in_memory(route, layout, strides):
+    grad, input, weight = layer(1, 20, 24, 19, 23, layout)
+    weight = weight.as_strided(weight.shape, strides)
+    for actual, expected in zip(
+        by_route(route, grad, input, weight), exactly(grad, input, weight.contiguous())
+    ):
+        assert error_of(actual, expected) < 5e-6
+
+
 def test_a_transposed_weight_with_one_output():
     grad, input, _ = layer(1, 64, 1, 20, 20)
     arguments = grad, input, torch.randn(64, 1).t()[:, :, None, None], [1], [0], [1]
