@@ -26,5 +26,6 @@ cmake --install "$work/build" >/dev/null
 arm_python=(env PYTHONPATH="$work/packages:$PWD/tests"
   qemu-aarch64 -cpu neoverse-n1 -L /usr/aarch64-linux-gnu "$work/python/bin/python3.11" -P)
 "${arm_python[@]}" -m detops_torch | grep "instruction set: *NEON"
-"${arm_python[@]}" -m pytest -q -o pythonpath= tests/ops -m "not slow" \
-  -k "not opcheck and not script and not fake" "$@"
+# qemu would take an hour over the larger convolutions, and Arm runs torch's kernel for those.
+OMP_WAIT_POLICY=passive "${arm_python[@]}" -m pytest -q -o pythonpath= tests/ops -m "not slow" \
+  -k "not opcheck and not script and not fake and (not test_conv2d or random_shapes)" "$@"
