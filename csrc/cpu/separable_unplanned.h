@@ -54,15 +54,12 @@ inline bool may_have_long_sums(const Pyramid& input) {
 
 inline constexpr double kCyclesPerTinyBox = 200;
 
-// Returns the box's region.
-template <class Coord, class Acc, SeparableBoxes Boxes>
-DETOPS_INLINE auto collect_taps(const Pyramid& maps, const Boxes& boxes, const Maps& pooled,
-                                int64_t box, BoxTaps<Acc>& taps) {
-  const auto region = boxes.template region_of<Coord>(box, maps, pooled);
+template <class Acc>
+DETOPS_INLINE void collect_taps(const auto& region, const Pyramid& maps, const Maps& pooled,
+                                BoxTaps<Acc>& taps) {
   const Maps& level = maps.level[region.level];
   taps.rows.collect(region.y, region.pooled() ? pooled.height : 0, level.height);
   taps.columns.collect(region.x, region.pooled() ? pooled.width : 0, level.width);
-  return region;
 }
 
 // A small result may still average a large box, which needs vectors. So we estimate the work from
@@ -74,7 +71,8 @@ bool go_unplanned(const Pyramid& maps, const Boxes& boxes, const Maps& pooled) {
   BoxTaps<Acc> taps;
   double terms = 0;
   for (int i = 0; i < kSamples; ++i) {
-    collect_taps<Coord>(maps, boxes, pooled, pooled.batch / kSamples * i, taps);
+    const int64_t box = pooled.batch / kSamples * i;
+    collect_taps(boxes.template region_of<Coord>(box, maps, pooled), maps, pooled, taps);
     terms += 1.0 * pooled.channels * taps.rows.taps.size() * taps.columns.taps.size();
   }
   return terms <= kSamples * kMostTerms;
@@ -82,12 +80,21 @@ bool go_unplanned(const Pyramid& maps, const Boxes& boxes, const Maps& pooled) {
 
 // Calls body(box, region, taps) for the boxes of one of `parts` equal runs.
 template <class Acc, class Coord, SeparableBoxes Boxes, class Body>
-void for_each_tiny_box(const Pyramid& maps, const Boxes& boxes, const Maps& pooled, int64_t part,
-                       int64_t parts, BoxTaps<Acc>& taps, Body body) {
+DETOPS_FLATTEN void for_each_tiny_box(const Pyramid& maps, const Boxes& boxes, const Maps& pooled,
+                                      int64_t part, int64_t parts, BoxTaps<Acc>& taps, Body body) {
   const int64_t end = pooled.batch * (part + 1) / parts;
-  for (int64_t box = pooled.batch * part / parts; box < end; ++box) {
-    const auto region = collect_taps<Coord>(maps, boxes, pooled, box, taps);
-    body(box, region, taps);
+  // The loops over taps mispredict, and should not also wait for the divisions that place a box.
+  constexpr int kAhead = 64;
+  decltype(boxes.template region_of<Coord>(0, maps, pooled)) regions[kAhead];
+  for (int64_t first = pooled.batch * part / parts; first < end; first += kAhead) {
+    const int count = static_cast<int>(min_of<int64_t>(kAhead, end - first));
+    for (int i = 0; i < count; ++i) {
+      regions[i] = boxes.template region_of<Coord>(first + i, maps, pooled);
+    }
+    for (int i = 0; i < count; ++i) {
+      collect_taps(regions[i], maps, pooled, taps);
+      body(first + i, regions[i], taps);
+    }
   }
 }
 
