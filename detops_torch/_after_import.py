@@ -71,8 +71,12 @@ def after_import(pattern: str, action: _Action) -> Callable[[], None]:
         return spec
 
     finder = _Finder(pattern, watch)
-    for module in imported(pattern):
-        finish(module)
+    try:
+        for module in imported(pattern):
+            finish(module)
+    except BaseException:
+        finder.leave()
+        raise
     return finder.leave
 
 

@@ -339,3 +339,22 @@ def test_replaced_pools_work_wherever_stocks_do():
             compiled = torch.compile(pool, fullgraph=True, backend="eager")
             assert_close(compiled(maps, rois, 2), pool(maps, rois, 2))
         assert pools[0](maps, rois, 0).shape == (1, 4, 0, 0)
+
+
+@pytest.mark.parametrize("before", [False, True])
+def test_an_error_on_the_way_leaves_the_switch_as_it_was(monkeypatch, before):
+    switch = sys.modules["detops_torch._switch.install"]
+    maps, boxes = torch.rand(1, 8, 200, 200), random_boxes(50)
+
+    def state():
+        operators = operators_run_by(
+            lambda: (torch.max_pool2d(maps, 2), imported_earlier(boxes, boxes))
+        )
+        return operators, [*sys.meta_path]
+
+    with install(exclude="torchvision") if before else contextlib.nullcontext():
+        expected = state()
+        monkeypatch.setattr(switch, "load_adapter", lambda *_: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            install()
+        assert state() == expected

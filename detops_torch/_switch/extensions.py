@@ -36,19 +36,21 @@ class Attribute(Replacement):
         """`is_only` says that the stock callable has no kernel to run."""
         super().__init__(host or home.__name__.partition(".")[0], ours.__name__, ours, needs)
         self.home, self.runs_in_exports = home, is_only or isinstance(home, _StandIn)
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            result = self.offer(None, args, kwargs)
+            return vars(call)["displaced"](*args, **kwargs) if result is NotImplemented else result
+
+        # pickle finds a function by its name, so the same one serves every `install`.
+        call.__module__, call.__qualname__ = home.__name__, self.name
+        self._call = call
         declare(self)
 
     def install(self, undo: contextlib.ExitStack) -> None:
         stock = getattr(self.home, self.name, None)
-
-        def call(*args: Any, **kwargs: Any) -> Any:
-            result = self.offer(None, args, kwargs)
-            return stock(*args, **kwargs) if result is NotImplemented else result  # type: ignore[misc]
-
-        call.__module__, call.__qualname__ = self.home.__name__, self.name  # for pickle
-        vars(call)["displaced"] = stock
-        if stock is not None:
-            put(undo, vars(self.home), self.name, call)
+        if stock is not None and stock is not self._call:
+            vars(self._call)["displaced"] = stock
+            put(undo, vars(self.home), self.name, self._call)
 
     def decline(self, refusal: str) -> None:
         if isinstance(self.home, _StandIn):

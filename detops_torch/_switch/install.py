@@ -113,9 +113,8 @@ def stand_in(host: str, name: str) -> ModuleType:
     """Ours for an extension whose import has failed. It can be imported while its host is on."""
     if host not in _watching:
         raise ModuleNotFoundError(f"No module named {name!r}", name=name)
-    module = importlib.import_module(f"{_PACKAGE}.{HOSTS[host].extensions[name]}").stand_in(
-        host, name
-    )
+    adapter = importlib.import_module(f"{_PACKAGE}.{HOSTS[host].extensions[name]}")
+    module = adapter.stand_in(host, name)
 
     @_watching[host].callback
     def forget() -> None:
@@ -165,9 +164,17 @@ def _switch_to(hosts: Iterable[str], exclude: Iterable[str]) -> None:
         declare(piece)
 
 
+def _switch_or_stay(hosts: Iterable[str], exclude: Iterable[str]) -> contextlib.ExitStack:
+    """Closing the result switches back, and so does an error on the way."""
+    hosts_before, excluded_before = [*_watching], [*excluded]
+    with contextlib.ExitStack() as back:
+        back.callback(lambda: _switch_to([*hosts_before, *(_for_run or ())], excluded_before))
+        _switch_to(hosts, exclude)
+        return back.pop_all()
+
+
 def checked_names(exclude: Iterable[str] | str) -> list[str]:
-    package = sys.modules[_PACKAGE]
-    known = [*HOSTS, *(n for n in package.__all__ if n.islower() and hasattr(package.ops, n))]
+    known = [*HOSTS, *filter(str.islower, sys.modules[_PACKAGE].ops.__all__)]
     names = [exclude] if isinstance(exclude, str) else [*exclude]
     if unknown := [name for name in names if name not in known]:
         raise ValueError(
@@ -205,12 +212,8 @@ def install(
         >>> print(explain())
         detops served these calls: max_pool 1.
     """
-    names, hosts_before, excluded_before = checked_names(exclude), [*_watching], [*excluded]
     asked = [*checked_options(include), *os.environ.get(INCLUDE_VARIABLE, "").split()]
-    _switch_to(hosts_to_switch(asked), names)
-    leaving = contextlib.ExitStack()
-    leaving.callback(lambda: _switch_to([*hosts_before, *(_for_run or ())], excluded_before))
-    return leaving
+    return _switch_or_stay(hosts_to_switch(asked), checked_names(exclude))
 
 
 def uninstall() -> None:
@@ -246,7 +249,7 @@ def switches_of(host: str, *more: str) -> tuple[Callable[[], bool], Callable[[],
         if remark := unknown_version(host):
             warnings.warn(remark, stacklevel=2)
         if not remark or HOSTS[host].needs_extension:
-            _switch_to([*_watching, host, *more], excluded)
+            _switch_or_stay([*_watching, host, *more], excluded)
         return host in _watching and not remark
 
     def uninstall() -> None:

@@ -3,7 +3,6 @@
 As in torchvision, a function like `nms` hides the module of its name.
 """
 
-# ruff: noqa: F401
 import importlib
 
 from .box_iou import (
@@ -61,6 +60,69 @@ from .roi_pool import (
     roi_pool_nhwc,
     roi_pool_normalized,
 )
+
+__all__ = [
+    "CropAndResize",
+    "DeformConv2d",
+    "MaxPool",
+    "MaxPool2d",
+    "NonMaxSuppression",
+    "PSRoIAlign",
+    "PSRoIPool",
+    "RoIAlign",
+    "RoIAlignNormalized",
+    "RoIAlignRotated",
+    "RoIPool",
+    "RoIPoolNHWC",
+    "RoIPoolNormalized",
+    "SpatialPyramidPool",
+    "assemble_masks",
+    "batched_nms",
+    "box_iou",
+    "box_iou_rotated",
+    "box_overlap",
+    "complete_box_iou",
+    "complete_box_iou_loss",
+    "conv2d",
+    "crop_and_resize",
+    "decode_rle",
+    "deform_conv2d",
+    "distance_box_iou",
+    "distance_box_iou_loss",
+    "encode_rle",
+    "generalized_box_iou",
+    "generalized_box_iou_loss",
+    "group_boxes",
+    "heatmaps_to_keypoints",
+    "mask_nms",
+    "mask_overlap",
+    "masks_to_boxes",
+    "match_boxes",
+    "max_pool",
+    "max_pool_with_indices",
+    "merge_boxes",
+    "multi_scale_deformable_attention",
+    "multi_scale_roi_align",
+    "multiclass_nms",
+    "nms",
+    "nms_3d",
+    "nms_padded",
+    "nms_rotated",
+    "non_max_suppression",
+    "paste_masks",
+    "paste_masks_rle",
+    "ps_roi_align",
+    "ps_roi_pool",
+    "roi_align",
+    "roi_align_normalized",
+    "roi_align_rotated",
+    "roi_pool",
+    "roi_pool_nhwc",
+    "roi_pool_normalized",
+    "sigmoid_focal_loss",
+    "soft_nms",
+    "spatial_pyramid_pool",
+]
 
 
 def __getattr__(name: str) -> object:

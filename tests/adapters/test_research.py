@@ -1,6 +1,7 @@
 """The stand-ins for research code's extensions, called as its wrappers call them."""
 
 import importlib
+import pickle
 import sys
 
 import pytest
@@ -250,3 +251,10 @@ def test_run_serves_them_even_before_torch_is_imported():
     assert output_of(process) == "3.0\n"
     assert process.stderr.endswith("calls: multi_scale_deformable_attention 1.\n")
     assert "No module named '_ext'" in run_python(*command, "-c", PROGRAM).stderr
+
+
+def test_a_function_still_pickles_after_a_second_install():
+    with detops_torch.install():
+        held = importlib.import_module(NAMES[0]).ms_deform_attn_forward
+    with detops_torch.install():
+        assert pickle.loads(pickle.dumps(held)) is held
