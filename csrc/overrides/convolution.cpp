@@ -54,10 +54,9 @@ Refusal serve_convolution_backward(StockCall& call) {
                serve_convolution, false},
               {"conv2d",
                "aten::convolution_backward(Tensor grad_output, Tensor input, Tensor weight, "
-               "SymInt[]? bias_sizes, "
-               "SymInt[] stride, SymInt[] padding, SymInt[] dilation, bool transposed, SymInt[] "
-               "output_padding, "
-               "SymInt groups, bool[3] output_mask) -> (Tensor, Tensor, Tensor)",
+               "SymInt[]? bias_sizes, SymInt[] stride, SymInt[] padding, SymInt[] dilation, "
+               "bool transposed, SymInt[] output_padding, SymInt groups, bool[3] output_mask) "
+               "-> (Tensor, Tensor, Tensor)",
                serve_convolution_backward, false}});
 
 }  // namespace

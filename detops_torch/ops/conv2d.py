@@ -51,7 +51,7 @@ def conv2d(
 
     Args:
         scale: one factor for each output channel, such as that of a frozen batch norm.
-        residual: of the result's shape.
+        residual: of the result's shape, or of one that broadcasts to it.
         activation: None, "relu" or "silu".
 
     Examples:
@@ -88,14 +88,11 @@ def _check_steps(
         activation in (None, "relu", "silu"),
         lambda: f"activation to be None, 'relu' or 'silu', got '{activation}'",
     )
-    channels = output.shape[-3:-2]
-    for name, tensor, size in (
-        ("bias", bias, channels),
-        ("scale", scale, channels),
-        ("residual", residual, output.shape),
-    ):
+    for name, tensor in ("bias", bias), ("scale", scale):
         if tensor is not None:
-            check.shape(name, tensor, *size)
+            check.shape(name, tensor, output.size(-3))
+    if residual is not None:
+        residual.expand_as(output)  # raises unless it broadcasts
 
 
 def _in_plain_torch(

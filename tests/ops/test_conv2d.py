@@ -236,7 +236,10 @@ def test_autocast_is_that_of_torchs_operators():
     [
         ({"activation": "gelu"}, "activation to be None, 'relu' or 'silu', got 'gelu'"),
         ({"scale": torch.ones(1)}, r"scale with one value for each output channel.* got \[1\]"),
-        ({"residual": torch.ones(1, 4, 1, 1)}, r"residual of the result's shape \[1, 4, 7, 7\]"),
+        (
+            {"residual": torch.ones(1, 4, 2, 1)},
+            r"residual that broadcasts to the result's shape \[1, 4, 7, 7\]",
+        ),
         ({"padding": "same", "stride": 2}, "'same' with a stride of 1"),
         ({"stride": 0}, "stride"),
         ({"padding": -1}, "padding"),

@@ -1,5 +1,6 @@
-// The direct route for planar maps: output[channel, pixel] = weight[channel, :] * windows[:,
-// pixel].
+// The direct route for planar maps:
+//
+//   output[channel, pixel] = weight[channel, :] * windows[:, pixel]
 //
 // The weights are the left operand, so they are read where they are. The windows of a block of
 // pixels are copied into panels, which is a plain copy along the rows of each plane.

@@ -101,14 +101,13 @@ TORCH_LIBRARY_FRAGMENT(detops, m) {
   define(
       m,
       "_conv2d_backward(Tensor grad, Tensor input, Tensor weight, int[2] stride, int[2] padding, "
-      "int[2] dilation, bool wants_input, bool wants_weight, bool wants_bias) -> (Tensor, Tensor, "
-      "Tensor)",
+      "int[2] dilation, bool wants_input, bool wants_weight, bool wants_bias) "
+      "-> (Tensor, Tensor, Tensor)",
       TORCH_FN(fused_conv2d_backward));
   define_without_gradient(
       m,
-      "_conv2d_backward_by_route(Tensor grad, Tensor input, Tensor weight, int[2] stride, int[2] "
-      "padding, "
-      "int[2] dilation, bool[3] wanted, str route) -> (Tensor?, Tensor?, Tensor?)",
+      "_conv2d_backward_by_route(Tensor grad, Tensor input, Tensor weight, int[2] stride, "
+      "int[2] padding, int[2] dilation, bool[3] wanted, str route) -> (Tensor?, Tensor?, Tensor?)",
       TORCH_FN(conv2d_backward_by_route));
 }
 

@@ -136,7 +136,7 @@ class ConvBackward {
         run<false>(grad.device(), GatherWeights{view, phase.weight});
       }
       const at::Tensor pixels = down * across == 1 ? result : new_like(phase.output);
-      phase.input.data = const_cast<void*>(grad.const_data_ptr()),
+      phase.input.data = const_cast<void*>(grad.const_data_ptr());
       phase.output.data = pixels.data_ptr();
       phase.winograd = route == ConvRoute::kWinograd;
       run<false, Conv2d>(grad.device(), phase);
@@ -157,7 +157,7 @@ class ConvBackward {
     Conv2d task = *task_;
     task.weight = ConvCall::dense_view(result.sizes(), task.channels_last);
     task.input.data = const_cast<void*>(input.const_data_ptr());
-    task.output.data = const_cast<void*>(grad.const_data_ptr()),
+    task.output.data = const_cast<void*>(grad.const_data_ptr());
     task.weight.data = result.data_ptr();
     task.winograd = route == ConvRoute::kWinograd;
     run<false>(grad.device(), Conv2dWeightGradient{task});

@@ -1,6 +1,7 @@
 // One call of the convolution: its checks, its route, and torch's form of it.
 #pragma once
 
+#include <ATen/ExpandUtils.h>
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <ATen/ops/conv2d.h>
 #include <ATen/ops/linear.h>
@@ -35,8 +36,8 @@ struct ConvCall {
     const at::MemoryFormat format = output_format();
     const bool keeps_weight =
         task->channels_last && weight.is_contiguous(format) && !weight.is_contiguous();
-    const at::Tensor maps = dense_in(input, format),
-                     filters = keeps_weight ? weight : weight.contiguous();
+    const at::Tensor maps = dense_in(input, format);
+    const at::Tensor filters = keeps_weight ? weight : weight.contiguous();
     const at::Tensor added = residual ? dense_in(*residual, format) : at::Tensor();
     const at::Tensor factors = scale ? scale->contiguous() : at::Tensor();
     const at::Tensor shifts = bias ? bias->contiguous() : at::Tensor();
@@ -44,7 +45,8 @@ struct ConvCall {
     const auto floats = [](const at::Tensor& t) {
       return t.defined() ? t.const_data_ptr<float>() : nullptr;
     };
-    task->input.data = const_cast<float*>(floats(maps)), task->output.data = output.data_ptr();
+    task->input.data = const_cast<float*>(floats(maps));
+    task->output.data = output.data_ptr();
     task->weight = dense_view(weight.sizes(), keeps_weight);
     task->weight.data = const_cast<float*>(floats(filters));
     task->scale = floats(factors), task->bias = floats(shifts), task->residual = floats(added);
@@ -61,9 +63,9 @@ struct ConvCall {
         groups == 1 && is_linear(shape())
             ? at::linear(input.flatten(1), weight.flatten(1), added).unsqueeze_(2).unsqueeze_(3)
             : at::conv2d(input, weight, added, stride, padding, dilation, groups);
-    TORCH_CHECK(!residual || residual->sizes() == output.sizes(),
-                "detops::conv2d: expected residual of the result's shape ", output.sizes(),
-                ", got ", residual->sizes());
+    TORCH_CHECK(!residual || at::is_expandable_to(residual->sizes(), output.sizes()),
+                "detops::conv2d: expected residual that broadcasts to the result's shape ",
+                output.sizes(), ", got ", residual->sizes());
     if (scale) output.mul_(scale->view({-1, 1, 1}));
     if (scale && bias) output.add_(bias->view({-1, 1, 1}));
     if (residual) output.add_(*residual);
@@ -137,10 +139,11 @@ struct ConvCall {
     const bool is_one_pixel = input.size(2) * input.size(3) * sizes[2] * sizes[3] == 1;
     const bool channels_last = output_format() == at::MemoryFormat::ChannelsLast || is_one_pixel;
     Conv2d task{};
-    task.input = dense_view(input.sizes(), channels_last),
+    task.input = dense_view(input.sizes(), channels_last);
     task.output = dense_view(sizes, channels_last);
     task.weight = dense_view(weight.sizes(), false);
-    task.channels_last = channels_last, task.y = axes[0], task.x = axes[1],
+    task.channels_last = channels_last;
+    task.y = axes[0], task.x = axes[1];
     task.activation = activation;
     return task;
   }

@@ -57,11 +57,8 @@ class ConvCost {
 
   // We compute it as these convolutions. With a stride, each gives only some of the pixels.
   RouteCosts of_input_gradient(std::span<const Conv2d> phases) const {
-    const double gathering = (task_.taps() > 1      ? 3
-                              : task_.channels_last ? 0
-                                                    : 1.2) *
-                                 weights() +
-                             10'000;
+    const double per_weight = task_.taps() > 1 ? 3 : task_.channels_last ? 0 : 1.2;
+    const double gathering = per_weight * weights() + 10'000;
     const double scattering = task_.y.stride * task_.x.stride > 1 ? 0.8 * task_.input.numel() : 0;
     double by_pixels = gathering + scattering;
     for (const Conv2d& phase : phases) by_pixels += ConvCost(phase).direct();
