@@ -4,7 +4,7 @@ Such a step skips the calls of those layers, so it is taken only for torch's pla
 watches. A norm of torch's that cannot be folded into a scale and a bias runs as its own module.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -50,14 +50,15 @@ def are_plain_convs(*layers: Any) -> bool:
     return all(is_plain(layer, nn.Conv2d) and has_plain_window(layer) for layer in layers)
 
 
-def is_plain_block(block: Any) -> bool:
-    """A ResNet block, as torchvision and mmdet both lay it out."""
+def is_plain_block(block: Any, activations: Iterable[str] = ("relu",)) -> bool:
+    """A ResNet block, as torchvision, timm and mmdet all lay it out."""
     convs = [block._modules[name] for name in ("conv1", "conv2", "conv3") if name in block._modules]
     shortcut = block.downsample
     if shortcut is not None and not (is_plain(shortcut, nn.Sequential) and len(shortcut) == 2):
         return False
     convs += [] if shortcut is None else [shortcut[0]]
-    return are_plain_convs(*convs) and is_plain(block.relu, nn.ReLU)
+    rectifies = all(is_plain(getattr(block, name), nn.ReLU) for name in activations)
+    return rectifies and are_plain_convs(*convs)
 
 
 def is_fusable_activation(layer: Any) -> bool:
@@ -182,6 +183,11 @@ class Fusion:
     if TYPE_CHECKING:
 
         def __call__(self, x: Tensor, residual: Tensor | None = None) -> Tensor: ...
+
+
+SHORTCUT = Fusion(
+    "self.downsample[0]", "self.downsample[1]", has_norm=lambda block: block.downsample is not None
+)
 
 
 class FusedStep(Step):

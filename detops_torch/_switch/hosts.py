@@ -31,6 +31,7 @@ HOSTS = {
         modules={"torchvision": "adapters.torchvision"},
     ),
     "transformers": Host(modules={"transformers.models.*.modeling_*": "adapters.transformers"}),
+    "timm": Host(modules={"timm.models.resnet": "adapters.timm"}),
     "mmengine": Host(modules={"mmengine": "adapters.mmengine"}),
     "mmcv": Host(
         modules={
@@ -51,6 +52,7 @@ HOSTS = {
             "detectron2": "adapters.detectron2._extension",
             "detectron2.layers": "adapters.detectron2._layers",
             "detectron2.modeling.backbone": "adapters.detectron2._blocks",
+            "detectron2.modeling.meta_arch": "adapters.detectron2._heads",
             "detectron2.modeling": "adapters.detectron2.models",
         },
         versions=("0.6",),

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from mmcv.cnn.bricks import wrappers
 from mmdet.models import losses, roi_heads, task_modules
 from mmdet.models.backbones import resnet
 from mmdet.models.losses import focal_loss
@@ -25,7 +26,9 @@ from .._switch.conditions import (
     methods,
     setting,
 )
-from .._switch.fusion import Fusion, fused_step, is_plain_block
+from .._switch.fusion import SHORTCUT, Fusion, fused_step, is_plain, is_plain_block, is_skippable
+from .._switch.layers import LINEAR, TRANSPOSED, doubles_then_mixes, mask_logits, through
+from .._switch.rebinding import Holding
 from .._switch.steps import Converted, HasSteps
 from .._switch.tensors import objection
 from ..ops.box_iou import _assign_boxes
@@ -130,7 +133,36 @@ def _are_plain_boxes(boxes: Tensor) -> bool:
     return is_plain and not objection(boxes, ("_assign_boxes",))
 
 
+class ConvFCBBoxHead(roi_heads.ConvFCBBoxHead, HasSteps):
+    @fused_step("mmdet", lambda _: True, *LINEAR, exports=False)
+    def forward(self, x: Tensor) -> Any:
+        ours = [functools.partial(through, [layer]) for layer in self.shared_fcs]
+        return roi_heads.ConvFCBBoxHead.forward(Holding(self, shared_fcs=ours), x)
+
+
+class Shared2FCBBoxHead(roi_heads.Shared2FCBBoxHead, ConvFCBBoxHead):
+    pass
+
+
+class Shared4Conv1FCBBoxHead(roi_heads.Shared4Conv1FCBBoxHead, ConvFCBBoxHead):
+    pass
+
+
+def _ends_plainly(head: Any) -> bool:
+    """mmcv has subclasses of torch's layers, which differ only for a torch of long ago."""
+    up, last = head.upsample, head.conv_logits
+    if head.upsample_method != "deconv" or not is_plain(head.relu, nn.ReLU):
+        return False
+    kinds = (up, wrappers.ConvTranspose2d), (last, wrappers.Conv2d)
+    is_known = all(type(layer) is cls and is_skippable(layer, "mmcv") for layer, cls in kinds)
+    return is_known and doubles_then_mixes(up, last)
+
+
 class FCNMaskHead(roi_heads.FCNMaskHead, Converted):
+    @fused_step("mmdet", _ends_plainly, *LINEAR, *TRANSPOSED, exports=False)
+    def forward(self, x: Tensor) -> Tensor:
+        return mask_logits(through(self.convs, x), self.upsample, self.relu, self.conv_logits)
+
     @_step("_paste_aligned_masks", functions(fcn_mask_head, "_do_paste_mask"))
     def _predict_by_feat_single(
         self,
@@ -205,7 +237,7 @@ def _is_fusable(block: Any) -> bool:
 
 class Bottleneck(resnet.Bottleneck, HasSteps):
     _first, _second, _third = (Fusion(f"self.conv{i}", f"self.norm{i}", "relu") for i in (1, 2, 3))
-    _shortcut = Fusion("self.downsample[0]", "self.downsample[1]")
+    _shortcut = SHORTCUT
 
     @fused_step("mmdet", _is_fusable, functions(nn, "Sequential.forward"), exports=False)
     def forward(self, x: Tensor) -> Tensor:

@@ -11,6 +11,7 @@ from torchvision.models import _utils, resnet
 from torchvision.ops import feature_pyramid_network
 
 from .._switch.fusion import (
+    SHORTCUT,
     Fusion,
     activation_of,
     are_plain_convs,
@@ -31,9 +32,7 @@ _STEM = ["conv1", "bn1", "relu", "maxpool"]
 class BasicBlock(resnet.BasicBlock, HasSteps):
     _first = Fusion("self.conv1", "self.bn1", "relu")
     _second = Fusion("self.conv2", "self.bn2", "relu")
-    _shortcut = Fusion(
-        "self.downsample[0]", "self.downsample[1]", has_norm=lambda m: m.downsample is not None
-    )
+    _shortcut = SHORTCUT
 
     @fused_step(is_plain_block, SEQUENCE)
     def forward(self, x: Tensor) -> Tensor:
@@ -45,9 +44,7 @@ class Bottleneck(resnet.Bottleneck, HasSteps):
     _first = Fusion("self.conv1", "self.bn1", "relu")
     _second = Fusion("self.conv2", "self.bn2", "relu")
     _third = Fusion("self.conv3", "self.bn3", "relu")
-    _shortcut = Fusion(
-        "self.downsample[0]", "self.downsample[1]", has_norm=lambda m: m.downsample is not None
-    )
+    _shortcut = SHORTCUT
 
     @fused_step(is_plain_block, SEQUENCE)
     def forward(self, x: Tensor) -> Tensor:
@@ -61,12 +58,9 @@ def _has_plain_stem(body: Any) -> bool:
     pool = body["maxpool"]
     if not (are_plain_convs(body["conv1"]) and is_plain(body["relu"], nn.ReLU)):
         return False
-    window = is_plain(pool, nn.MaxPool2d) and (
-        pool.kernel_size,
-        pool.stride,
-        pool.padding,
-        pool.dilation,
-    )
+    if not is_plain(pool, nn.MaxPool2d):
+        return False
+    window = pool.kernel_size, pool.stride, pool.padding, pool.dilation
     return window == (3, 2, 1, 1) and not (pool.ceil_mode or pool.return_indices)
 
 

@@ -4,14 +4,20 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 from torchvision.models.detection import faster_rcnn, keypoint_rcnn, mask_rcnn, rpn
 
-from .._switch.conditions import imported
 from .._switch.fusion import Fusion, are_plain_convs, is_plain
+from .._switch.layers import (
+    LINEAR,
+    TRANSPOSED,
+    doubles_then_mixes,
+    interleaved,
+    is_plain_linear,
+    linear,
+    rectified_children,
+)
 from .._switch.steps import HasSteps
-from ..ops.conv2d import conv2d
-from ._stock import SEQUENCE, functional_of, functions, fused_step
+from ._stock import SEQUENCE, functional_of, fused_step
 
 
 class RPNHead(rpn.RPNHead, HasSteps):
@@ -28,80 +34,34 @@ class RPNHead(rpn.RPNHead, HasSteps):
         return logits, deltas
 
 
-def _rectified_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """A linear layer is a convolution of maps that have one pixel."""
-    return conv2d(x[:, :, None, None], weight[:, :, None, None], bias, activation="relu").flatten(1)
-
-
 class TwoMLPHead(faster_rcnn.TwoMLPHead, HasSteps):
     @fused_step(
-        lambda head: is_plain(head.fc6, nn.Linear) and is_plain(head.fc7, nn.Linear),
+        lambda head: is_plain_linear(head.fc6) and is_plain_linear(head.fc7),
         functional_of(faster_rcnn),
-        functions(nn, "Linear.forward"),
-        imported(functional, "linear", functional.linear),
+        *LINEAR,
     )
     def forward(self, x: Tensor) -> Tensor:
-        x = _rectified_linear(x.flatten(1), self.fc6.weight, self.fc6.bias)
-        return _rectified_linear(x, self.fc7.weight, self.fc7.bias)
+        x = linear(x.flatten(1), self.fc6.weight, self.fc6.bias, "relu")
+        return linear(x, self.fc7.weight, self.fc7.bias, "relu")
 
 
 def _is_plain_predictor(head: Any) -> bool:
     if [*head._modules] != ["conv5_mask", "relu", "mask_fcn_logits"]:
         return False
     up, logits = head.conv5_mask, head.mask_fcn_logits
-    if not (
-        is_plain(up, nn.ConvTranspose2d)
-        and is_plain(head.relu, nn.ReLU)
-        and are_plain_convs(logits)
-    ):
-        return False
-    doubles = up.kernel_size == up.stride == (2, 2) and up.padding == up.output_padding == (0, 0)
-    is_pointwise = logits.kernel_size == logits.stride == (1, 1) and logits.padding == (0, 0)
-    return (
-        doubles
-        and is_pointwise
-        and up.dilation == (1, 1)
-        and up.groups == 1
-        and up.weight.is_contiguous()
-    )
-
-
-def _children(maps: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """The rectified transposed convolution, as [N, channels, 4 * height, width].
-
-    Each of a pixel's four children is a 1 x 1 convolution of it. The next layer is pointwise, so
-    they can stay apart until only the few channels of the logits are left to interleave.
-    """
-    bias = None if bias is None else bias[:, None].expand(-1, 4).flatten()
-    children = conv2d(maps, weight.flatten(1).t()[:, :, None, None], bias, activation="relu")
-    return children.reshape(maps.size(0), weight.size(1), 4 * maps.size(2), maps.size(3))
-
-
-def _interleaved(logits: Tensor) -> Tensor:
-    count, classes, height, width = (
-        logits.size(0),
-        logits.size(1),
-        logits.size(2) // 4,
-        logits.size(3),
-    )
-    by_child = logits.reshape(count, classes, 2, 2, height, width)
-    return by_child.permute(0, 1, 4, 2, 5, 3).reshape(count, classes, 2 * height, 2 * width)
+    is_known = is_plain(up, nn.ConvTranspose2d) and is_plain(head.relu, nn.ReLU)
+    return is_known and are_plain_convs(logits) and doubles_then_mixes(up, logits)
 
 
 class MaskRCNNPredictor(mask_rcnn.MaskRCNNPredictor, HasSteps):
     _logits = Fusion("self.mask_fcn_logits")
 
-    @fused_step(
-        _is_plain_predictor,
-        SEQUENCE,
-        functions(nn, "ConvTranspose2d.forward"),
-        imported(functional, "conv_transpose2d", torch.conv_transpose2d),
-    )
+    @fused_step(_is_plain_predictor, SEQUENCE, *TRANSPOSED)
     def forward(self, input: Tensor) -> Tensor:
         if input.dim() != 4 or not input.is_contiguous():
             return self._stock_forward(input)
         up = self.conv5_mask
-        return _interleaved(self._logits(_children(input, up.weight, up.bias)))
+        return interleaved(self._logits(rectified_children(input, up.weight, up.bias)))
 
 
 def may_pick_classes(heads: Any) -> bool:
@@ -114,7 +74,7 @@ def may_pick_classes(heads: Any) -> bool:
     step: Any = MaskRCNNPredictor.forward.step
     is_refused = step.misfit(predictor, ()) or step.converted_obstacles(predictor)
     is_excluded = cls is not MaskRCNNPredictor and step.exclusion()
-    return not (is_refused or is_excluded) and predictor.mask_fcn_logits.groups == 1
+    return not (is_refused or is_excluded)
 
 
 def own_class_logits(
@@ -126,12 +86,12 @@ def own_class_logits(
     bias: Tensor | None,
 ) -> Tensor:
     """[N, 1, H, W]: of the mask predictor's logits, only those of each box's own class."""
-    children = _children(maps, up_weight, up_bias)
+    children = rectified_children(maps, up_weight, up_bias)
     # Unlike indexing, index_select sums its gradient in one order, but it takes no negative label.
     rows = torch.arange(weight.size(0), device=labels.device)[labels]
     logits = weight.flatten(1).index_select(0, rows).unsqueeze(1).bmm(children.flatten(2))
     logits = logits if bias is None else logits + bias.index_select(0, rows)[:, None, None]
-    return _interleaved(logits.reshape(-1, 1, children.size(2), children.size(3)))
+    return interleaved(logits.reshape(-1, 1, children.size(2), children.size(3)))
 
 
 def _alternates(head: Any) -> bool:

@@ -158,6 +158,7 @@ def test_predicts_and_trains_as_stock(name, switch):
     events = events_of(lambda: (host.predict(ours, SIZE), host.train(ours, SIZE)))
     fused = ["conv2d", "_assign_boxes", "multi_scale_roi_align", "_paste_aligned_masks"]
     assert {f"detops::{op}" for op in fused[: 4 if "Mask" in name else 2]} <= events
+    assert "aten::conv_transpose2d" not in events
     assert b"detops" not in pickle.dumps(ours)
 
 

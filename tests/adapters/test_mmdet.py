@@ -44,7 +44,6 @@ def twins(module):
     + [(name, "install") for name in ("Mask R-CNN", "RetinaNet")],
 )
 def test_predicts_and_trains_as_it_does_unconverted(name, switch):
-    pytest.importorskip(host.MODELS.get(name, name).partition("::")[0])
     stock = host.build(name, SIZE)
     ours = copy.deepcopy(stock)
     is_compiled = hasattr(importlib.import_module("mmcv._ext"), "__file__")
@@ -106,7 +105,8 @@ def test_mask_rcnn_runs_every_step_and_pickles_as_stock():
     def run():
         return host.predict(model, SIZE), host.train(model, SIZE)
 
-    assert {*fused, "detops::conv2d"} <= events_of(run)
+    events = events_of(run)
+    assert {*fused, "detops::conv2d"} <= events and "aten::conv_transpose2d" not in events
     assert "rpn_head.assigner (MaxIoUAssigner): runs on detops" in detops_torch.explain(model)
     assert b"detops" not in pickle.dumps(model)
     detops_torch.revert(model)

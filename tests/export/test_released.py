@@ -72,7 +72,8 @@ import detops_torch
 from record_hosts import result_of
 for call, expected in calls:
     assert "runs on detops" in (report := detops_torch.explain(call[0])), report
-    is_new = re.compile("Conv2d|ConvModule|BottleneckBlock|BasicStem").search  # no steps in 0.2.0
+    # These had no steps in 0.2.0.
+    is_new = re.compile("Conv2d|ConvModule|BottleneckBlock|BasicStem|Head[)]").search
     assert all(is_new(line) for line in report.splitlines() if "through install" in line), report
     assert "stock" not in report, report
     torch.testing.assert_close(result_of(*call), expected, rtol=1e-3, atol=1e-3)

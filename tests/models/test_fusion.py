@@ -363,3 +363,17 @@ def test_trained_weights_on_a_photograph(switched):
         error = (model(image) - exact).norm() / exact.norm()
     assert error < max(2e-6, 3 * (stock(image) - exact).norm() / exact.norm())
     assert 281 <= exact.argmax() <= 285  # a cat
+
+
+def test_a_shortcut_may_broadcast(switched):
+    stock, input = shaken(resnet.BasicBlock(1, 32, norm_layer=FrozenBatchNorm2d)), maps()[:, :1]
+    with switched(stock) as model:
+        assert_close(step_of(model, input), step_of(stock, input), **NEAR)
+
+
+def test_a_linear_layer_whose_weight_has_kernels_of_its_own_runs_as_stock(switched):
+    head, input = HEADS["box"](), maps()
+    expected = head(input)
+    with switched(head) as model, torch.no_grad():
+        model.fc7.weight = nn.Parameter(model.fc7.weight.to_sparse_csr())
+        assert_close(model(input), expected, rtol=1e-4, atol=1e-4)

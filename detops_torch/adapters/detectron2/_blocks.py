@@ -14,10 +14,10 @@ from ..._switch.conditions import functions, imported, is_watched
 from ..._switch.fusion import Fusion, has_plain_window, is_plain, pooled
 from ..._switch.steps import HasSteps
 
-_fused_step = functools.partial(fusion.fused_step, "detectron2", exports=False)
+fused_step = functools.partial(fusion.fused_step, "detectron2", exports=False)
+CONVOLUTION = functions(wrappers, "Conv2d.forward"), imported(wrappers, "F", functional)
 _SKIPPED = (
-    functions(wrappers, "Conv2d.forward"),
-    imported(wrappers, "F", functional),
+    *CONVOLUTION,
     imported(resnet, "F", functional),
     imported(functional, "relu_", functional.relu_),
 )
@@ -40,12 +40,12 @@ class Conv2d(layers.Conv2d, HasSteps):
         lambda m: m.norm is not None,
     )
 
-    @_fused_step(_is_fusable, imported(wrappers, "F", functional))
+    @fused_step(_is_fusable, imported(wrappers, "F", functional))
     def forward(self, x: Tensor) -> Tensor:
         return self._fused(x)
 
 
-def _are_bare(*convs: Any) -> bool:
+def are_bare(*convs: Any) -> bool:
     """With no activation of their own, since the block applies that."""
     known = all(type(conv) in (layers.Conv2d, Conv2d) and not is_watched(conv) for conv in convs)
     return known and all(_is_fusable(conv) and conv.activation is None for conv in convs)
@@ -60,7 +60,7 @@ def _with_relu(name: str) -> Fusion:
 class BottleneckBlock(resnet.BottleneckBlock, HasSteps):
     _first, _second, _third = map(_with_relu, ("conv1", "conv2", "conv3"))
 
-    @_fused_step(lambda block: _are_bare(block.conv1, block.conv2, block.conv3), *_SKIPPED)
+    @fused_step(lambda block: are_bare(block.conv1, block.conv2, block.conv3), *_SKIPPED)
     def forward(self, x: Tensor) -> Tensor:
         out = self._second(self._first(x))
         return self._third(out, x if self.shortcut is None else self.shortcut(x))
@@ -69,8 +69,8 @@ class BottleneckBlock(resnet.BottleneckBlock, HasSteps):
 class BasicStem(resnet.BasicStem, HasSteps):
     _first = _with_relu("conv1")
 
-    @_fused_step(
-        lambda stem: _are_bare(stem.conv1),
+    @fused_step(
+        lambda stem: are_bare(stem.conv1),
         "max_pool",
         *_SKIPPED,
         functions(functional, "max_pool2d"),
