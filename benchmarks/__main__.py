@@ -1,7 +1,6 @@
 """Times each row beside its peers. `benchmarks.page` turns the JSON into the manual's tables."""
 
 import argparse
-import json
 import sys
 from pathlib import Path
 from typing import Any
@@ -20,6 +19,7 @@ from .measure import (
     table_head,
     table_row,
 )
+from .results import RECYCLED_BYTES, Report
 from .rows import rows_matching
 
 
@@ -41,16 +41,15 @@ def _repeated(row: Row, options: argparse.Namespace) -> dict[str, Any]:
 
 def _measure(name: str, options: argparse.Namespace) -> dict[str, Any]:
     family, build = rows_matching()[name]
-    result: dict[str, Any] = {"row": name, "family": family}
+    result: dict[str, Any] = {"family": family}
     times: dict[str, dict[str, float]] = {}
     for threads in options.threads:
         torch.set_num_threads(threads)
         result |= _repeated(build(Load(options.device)), options)
         times[f"{threads} thread{'s' * (threads > 1)}"] = result["ms"]
-    if options.fresh:
+    if options.fresh and result["result_bytes"] >= RECYCLED_BYTES:
         times |= in_new_process(time_fresh_calls, name, threads, options.rounds)
-    rounded = {key: {side: round(ms, 4) for side, ms in of.items()} for key, of in times.items()}
-    return result | {"ms": rounded}
+    return result | {"row": name, "ms": times}
 
 
 def _print(result: dict[str, Any]) -> None:
@@ -71,7 +70,7 @@ def main() -> None:
     parser.add_argument(
         "--fresh",
         action="store_true",
-        help="also time a process's first call, and calls without recycled memory, on the CPU",
+        help="for large results, also time a first call, and calls without recycled memory",
     )
     parser.add_argument("--json", type=Path, help="also write the results here")
     options = parser.parse_args()
@@ -80,13 +79,7 @@ def main() -> None:
         parser.error("no row matches; the rows are:\n" + "\n".join(rows_matching()))
 
     print(table_head("Row", "Setting", "detops, ms", "Ratio", "Beside, ms"))
-    on_gpu = options.device == "cuda"
-    report: dict[str, Any] = {
-        "device": torch.cuda.get_device_name() if on_gpu else torch.ops.detops._instruction_set(),
-        "torch": torch.__version__,
-        "results": [],
-    }
-    failed = False
+    report, failed = Report(options.json, options.device), False
     for name in chosen:
         try:
             result = _measure(name, options)
@@ -95,10 +88,7 @@ def main() -> None:
             failed = True
             continue
         _print(result)
-        report["results"].append(result)
-        if options.json:  # after each row, so that a run that is cut short keeps them
-            options.json.parent.mkdir(parents=True, exist_ok=True)
-            options.json.write_text(json.dumps(report, indent=1) + "\n")
+        report.add(**result)
     sys.exit(failed)
 
 

@@ -22,6 +22,7 @@ from . import fallbacks
 from .inputs import HEIGHT, WIDTH, proposals
 from .measure import Call, figure, median_milliseconds, table_head, table_row
 from .peers import installed
+from .results import report_from_command_line
 from .rows.deformable import by_grid_sample
 
 # A name, its fallback's name, and the two calls.
@@ -160,15 +161,16 @@ def mmcv_operators() -> Iterator[_Case]:
 
 
 def main() -> None:
+    report = report_from_command_line(__doc__)
     torch.manual_seed(0)
     detops_torch.install(exclude=["torch", "torchvision"], include="DCNv2")
     print(table_head("Call", "ms", "Beside", "Times as fast"))
     for cases in research_code(), mmcv_operators() if installed("mmcv") else ():
         for name, peer, ours, theirs in cases:
             torch.testing.assert_close(ours(), theirs(), rtol=1e-3, atol=2e-3)
-            time, other = median_milliseconds(
-                {"ours": ours, "theirs": theirs}, "cpu", 5, 8
-            ).values()
+            times = median_milliseconds({"detops": ours, peer: theirs}, "cpu", 5, 8)
+            report.add(name, {"repeated": times}, baseline=peer)
+            time, other = times.values()
             print(table_row(name, figure(time), peer, figure(other / time, "x")), flush=True)
 
 

@@ -1,139 +1,126 @@
-"""Times whole detectors, stock, under install() and converted.
+"""Times a library's whole models: stock, under install(), converted, and then in TorchScript.
 
-    python -m benchmarks.models [regular expression] [--device cuda]
+    python -m benchmarks.models [regular expression] [--host mmdet] [--device cuda]
 
-Weights are random. Score thresholds are lowered until every model reports its most detections.
+Stock mmdet needs a compiled mmcv. Without one, its side gets detops' operators, but neither the
+convolution nor any step.
 """
 
 import argparse
-import copy
+import importlib
+import os
 import re
-import resource
-from collections.abc import Callable
+import sys
+import tempfile
+import warnings
+from collections.abc import Iterator
 from functools import partial
+from pathlib import Path
+from typing import Any
 
 import torch
-from torch import Tensor, nn
-from torchvision.models import detection
-from torchvision.ops import FrozenBatchNorm2d
 
 import detops_torch
 
-from .inputs import HEIGHT, WIDTH, generator, proposals
-from .measure import figure, in_new_process, median_milliseconds, switch_for, table_head, table_row
+from .hosts.scene import Size
+from .measure import figure, in_new_process, median_milliseconds, seconds, switch_for
+from .results import Report
 
-UNTRAINED = {"weights": None, "weights_backbone": None}
-MODELS: dict[str, Callable[[], nn.Module]] = {
-    "Mask R-CNN ResNet-50": partial(
-        detection.maskrcnn_resnet50_fpn, box_score_thresh=0.0115, **UNTRAINED
-    ),
-    "RetinaNet ResNet-50": partial(detection.retinanet_resnet50_fpn, **UNTRAINED),
-    "Faster R-CNN MobileNet": partial(
-        detection.fasterrcnn_mobilenet_v3_large_fpn, box_score_thresh=0.0115, **UNTRAINED
-    ),
-    "SSDlite": partial(detection.ssdlite320_mobilenet_v3_large, **UNTRAINED),
-}
-TRAINED = [*MODELS][:2]
+HOSTS = ["torchvision", "transformers", "mmdet", "detectron2", "ultralytics"]
+WORK = {"prediction": "predict", "training step": "train"}
 
 
-@torch.no_grad()
-def calibrate(model: nn.Module, image: Tensor, least: int = 100) -> None:
-    """Without statistics in its batch norms, a random backbone's features explode or vanish."""
-    backbone = model.get_submodule("backbone")
-    for module in backbone.modules():
-        if isinstance(module, nn.BatchNorm2d):
-            module.momentum = None
-    batch = model.eval().get_submodule("transform")([image, image.flip(2)])[0].tensors
-    backbone.train()(batch)
-    if isinstance(model, detection.RetinaNet):  # as when trained, few of its scores should pass
-        logits = model.eval().head([*backbone(batch).values()])["cls_logits"]
-        model.score_thresh = logits.flatten().topk(5000).values[-1].sigmoid().item()
-    found = len(model.eval()([image])[0]["boxes"])
-    assert found >= least, f"only {found} detections, which would flatter the steps"
+def _module_of(host: str) -> Any:
+    return importlib.import_module(f".hosts.{host}", __package__)
 
 
-def freeze(model: nn.Module) -> None:
-    """As torchvision does for a pretrained ResNet: its norms, its stem and its first stage."""
-    body = model.get_submodule("backbone.body")
-    for name, module in [*body.named_modules()]:
-        if isinstance(module, nn.BatchNorm2d):
-            frozen = FrozenBatchNorm2d(module.num_features).to(module.weight.device)
-            frozen.load_state_dict(module.state_dict())
-            body.set_submodule(name, frozen)
-    for name, weight in body.named_parameters():
-        weight.requires_grad_(name.startswith(("layer2", "layer3", "layer4")))
+def _switch(model: Any, side: str) -> None:
+    (detops_torch.convert if side == "converted" else detops_torch.revert)(model)
+    has_mmcv_lite = "mmcv._ext" in sys.modules and not hasattr(sys.modules["mmcv._ext"], "__file__")
+    if has_mmcv_lite and side != "installed":
+        detops_torch.install(exclude=["torch", "torchvision", "mmdet", "conv2d"])
+    else:
+        switch_for(side)
 
 
-def step(model: nn.Module, image: Tensor, target: dict[str, Tensor] | None) -> None:
-    torch.manual_seed(0)
-    with torch.set_grad_enabled(target is not None):
-        output = model.train(target is not None)([image], target and [target])
-    if target is not None:
-        torch.stack([*output.values()]).sum().backward()
-        model.zero_grad()
+def _repeated(host: Any, model: Any, work: str, size: Size, device: str) -> dict[str, float]:
+    step = partial(getattr(host, WORK[work]), model, size)
+    calls = dict.fromkeys(["stock", "installed", "converted"], step)
+    if work == "prediction" and hasattr(host, "script"):
+        _switch(model, "converted")
+        calls["scripted"] = host.script(model, size)
+        calls["scripted"]()  # TorchScript optimises during the second call
+    for side in [*calls][:: 1 if device == "cuda" else -2]:  # one side loads kernels for the next
+        _switch(model, side)
+        once = seconds(calls[side], device)
+    # Several calls a turn, since the first after the stock model finds the free pages cold.
+    rounds, turn = (5, min(1.5, 4 * once)) if device == "cpu" else (15, 0.08)
+    return median_milliseconds(calls, device, rounds, 10, turn, partial(_switch, model))
 
 
-def inputs() -> tuple[Tensor, dict[str, Tensor]]:
-    torch.manual_seed(0)
-    count = 20
-    return torch.rand(3, HEIGHT, WIDTH, generator=generator()), {
-        "boxes": proposals(10 * count)[:count, 1:],
-        "labels": torch.randint(1, 81, (count,)),
-        "masks": torch.randint(2, (count, HEIGHT, WIDTH), dtype=torch.uint8),
-    }
+def _in_its_own_process(host: str, path: Path, work: str, size: Size, side: str) -> list[float]:
+    """The ms of the first call and of the third, and the peak MB."""
+    if side == "no recycling":
+        os.environ["DETOPS_RECYCLE_MB"] = "0"
+    step = partial(
+        getattr(_module_of(host), WORK[work]), torch.load(path, weights_only=False), size
+    )
+    switch_for("stock" if side == "stock" else "installed")
+    first, _, third = (1000 * seconds(step, "cpu") for _ in range(3))
+    # ru_maxrss would include the parent's peak.
+    peak = Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]
+    return [first, third, int(peak) / 1000]
 
 
-def peak_megabytes(name: str, side: str) -> float:
-    """Of a process that does nothing but three steps of fine-tuning."""
-    (image, target), model = inputs(), MODELS[name]()
-    freeze(model)
-    for key, weight in model.state_dict().items():
-        if key.endswith("bn3.weight"):  # or the features would grow with each block
-            weight.fill_(0.2)
-    switch_for(side)
-    for _ in range(3):
-        step(model, image, target)
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000
+def _fresh(host: str, model: Any, work: str, size: Size) -> tuple[dict[str, Any], dict[str, float]]:
+    with tempfile.NamedTemporaryFile() as file:
+        torch.save(model, file.name)
+        found = {
+            side: in_new_process(_in_its_own_process, host, Path(file.name), work, size, side)
+            for side in ("stock", "installed", "no recycling")
+        }
+    first, third, peak = ({side: found[side][i] for side in found} for i in range(3))
+    return {"first call": first, "third call": third}, {k: round(mb) for k, mb in peak.items()}
+
+
+def _cases(host: Any, pattern: str) -> Iterator[tuple[str, Any, str, Size]]:
+    for name in filter(re.compile(pattern).search, host.MODELS):
+        for size in host.sizes(name):
+            detops_torch.install()  # which some hosts need for their imports
+            model = host.build(name, size)
+            yield name, model, "prediction", size
+            if name in host.TRAINED and size == host.sizes(name)[0]:
+                yield name, model, "training step", size
 
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.models", description="Times detectors.")
     parser.add_argument("models", nargs="?", default="", help="a regular expression; default: all")
-    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--host", choices=HOSTS, default=HOSTS[0])
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu", help="for torchvision")
+    parser.add_argument(
+        "--fresh",
+        metavar="MODELS",
+        help="for these, also find the first call, one without recycling, and the peak memory",
+    )
+    parser.add_argument("--json", type=Path, help="also write the results here")
     options = parser.parse_args()
-    device = options.device
-    # First, because a new process starts with its parent's peak.
-    for name in TRAINED if device == "cpu" else ():
-        if re.search(options.models, name):
-            stock_peak, peak = (
-                in_new_process(peak_megabytes, name, side) for side in ("stock", "installed")
-            )
-            print(f"{name}, peak MB in fine-tuning: {stock_peak:,.0f} stock, {peak:,.0f} installed")
-    image, target = inputs()
-    image, target = image.to(device), {key: value.to(device) for key, value in target.items()}
-    cases = [(name, "inference") for name in MODELS]
-    cases += [(name, work) for work in ("fine-tuning step", "training step") for name in TRAINED]
-    print(table_head("Model", "Stock, ms", "Under `install`", "Converted"))
-    for name, work in cases:
-        if not re.search(options.models, name):
-            continue
-        stock = MODELS[name]().to(device)
-        calibrate(stock, image)
-        wanted = None if work == "inference" else target
-        if work == "fine-tuning step":
-            freeze(stock)
-        converted = detops_torch.convert(copy.deepcopy(stock))
-        models = {"stock": stock, "installed": stock, "converted": converted}
-        runs = {side: partial(step, model, image, wanted) for side, model in models.items()}
-        if device == "cuda":  # the first steps load kernels and choose convolutions
-            median_milliseconds(runs, device, 2, 60, prepare=switch_for)
-        # Long turns, since the first call after the stock model finds the system's free pages cold.
-        rounds, turn = (5, 2.0) if device == "cpu" else (15, 0.08)
-        before, *after = median_milliseconds(runs, device, rounds, 15, turn, switch_for).values()
-        title = f"{name}, {work}"
-        print(
-            table_row(title, figure(before), *(figure(before / t, "x") for t in after)), flush=True
-        )
+    if options.device == "cuda" and options.host != "torchvision":
+        parser.error("only torchvision's models are timed on a GPU")
+    for category in torch.jit.TracerWarning, FutureWarning:  # type: ignore[attr-defined]
+        warnings.filterwarnings("ignore", category=category)
+
+    host, report = _module_of(options.host), Report(options.json, options.device)
+    for name, model, work, size in _cases(host, options.models):
+        model = model.cuda() if options.device == "cuda" else model
+        times = _repeated(host, model, work, size, options.device)
+        fresh, peak = {}, {}
+        if options.fresh and re.search(options.fresh, name) and size == host.sizes(name)[0]:
+            fresh, peak = _fresh(options.host, model, work, size)
+        report.add(name, {"repeated": times, **fresh}, work=work, size=size, peak_mb=peak)
+        stock = times.pop("stock")
+        gains = ", ".join(f"{side} {figure(stock / time, 'x')}" for side, time in times.items())
+        print(f"{name}, {work} at {size}: stock {figure(stock)} ms, {gains}", flush=True)
 
 
 if __name__ == "__main__":

@@ -20,10 +20,11 @@ from torch import Tensor, nn
 
 import detops_torch
 
+from .hosts.torchvision import MODELS, calibrate
 from .inputs import HEIGHT, WIDTH, detections, generator
 from .measure import figure, median_milliseconds, table_head, table_row
-from .models import MODELS, calibrate
 from .peers import onnxruntime_call
+from .results import Report, report_from_command_line
 
 
 class _Calling(nn.Module):
@@ -40,7 +41,9 @@ def _detecting(model: nn.Module) -> nn.Module:
     return _Calling(lambda image: [found for _, found in sorted(model([image])[0].items())], model)
 
 
-def _compare(name: str, stock: nn.Module, ours: nn.Module, inputs: dict[str, Tensor]) -> None:
+def _compare(
+    report: Report, name: str, stock: nn.Module, ours: nn.Module, inputs: dict[str, Tensor]
+) -> None:
     example, axes = tuple(inputs.values()), {"image": [1, 2]} if "image" in inputs else {}
     older, sizes = io.BytesIO(), dict.fromkeys((1, 2), torch.export.Dim.DYNAMIC)
     options: dict[str, Any] = {"input_names": list(inputs), "verbose": False}
@@ -55,11 +58,12 @@ def _compare(name: str, stock: nn.Module, ours: nn.Module, inputs: dict[str, Ten
     counts = {len(call()) for call in calls.values()}
     assert len(counts) == 1, f"{name}: the graphs find {counts} objects"
     times = median_milliseconds(calls, "cpu", rounds=5, patience_seconds=20)
+    report.add(name, {"repeated": times}, baseline="stock", objects=min(counts))
     ratio = figure(times["stock"] / times["detops"], "x")
     print(table_row(name, str(*counts), *map(figure, times.values()), ratio), flush=True)
 
 
-def _multiclass_nms() -> None:
+def _multiclass_nms(report: Report) -> None:
     boxes, scores = detections(8400, 40)[0], torch.rand(8400, 80, generator=generator()) / 5
     scores.view(-1)[torch.randperm(scores.numel(), generator=generator())[:30]] += 0.5
 
@@ -73,23 +77,28 @@ def _multiclass_nms() -> None:
         return rows[rows >= 0]
 
     inputs = {"boxes": boxes, "scores": scores}
-    _compare("`multiclass_nms`, 8,400 x 80 scores", _Calling(theirs), _Calling(ours), inputs)
+    _compare(
+        report, "`multiclass_nms`, 8,400 x 80 scores", _Calling(theirs), _Calling(ours), inputs
+    )
 
 
 @torch.no_grad()
 def main() -> None:
+    report = report_from_command_line(__doc__)
     warnings.simplefilter("ignore")
     torch.manual_seed(0)
     print(table_head("Graph", "Objects", "Stock, ms", "detops, ms", "Ratio"))
-    _multiclass_nms()
+    _multiclass_nms(report)
     small = importlib.import_module("examples.discs").small_mask_rcnn
     cases: list[Any] = [("The demo's small Mask R-CNN", partial(small, 303), (303, 384))]
-    for name, make, size in [*cases, *((*model, (HEIGHT, WIDTH)) for model in MODELS.items())]:
+    for name in "Mask R-CNN", "Faster R-CNN MobileNet", "SSDlite":
+        cases.append((name, partial(MODELS[name], weights_backbone=None), (HEIGHT, WIDTH)))
+    for name, make, size in cases:
         stock, image = make(), torch.rand(3, *size, generator=generator())
         calibrate(stock, image, least=30)
         converted = detops_torch.convert(copy.deepcopy(stock))
         title = f"{name}, {size[0]} x {size[1]:,}"
-        _compare(title, _detecting(stock), _detecting(converted), {"image": image})
+        _compare(report, title, _detecting(stock), _detecting(converted), {"image": image})
 
 
 if __name__ == "__main__":

@@ -19,6 +19,7 @@ import detops_torch
 from .inputs import HEIGHT, WIDTH, generator
 from .measure import Call, figure, median_milliseconds, switch_for, table_head, table_row
 from .peers import installed, onnxruntime_call, openvino_call
+from .results import report_from_command_line
 
 
 class DenseLayers(nn.Module):
@@ -63,6 +64,7 @@ def ncnn_call(model: nn.Module, image: Tensor, outputs: int) -> Call:
 
 @torch.no_grad()
 def main() -> None:
+    report = report_from_command_line(__doc__)
     torch.manual_seed(0)
     model, image = DenseLayers().eval(), torch.rand(1, 3, HEIGHT, WIDTH, generator=generator())
     expected, converted = model(image), detops_torch.convert(copy.deepcopy(model))
@@ -82,7 +84,8 @@ def main() -> None:
         switch_for(side)
         torch.testing.assert_close(torch.as_tensor(call()), expected[0], rtol=1e-3, atol=1e-3)
 
-    times = median_milliseconds(calls, "cpu", 7, 15, prepare=switch_for)
+    times = median_milliseconds(calls, "cpu", 7, 15, 1.5, switch_for)
+    report.add("Mask R-CNN's backbone, pyramid and RPN head", {"repeated": times})
     print(table_head("Runs in", "ms", "Times as long as under `install`"))
     for side, time in times.items():
         print(table_row(side, figure(time), f"{time / times['installed']:.2f}x"))

@@ -112,7 +112,7 @@ for step in "${steps[@]}"; do
     build) build >/dev/null || { tail -n 40 "$results/build.log" "$results/summary.txt"; exit 1; } ;;
     roi_align) benchmark '^(multi_scale_)?roi_align( backward)?, .* on ' ;;
     nms) benchmark '^(batched_|multiclass_)?nms, [0-9,]+ (boxes( of 80|$)|x)' ;;
-    model) logged speed "$python" -m benchmarks.models 'Mask R-CNN' --device "$device" ;;
+    model) logged speed "$python" -m benchmarks.models 'Mask R-CNN$' --device "$device" ;;
     check) logged check "$python" -m detops_torch check --timeout 30 ;;
     tests) run_tests ;;
     *check) sanitize ;;

@@ -6,14 +6,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .scene import Size, calibrate, scene
+from .scene import LARGE, SMALL, Size, calibrate, scene
 
-SIZE = (800, 1088)
 MODELS = {
     "Mask R-CNN": "COCO-InstanceSegmentation/mask_rcnn_R_50_FPN_1x.yaml",
     "RetinaNet": "COCO-Detection/retinanet_R_50_FPN_1x.yaml",
 }
+TRAINED = [*MODELS]
 _OUTPUTS = {r"head\.cls_score": (-6.5, 1.0), r"deltas|bbox_pred": (0.0, 0.2)}
+
+
+def sizes(name: str) -> list[Size]:
+    return [LARGE, SMALL]
 
 
 def build(name: str, size: Size, *options: object) -> Any:

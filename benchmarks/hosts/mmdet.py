@@ -1,15 +1,14 @@
 """Models of mmdetection and mmrotate, from the configs in their packages."""
 
-import importlib
+import importlib.util
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from .scene import Size, calibrate, scene
+from .scene import LARGE, SMALL, Size, calibrate, scene
 
-SIZE = (800, 1088)
 MODELS = {
     "Mask R-CNN": "mmdet::mask_rcnn/mask-rcnn_r50_fpn_1x_coco.py",
     "RetinaNet": "mmdet::retinanet/retinanet_r50_fpn_1x_coco.py",
@@ -17,8 +16,10 @@ MODELS = {
     "Faster R-CNN, DCNv2": "mmdet::dcnv2/faster-rcnn_r50-mdconv-c3-c5_fpn_1x_coco.py",
     "DyHead": "mmdet::dyhead/atss_r50_fpn_dyhead_1x_coco.py",
     "DINO": "mmdet::dino/dino-4scale_r50_8xb2-12e_coco.py",
-    "Oriented R-CNN": "mmrotate::oriented_rcnn/oriented-rcnn-le90_r50_fpn_1x_dota.py",
 }
+if importlib.util.find_spec("mmrotate"):
+    MODELS["Oriented R-CNN"] = "mmrotate::oriented_rcnn/oriented-rcnn-le90_r50_fpn_1x_dota.py"
+TRAINED = [*MODELS][:4]
 _OUTPUTS = {
     r"retina_cls": (-6.5, 1.0),
     r"atss_cls|cls_branches": (-5.5, 1.0),
@@ -32,6 +33,10 @@ def config_of(path: str) -> Any:
     package, _, relative = path.partition("::")
     folder = Path(importlib.import_module(package).__path__[0], ".mim", "configs")
     return importlib.import_module("mmengine").Config.fromfile(folder / relative)
+
+
+def sizes(name: str) -> list[Size]:
+    return [LARGE, SMALL]
 
 
 def build(name: str, size: Size) -> Any:

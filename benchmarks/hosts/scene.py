@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from ..inputs import generator
 
 Size = tuple[int, int]
+LARGE, SMALL = (800, 1088), (256, 320)
 OBJECTS = 20
 
 

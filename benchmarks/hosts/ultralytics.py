@@ -1,4 +1,4 @@
-"""Models of Ultralytics, through its predictor. detops has no part in their training."""
+"""Models of Ultralytics, through its predictor."""
 
 import importlib
 from typing import Any
@@ -6,9 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .scene import Size, calibrate, scene
+from .scene import SMALL, Size, calibrate, scene
 
-SIZE = (480, 640)
 MODELS = {
     "YOLO11n": ("yolo11n.yaml", {}),
     "YOLO11n, at validation's threshold": ("yolo11n.yaml", {"conf": 0.001}),
@@ -18,14 +17,18 @@ MODELS = {
     "YOLO11n-seg, 100 masks": ("yolo11n-seg.yaml", {"max_det": 100}),
     "YOLO11n-seg, 100 retina masks": ("yolo11n-seg.yaml", {"max_det": 100, "retina_masks": True}),
 }
-train = None
+TRAINED = ()
+
+
+def sizes(name: str) -> list[Size]:
+    return [(480, 640)] if MODELS[name][1] else [(480, 640), SMALL]
 
 
 def build(name: str, size: Size) -> Any:
     path, options = MODELS.get(name, (name, {}))
     torch.manual_seed(0)
     model = importlib.import_module("ultralytics").YOLO(path)
-    model.overrides.update(options, verbose=False, device="cpu")
+    model.overrides.update(options, verbose=False, device="cpu", imgsz=max(size))
     network = model.model.eval()
     fixed = {key: value.clone() for key, value in network.state_dict().items() if "dfl" in key}
     with torch.no_grad():
