@@ -8,7 +8,7 @@
 
 namespace detops {
 
-// In one pixel, with padding. Its size in bytes then fits an int.
+// The most channels in one pixel, padding included, so that a pixel's size in bytes fits an int.
 inline constexpr int64_t kMaxSampledChannels = 1 << 27;
 
 inline int64_t padded_count(int64_t channels) {

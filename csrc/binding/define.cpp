@@ -18,7 +18,8 @@ bool is_differentiated(const c10::IValue& argument) {
          (tensor.defined() && tensor._fw_grad(/*level=*/0).defined());
 }
 
-// No device has this key. ops/_autograd.py puts a Python function there that records a call.
+// No device uses this dispatch key, so ops/_autograd.py registers under it the Python function that
+// records a call for autograd.
 constexpr auto kRecordingKey = c10::DispatchKey::AutogradPrivateUse3;
 
 // Python costs more than a small call does and takes the GIL, so only calls with something to
@@ -27,7 +28,8 @@ void enter_autograd(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                     torch::jit::Stack* stack) {
   const auto arguments = torch::jit::last(stack, op.schema().arguments().size());
   if (std::ranges::any_of(arguments, is_differentiated)) {
-    // A C++ program has no Python kernel. It gets torch's fallback, by a key that we leave free.
+    // A C++ program has no Python kernel. We register nothing for AutogradOther, so that key
+    // reaches torch's fallback.
     const bool has_backward = op.hasKernelForDispatchKey(kRecordingKey);
     return op.callBoxedForDispatchKey(
         has_backward ? kRecordingKey : c10::DispatchKey::AutogradOther, *stack);

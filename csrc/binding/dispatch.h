@@ -12,7 +12,8 @@ namespace detops {
 // The CPU kernels that this process uses.
 Target cpu_target();
 
-// On the other instruction sets, our matrix product is right, but torch's is the one that runs.
+// Whether our matrix product was timed against torch's on this instruction set. On the others it is
+// correct but may be slower, so torch's is preferred.
 inline bool is_timed_for_products(Target target) {
   return target == Target::kAvx2 || target == Target::kAvx512;
 }

@@ -36,8 +36,8 @@ constexpr size_t kHugePage = 2 << 20, kMinBytes = 2 * kHugePage;
 struct Mapping {
   struct Header {
     size_t bytes;
-    bool reused;  // or else it holds the system's zeros
-    bool spared;  // by a large block, since it was last used
+    bool reused;  // if not, the block still holds the system's zeros
+    bool spared;  // whether may_displace has seen this block since its last use
   };
 
   char* data;
@@ -48,7 +48,8 @@ struct Mapping {
 
   // Its data is null if the system refuses.
   static Mapping create(size_t wanted) {
-    // Where a last huge page would be mostly waste, the end has small ones.
+    // Rounding up to whole huge pages may add at most an eighth. Otherwise the block ends in small
+    // pages.
     const size_t bytes =
         min_of(round_up(wanted, kHugePage), round_up(wanted + wanted / 8, small_page()));
     void* memory = mmap(nullptr, bytes + kHugePage, PROT_READ | PROT_WRITE,
@@ -195,8 +196,9 @@ class Recycler final : public c10::Allocator {
     return true;
   }
 
-  // A detector's masks would push out all the blocks that its next image needs. So a large block
-  // displaces only those that have waited since the last one.
+  // Whether a large block may be kept, which would leave `room` bytes for the others. One such
+  // block, like a detector's masks, could evict all those that the next image needs. So it may
+  // evict only blocks that were already idle when the previous large block was freed.
   bool may_displace(size_t room) {
     size_t recent = 0;
     for (const Mapping& idle : idle_) {

@@ -14,7 +14,7 @@ const char* instruction_set() {
   return kNames[static_cast<int>(cpu_target())];
 }
 
-// For Python, through ctypes: a tracer would record the call of an operator.
+// Python calls this through ctypes and not as an operator, which a tracer would record.
 extern "C" DETOPS_EXPORT const char* detops_gpu_obstacle(int index) {
   try {
     return gpu_obstacle({at::kCUDA, static_cast<c10::DeviceIndex>(index)});

@@ -14,17 +14,18 @@ void check_masks(const Checks& check, const char* name, const at::Tensor& masks)
 
 void check_rle_size(const Checks& check, const char* name, int64_t height, int64_t width);
 
-// As pycocotools decodes them. Their transposes are then contiguous, and serve without a copy.
+// Whether the masks are stored column by column, as pycocotools decodes them. Kernels can then read
+// their transposes without a copy.
 bool is_column_major(const at::Tensor& masks);
 
-// Of checked, contiguous masks.
+// `masks` must be contiguous, and have passed check_masks.
 ByteMasks byte_masks_of(const at::Tensor& masks, bool zeroed = false);
 
 // Checked masks at one bit a pixel.
 struct Packing {
   explicit Packing(const at::Tensor& bytes);
 
-  at::Tensor words, boxes;  // the second is [N, 6], a MaskBox each
+  at::Tensor words, boxes;  // `boxes` is [N, 6], with a MaskBox in each row
   PackedMasks masks;
 };
 

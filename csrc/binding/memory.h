@@ -9,8 +9,8 @@ namespace detops {
 at::Tensor allocate(at::IntArrayRef sizes, const at::TensorOptions& options,
                     at::MemoryFormat format = at::MemoryFormat::Contiguous);
 
-// For a contiguous result that is mostly zeros. Where the system has supplied them, the kernel need
-// not touch the pages that stay so.
+// A contiguous result that will be mostly zeros. Fresh pages from the system are zero already, so
+// if `zeroed` is set, the kernel need write only the other values.
 struct Canvas {
   at::Tensor tensor;
   bool zeroed;

@@ -58,7 +58,7 @@ extern "C" DETOPS_EXPORT void detops_tally(const char* subject, const char* reas
   tally(subject, reason);
 }
 
-// The calls of the trial of a GPU are not the program's.
+// The trial of a GPU calls this, so that its calls are not counted as the program's.
 extern "C" DETOPS_EXPORT void detops_mute_tally_on_this_thread() {
   is_tally_muted = true;
 }

@@ -5,8 +5,8 @@
 
 namespace detops {
 
-// Adds one to the count of `subject`, or with a `reason`, of its calls that ran as stock for that
-// reason. It does nothing unless detops is installed.
+// Counts one call of `subject`. With a `reason`, the call is counted as having gone to the stock
+// code for that reason. Nothing is counted unless detops is installed.
 void tally(std::string_view subject, std::string_view reason = {});
 
 // While one lives, the calls of this thread are not counted.

@@ -79,7 +79,8 @@ void run_on_plain_pool(int threads, const std::function<void(int)>& work) {
 // The C entry point uses whatever torch was built with.
 template <class Work>
 void run_on_torch_threads(int threads, Work& work) {
-  // If torch has fewer threads, some numbers never run. Callers steal work, so none is lost.
+  // If torch has fewer threads than asked for, some thread numbers never run. No job is lost,
+  // because the threads that do run take over the others' shares.
   const auto enter = [](int64_t thread, int64_t, void* erased) {
     (*static_cast<Work*>(erased))(static_cast<int>(thread));
   };

@@ -26,8 +26,8 @@ at::Tensor as_geometry(const at::Tensor& boxes);
 at::ScalarType acc_type(const at::Tensor& tensor);
 at::ScalarType acc_type(const at::Tensor& a, const at::Tensor& b);
 
-// Views of the same memory. Autograd does not know the second as one, or it would forbid changing
-// such a result in place.
+// Both return views of the same memory. to_nhwc hides that from autograd, which would otherwise
+// forbid changing an operator's result in place.
 at::Tensor to_nchw(const at::Tensor& nhwc);
 at::Tensor to_nhwc(const at::Tensor& nchw);
 

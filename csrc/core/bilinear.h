@@ -23,11 +23,12 @@ struct SampleGradient {
   Coord y, x, weight;
 };
 
-// It has no branch, so that compilers vectorise a loop over samples.
+// The four corners of one sample. Finding them takes no branch, so that compilers vectorise a loop
+// over samples.
 template <class Coord>
 struct Bilinear {
   int pixel[4];        // of each corner in row-major order, or kOutside
-  Coord down, across;  // from the first corner; NaN if the position is
+  Coord down, across;  // distances from the first corner; NaN for a NaN position
   Coord weight;
 
   // Pixel centres lie at whole positions. `first` is the number of the map's first pixel.

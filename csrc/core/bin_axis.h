@@ -33,7 +33,8 @@ struct Interval {
 
 template <class Coord>
 struct BinAxis {
-  // More samples than this would repeat float32 positions, and make cost follow the box.
+  // More samples than this would only repeat float32 positions, and the cost of a huge box would
+  // have no bound.
   static constexpr int kMaxSamples = 1 << 24;
 
   Coord start;
@@ -87,7 +88,8 @@ struct BinAxis {
     const Span near = samples_near(bin, window);
     if (near.empty()) return;
     const Coord share = 1 / static_cast<Coord>(samples);
-    // `visit` is called in one place only: nested for two axes, each copy would be multiplied.
+    // `visit` has one call site because it is inlined. With two axes nested, the number of copies
+    // would be squared.
     int i = near.begin;
     Sample<Coord> sample = sample_at(position(bin, i));
     Coord weight = 0;  // from the samples between the last pixel and this one

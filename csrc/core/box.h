@@ -13,7 +13,7 @@ namespace detops {
 template <class T>
 struct Box {
   using Coord = T;
-  static constexpr int kValues = 4;  // that `from` reads
+  static constexpr int kValues = 4;  // how many numbers `from` reads
   static constexpr int kAxes = 2;
 
   Coord x1, y1, x2, y2;
@@ -56,7 +56,8 @@ DETOPS_INLINE Coord iou(const Box<Coord>& a, const Box<Coord>& b) {
   return shared / ((a.area() + b.area()) - shared);
 }
 
-// The Coord t for which `x > t` says what `double(x) > threshold` says, for every Coord x.
+// Rounds `threshold` down to a Coord t, so that `x > t` equals `double(x) > threshold` for every
+// Coord x.
 template <class Coord>
 Coord exact_threshold(double threshold) {
   const Coord rounded = static_cast<Coord>(threshold);

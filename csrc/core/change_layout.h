@@ -6,7 +6,8 @@
 
 namespace detops {
 
-// On the CPU, where torch's own copy is several times slower. Both have one floating-point dtype.
+// This task is for the CPU only, where torch's own copy is several times slower. `from` and `to`
+// have the same floating-point dtype.
 struct ChangeLayout {
   Maps from, to;
 

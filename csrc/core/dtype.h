@@ -87,7 +87,7 @@ DETOPS_INLINE void store_real(Array array, int64_t index, T value) {
   }
 }
 
-// Of values interpolated between elements of T.
+// The type of a value that is interpolated between elements of T.
 template <class T>
 using SampledType = std::conditional_t<std::is_integral_v<T>, float, T>;
 

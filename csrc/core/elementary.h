@@ -36,7 +36,7 @@ DETOPS_INLINE SinCos<double> sin_cos_degrees(double degrees) {
   return quadrant & 2 ? SinCos<double>{-angle.cos, -angle.sin} : angle;
 }
 
-// What takes e^x apart into a power of two and a short series.
+// The constants that split e^x into a power of two times a short series.
 template <class T>
 struct ExpConstants {
   static constexpr bool kWide = sizeof(T) == 8;

@@ -12,8 +12,8 @@
 // For a large body with several callers, where copies would only slow the build.
 #define DETOPS_OUTLINE __attribute__((noinline))
 
-// For a hot loop. In a file with many kernels, GCC runs out of budget and leaves its lambdas as
-// calls.
+// For a function with a hot loop. In a file with many kernels, GCC otherwise exhausts its inlining
+// budget and leaves the loop's lambdas as calls.
 #ifdef __SANITIZE_ADDRESS__
 #define DETOPS_FLATTEN
 #else

@@ -17,13 +17,21 @@ struct Maps {
   int height, width;
   int64_t image_stride, channel_stride, row_stride, pixel_stride;
 
-  // torch leaves the stride of an axis of size 1 open, and here it is what the layout gives.
+  // A view with the strides of a dense layout. Unlike in torch, an axis of size 1 also has the
+  // stride that the layout implies.
   static Maps dense(void* data, DType dtype, int64_t batch, int64_t channels, int height, int width,
                     bool channels_last) {
     const int64_t area = int64_t{height} * width, pixel = channels_last ? channels : 1;
-    return {data,          dtype, batch,           channels,
-            height,        width, channels * area, channels_last ? 1 : area,
-            width * pixel, pixel};
+    return {.data = data,
+            .dtype = dtype,
+            .batch = batch,
+            .channels = channels,
+            .height = height,
+            .width = width,
+            .image_stride = channels * area,
+            .channel_stride = channels_last ? 1 : area,
+            .row_stride = width * pixel,
+            .pixel_stride = pixel};
   }
 
   DETOPS_INLINE int64_t area() const { return int64_t{height} * width; }

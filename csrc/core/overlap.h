@@ -101,7 +101,7 @@ class PenaltyTerms {
     return sum_of_squares(hull_side(0), hull_side(1), hull_side(2)) + Coord(measure_.diagonal_eps);
   }
 
-  // Between the diagonals, in radians.
+  // The angle between the diagonals of the two boxes, in radians.
   DETOPS_INLINE Coord aspect_angle() const {
     return arctan(aspect_ratio(a_.bounds())) - arctan(aspect_ratio(b_.bounds()));
   }
@@ -112,7 +112,7 @@ class PenaltyTerms {
   }
 
  private:
-  // A point has that of any other box without width.
+  // A box without width has the ratio 0. That includes a point, which would otherwise give 0 / 0.
   static DETOPS_INLINE Coord aspect_ratio(const Box<Coord>& box) {
     return choose(box.width() == Coord(0), Coord(0), box.width() / box.height());
   }

@@ -37,7 +37,7 @@ struct PackedMasks {
   }
 };
 
-// Dense [count, height, width] bytes, of which any but 0 is set.
+// Dense [count, height, width] bytes. A pixel is set if its byte is not 0.
 struct ByteMasks {
   uint8_t* pixels;
   int64_t count;
@@ -66,7 +66,8 @@ struct MaskSummary {
   }
 };
 
-// Each of its results may be null.
+// The task of packing masks and finding their bounds. Each of the three outputs is skipped if its
+// pointer is null.
 struct PackMasks {
   ByteMasks masks;
   PackedMasks packed;
@@ -90,7 +91,7 @@ struct PackMasks {
   DETOPS_EXPORT void run(Context&) const;
 };
 
-// The words that two masks can have pixels in common in.
+// The words in which the bounds of two masks overlap. Only these can hold pixels of both.
 class SharedWords {
  public:
   DETOPS_INLINE SharedWords(const PackedMasks& first, const MaskBox<double>& a,

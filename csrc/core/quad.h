@@ -7,8 +7,8 @@
 //
 // where each integral spans the x that both edges cover. As in Note [Rotated overlap], every term
 // is continuous in the corners, so there is no clipping and no tolerance. Either direction works,
-// and so does a concave outline. Putting the sign of f - f' for its magnitude gives the derivative
-// along y, with half each where two edges coincide. Swapping the axes gives that along x.
+// and so does a concave outline. Replacing |f - f'| by the sign of f - f' gives the derivative
+// along y, which two coinciding edges share equally. Swapping the axes gives the one along x.
 #pragma once
 
 #include "core/box.h"
@@ -89,7 +89,7 @@ struct EdgeGap {
 
   DETOPS_INLINE auto exists() const { return width > Coord(0); }
 
-  // Where the edges cross, as a share of the width. It is of no account if they do not.
+  // Where the edges cross, as a share of the width. The value is meaningless if they do not cross.
   DETOPS_INLINE Coord crossing() const {
     const Coord both = magnitude(at_left) + magnitude(at_right);
     return only_if(both > Coord(0), magnitude(at_left) / both);

@@ -20,7 +20,7 @@
 
 namespace detops {
 
-// pycocotools reads no longer run.
+// pycocotools cannot read a run longer than this.
 inline constexpr int64_t kMaxRlePixels = INT32_MAX;
 
 DETOPS_EXPORT std::string rle_text(std::span<const int32_t> boundaries, int32_t pixels);

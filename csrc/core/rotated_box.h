@@ -86,10 +86,10 @@ class RotatedPair {
 
   DETOPS_INLINE Quad<Coord> second_outline() const { return outline(b_, x_, y_, cos_, sin_); }
 
-  // Of the angle from a to b.
+  // The cosine and sine of the angle from a to b.
   DETOPS_INLINE SinCos<Coord> turn() const { return {cos_, sin_}; }
 
-  // Of boxes that meet.
+  // The shared area. It is valid only where meets() holds.
   DETOPS_INLINE Coord intersection() const {
     const Quad<Coord> b = second_outline();
     Coord sum(0);

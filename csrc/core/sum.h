@@ -1,4 +1,4 @@
-// The sum of a loss, with the same bits for any number of threads, which torch's own sum lacks.
+// The sum of a loss. Unlike torch's sum, it gives the same bits for any number of threads.
 #pragma once
 
 #include "core/target.h"

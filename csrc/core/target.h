@@ -35,8 +35,8 @@ class Context {
     return static_cast<T*>(allocate(count * static_cast<int64_t>(sizeof(T))));
   }
 
-  // The stable ascending order of each row of signed integer `keys`, which must be one whole
-  // piece of scratch memory. So is the result.
+  // The indices that sort each row of signed integer `keys`, stably and in ascending order. `keys`
+  // must be exactly one allocation from scratch(), and the result is scratch memory too.
   virtual const int64_t* argsort_rows(Array keys, int64_t rows, int64_t length) = 0;
 
  protected:

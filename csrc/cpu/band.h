@@ -52,7 +52,7 @@ struct Gradients {
   int64_t stride;
   int64_t next;  // elements from here to those of the next box
 
-  // Fetching a bin at a time hides the wait behind the arithmetic.
+  // Each read prefetches the same bin of the next box, which hides that wait behind the arithmetic.
   DETOPS_INLINE Pack read(int64_t bin) const {
     prefetch<Pack>(first + bin * stride + next);
     return load<Pack>(first + bin * stride);

@@ -36,8 +36,8 @@ class SampleBatch {
  public:
   static constexpr int kCapacity = 64;
 
-  // Slot i gets make(i). All the slots do, which spares the loops a tail, so `make` must be safe
-  // for any.
+  // Fills slot i with make(i). Every slot is filled, so that the loops need no scalar tail. `make`
+  // must therefore be safe for any i below kCapacity.
   template <class Make>
   DETOPS_INLINE void place(Make make) {
     for (int i = 0; i < kCapacity; ++i) {
@@ -94,7 +94,7 @@ class SampleBatch {
     });
   }
 
-  // Multiplies that gradient with their corners, for `differentiate`.
+  // Takes the dot product of `gradient` with each corner of the samples, for `differentiate`.
   template <class T>
   DETOPS_INLINE void correlate(Span samples, const T* gradient, int64_t channels) {
     for_each_pack<Acc>(channels, [&]<class Pack>(Pack, int64_t channel) {
@@ -109,7 +109,8 @@ class SampleBatch {
     });
   }
 
-  // Calls take(i, SampleGradient) for every slot. Those that were not correlated get any values.
+  // Calls take(i, SampleGradient) for every slot. A slot that `correlate` skipped gives meaningless
+  // values.
   template <class Take>
   DETOPS_INLINE void differentiate(Take take) const {
     alignas(kCacheLine) Acc dots[4][kCapacity];

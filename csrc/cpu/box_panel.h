@@ -15,8 +15,8 @@ struct Panel {
   int count;
   alignas(kCacheLine) Coord fields[kFields][kSize];
 
-  // Takes read(0) onwards, as far as `available` and kSize go, and at least one. The last box
-  // repeats to fill the last vector.
+  // Holds read(i) for each i below both `available` and kSize. `available` must be at least 1. The
+  // last box repeats to fill the last vector.
   template <class Read>
   DETOPS_INLINE Panel(int64_t available, Read read)
       : count(static_cast<int>(min_of<int64_t>(kSize, available))) {

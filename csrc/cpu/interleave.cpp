@@ -163,7 +163,8 @@ class Exchange {
     __builtin_prefetch(element + strip_.next, !kToPacks, 2);
   }
 
-  // A repeated strip is a line or two in each channel, and seldom starts on one.
+  // A repeated strip covers a cache line or two in each channel and is seldom aligned, so both of
+  // its ends are fetched.
   DETOPS_INLINE void prefetch_ends() const {
     for (int channel = 0; channel < strip_.channels; ++channel) {
       prefetch(data_ + channel * strip_.channel_stride);

@@ -16,7 +16,8 @@ struct Strip {
   int64_t next;          // elements from here to the strip that will be wanted next, to prefetch
   bool streams = false;  // whether stores may go past the caches
 
-  // It may recur, every `stride` elements and every `packs` packs.
+  // The strip may occur `count` times: `stride` elements apart in the tensor, and `packs` packs
+  // apart in the buffer.
   struct Repeats {
     int64_t count = 1, stride = 0, packs = 0;
   } repeats{};
@@ -60,8 +61,8 @@ void deinterleave(const T* packs, int lanes, const Strip& strip);
 
 void fill_with_zeros(const Strip& strip);
 
-// Between floating-point maps of one shape and dtype, of which either is planar and the other
-// channels_last.
+// Copies between floating-point maps of one shape and dtype. One of them is planar (NCHW) and the
+// other channels_last.
 void transpose_maps(const Maps& from, const Maps& to);
 
 }  // namespace DETOPS_ISA

@@ -18,7 +18,7 @@
 //   narrow<T>                    two registers of float32, as one of a 16-bit type
 //   store_first                  stores fewer lanes than a register has
 //   stream, finish_streaming     a store past the caches, and the fence that must follow it
-//   LaneMask(span)               load touches no memory outside those lanes; keep replaces them
+//   LaneMask(span)               load reads only the lanes in the span; keep replaces the others
 //   LaneShift(count)             the lanes from `count` on, of two registers side by side
 //   kMaxShiftedLoads             how many unaligned loads are cheaper than a LaneShift
 //   even_lanes                   every second lane of two registers side by side
@@ -29,7 +29,7 @@
 // The linker keeps one copy of each inline function. If that were the AVX copy, an older CPU would
 // crash in code that never asked for AVX. So everything under cpu/ lives in a namespace named after
 // its instruction set, and kernels keep their helpers in it too. The baseline objects are linked
-// first, so theirs are the copies kept of core/ and the standard library.
+// first, so the linker keeps their copies of functions from core/ and the standard library.
 #pragma once
 
 #include DETOPS_ISA_HEADER

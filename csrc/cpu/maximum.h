@@ -60,8 +60,8 @@ void pool_maxima(const Maps& input, const Rule& rule, const Maps& bins, const Ma
   const auto pool_box = [&]<class Image>(int64_t box, const Image image, Acc* tile, Acc*) {
     using Pack = typename Image::Pack;
     const auto region = regions[box];
-    const std::span<const BinSpan> rows(&bin_spans[box * spans_per_box], bins.height),
-        columns(rows.end(), bins.width);
+    const std::span<const BinSpan> rows(&bin_spans[box * spans_per_box], bins.height);
+    const std::span<const BinSpan> columns(rows.end(), bins.width);
     const int64_t plane_length = bins.area() * kLanes<Pack>;
     const auto read = [&](int y, int x) { return image.read(image.row(y), x); };
     for (const BinSpan row : rows) {

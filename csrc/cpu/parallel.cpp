@@ -9,7 +9,8 @@ int64_t JobQueue::Cursor::next() {
   for (const int threads = static_cast<int>(queue_.shares_.size()); shares_done_ < threads;
        ++shares_done_, owner_ = owner_ + 1 < threads ? owner_ + 1 : 0) {
     Share& share = queue_.shares_[owner_];
-    // Looking first spares the cache line of a finished share a write from every thread.
+    // Loading before the fetch_add keeps every thread from writing to the cache line of a finished
+    // share.
     if (share.next.load(std::memory_order_relaxed) >= share.end) continue;
     const int64_t job = share.next.fetch_add(1, std::memory_order_relaxed);
     if (job < share.end) return job;

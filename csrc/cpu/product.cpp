@@ -12,7 +12,7 @@ struct Run {
   int64_t left_stride;
   int depth;
   float* sums;
-  bool adds;  // to `sums`, or else replaces them
+  bool adds;  // whether to add to `sums` or overwrite them
   // What later runs will need: the left rows at this distance, and these lines of a panel.
   int64_t to_next_left;
   const float* upcoming;
@@ -36,7 +36,8 @@ DETOPS_FLATTEN void multiply(const Run& run) {
       }
     }
     if constexpr (kTransposed) __builtin_prefetch(left + run.to_next_left, 0, 2);
-    left += kTransposed ? run.left_stride : 1, panel += kPanelWidth;
+    left += kTransposed ? run.left_stride : 1;
+    panel += kPanelWidth;
   };
 
   // A step uses up one cache line of each left row, and fetches one for the next rows.

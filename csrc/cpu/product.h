@@ -34,8 +34,8 @@ struct PanelProduct {
   int64_t depth;
   float* sums;                      // [rows, kPanelWidth]
   const float* next_panel;          // to fetch meanwhile; it need not be valid
-  bool left_is_transposed = false;  // and so [depth, rows]
-  bool adds = false;                // to `sums`, or else replaces them
+  bool left_is_transposed = false;  // if so, `left` is [depth, rows]
+  bool adds = false;                // whether to add to `sums` or overwrite them
 
   // Calls before(rows) and after(rows) around the last work on each Span of rows, so that the
   // caller's traffic with memory overlaps the arithmetic.
@@ -61,7 +61,8 @@ struct PanelProduct {
   void add_run(Span span, int64_t first) const;
 };
 
-// Distances between rows that are a multiple of a page would all meet in one set of the caches.
+// Rounds a row stride up to an odd number of cache lines. Rows a multiple of a page apart would all
+// compete for one cache set.
 inline int64_t padded_stride(int64_t floats) {
   constexpr int64_t kLine = kCacheLine / sizeof(float);
   return (ceil_div(floats, kLine) | 1) * kLine;

@@ -43,7 +43,7 @@ Keyed<Key, Index>* radix_sort(Keyed<Key, Index>* items, Keyed<Key, Index>* spare
     return items;
   }
 
-  // Only the bits in which keys differ need a pass: one, for class labels.
+  // Only the bits in which keys differ need sorting, so class labels usually take a single pass.
   Key low = items[0].key, high = low;
   for (Index i = 1; i < count; ++i) {
     low = min_of(low, items[i].key);
@@ -53,7 +53,8 @@ Keyed<Key, Index>* radix_sort(Keyed<Key, Index>* items, Keyed<Key, Index>* spare
   const int bits = std::bit_width(above_low(high));
   if (bits == 0) return items;
 
-  // A pass costs its items plus its buckets, so there are about as many of one as of the other.
+  // The cost of a pass is its items plus its buckets, so the digit is sized to give about as many
+  // buckets as items.
   const int widest = min_of<int>(std::bit_width(static_cast<uint64_t>(count)), kWidestDigit);
   const int digit_bits = ceil_div(bits, ceil_div(bits, widest));
   const int buckets = 1 << digit_bits;

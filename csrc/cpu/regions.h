@@ -84,7 +84,8 @@ void pool_regions(const Pyramid& input, std::span<const Footprint> footprints, c
   parallel_jobs<RegionScratch<Acc>>(std::ssize(schedule.jobs), schedule.cycles, run_job);
 }
 
-// In place where the strip already consists of Packs.
+// Reads the gradients in place if the strip already consists of Packs, and otherwise copies them to
+// `tile`.
 template <class Pack>
 Gradients<Pack> gradients_of(const Strip& strip, Buffer<LaneOf<Pack>>& tile) {
   using Acc = LaneOf<Pack>;

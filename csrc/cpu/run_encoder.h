@@ -40,7 +40,7 @@ class RunEncoder {
   std::string finish(int height, int width) {
     fill_with_background();
     record_flips();
-    ends_[0] = background_;  // which flips the first pixel
+    ends_[0] = background_;  // a set background adds a boundary at pixel 0
     std::partial_sum(ends_.begin(), ends_.end(), ends_.begin());
     boundaries_.assign(ends_.back(), 0);
     for (const auto [x, y] : flips_) {
@@ -75,7 +75,8 @@ class RunEncoder {
   int y_, width_;
   std::vector<uint64_t> row_, above_;
   std::vector<Flip> flips_;
-  std::vector<int64_t> ends_;  // a count for each column, one place on, until they are added up
+  // ends_[x + 1] counts the flips of column x, until `finish` turns the counts into offsets.
+  std::vector<int64_t> ends_;
   std::vector<int32_t> boundaries_;
 };
 

@@ -6,8 +6,8 @@
 //
 //   in place   channels_last maps are read as they are. Separable pooling has a driver of its own
 //              for that, in separable_channels_last.cpp.
-//   narrow     so are those with a few channels, like photographs: one vector per pixel, whose
-//              spare lanes read the next pixels and are dropped.
+//   narrow     channels_last maps with a few channels, like photographs, are read one vector per
+//              pixel. The spare lanes read the next pixels and are dropped.
 //   band       other maps are transposed, one Block of channels at a time, into a ring of rows
 //              that slides down the map and stays in cache. Boxes are visited top to bottom.
 //   plane      one channel at a time, where channels or boxes are too few to repay a transpose,
@@ -39,7 +39,8 @@ struct Footprint {
 
   bool empty() const { return rows.empty() || columns.empty(); }
 
-  // Neither this box nor a later one of its map touches a row above this.
+  // The top row, rounded down to its bucket. In spatial_order, neither this box nor a later one on
+  // the same map touches a higher row.
   int row_bucket() const { return rows.begin & -kBucketRows; }
 
   // Orders the maps of a pyramid by level, then image.

@@ -54,7 +54,7 @@ void pool_taps_backward(const Maps& pooled, int64_t box, const BoxTaps<Acc>& tap
   });
 }
 
-// A copy must take fewer cycles to clear and add than its boxes take.
+// The number of copies is limited, so that clearing and adding one costs less than its boxes do.
 template <class Acc>
 GradientCopies<Acc>::GradientCopies(const Maps& output, int64_t boxes)
     : output_(output),

@@ -83,7 +83,8 @@ template <class Acc, class Coord, SeparableBoxes Boxes, class Body>
 DETOPS_FLATTEN void for_each_tiny_box(const Pyramid& maps, const Boxes& boxes, const Maps& pooled,
                                       int64_t part, int64_t parts, BoxTaps<Acc>& taps, Body body) {
   const int64_t end = pooled.batch * (part + 1) / parts;
-  // The loops over taps mispredict, and should not also wait for the divisions that place a box.
+  // Regions are computed a batch ahead. The loops over taps often mispredict, and would otherwise
+  // also wait each time for the divisions that place a box.
   constexpr int kAhead = 64;
   decltype(boxes.template region_of<Coord>(0, maps, pooled)) regions[kAhead];
   for (int64_t first = pooled.batch * part / parts; first < end; first += kAhead) {

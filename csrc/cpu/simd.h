@@ -106,7 +106,7 @@ DETOPS_INLINE void prefetch(const LaneOf<Pack>* from) {
   }
 }
 
-// Starts to fetch all of it into the nearest cache.
+// Starts to fetch all of `object` into the nearest cache.
 template <class T>
 DETOPS_INLINE void prefetch_object(const T& object) {
   DETOPS_UNROLL
@@ -115,8 +115,8 @@ DETOPS_INLINE void prefetch_object(const T& object) {
   }
 }
 
-// Rounds to T. With `stream`, which needs `to` on a cache line, it goes past the caches, and
-// finish_streaming must follow before another thread reads it.
+// Rounds to T and stores. With `stream`, the stores bypass the caches: `to` must then start a cache
+// line, and finish_streaming must be called before another thread reads the values.
 template <class T, class Acc>
 DETOPS_INLINE void store_as(T* to, const Block<Acc>& values, bool stream) {
   constexpr int kStep = sizeof(Acc) / sizeof(T);
@@ -197,7 +197,7 @@ DETOPS_INLINE void with_constant(int count, Body body) {
   body(std::integral_constant<int, kMax>{});
 }
 
-// The same where `count` lies there, and otherwise body(count).
+// Like with_constant if `count` lies in [1, kMax]. Otherwise it calls body(count) with a plain int.
 template <int kMax, class Body>
 DETOPS_INLINE void with_small_constant(int count, Body body) {
   if (count < 1 || count > kMax) return body(count);

@@ -17,7 +17,7 @@ template <class Acc>
 using SeparableTypes = std::conditional_t<std::is_same_v<Acc, double>, Types<double>,
                                           Types<float, Half, BFloat16, uint8_t>>;
 
-// Two samples per bin never touch more pixels of an axis.
+// With the usual two samples per bin, a bin touches at most this many pixels along an axis.
 inline constexpr int kUsualTaps = 4;
 
 template <class Acc>
@@ -96,7 +96,7 @@ struct AxisTaps {
   }
 };
 
-// Builds each plan in lists that it reuses, until their final sizes are known.
+// Builds each plan in reusable lists, and copies them to the arena once their sizes are known.
 template <class Acc>
 class TapPlanner {
  public:

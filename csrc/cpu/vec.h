@@ -18,7 +18,8 @@ struct Vec {
 
   Vec() = default;
   DETOPS_INLINE Vec(Register lanes) : lanes(lanes) {}
-  DETOPS_INLINE Vec(T value) : lanes(value - Register{}) {}  // adding would lose the sign of -0
+  // Subtracting a vector of zeros broadcasts the value. Adding one would lose the sign of -0.
+  DETOPS_INLINE Vec(T value) : lanes(value - Register{}) {}
 
   // 0, 1, 2 and so on.
   static DETOPS_INLINE Vec lane_numbers() { return native::lane_numbers<T, sizeof(Register)>(); }

@@ -28,7 +28,7 @@ class VecMath {
   // log(1 + x), for x from 0 to 1.
   static DETOPS_INLINE V log1p(V x) { return twice_atanh(x / (V(2) + x)); }
 
-  // To a power that is not negative. As in torch, a negative base needs a whole exponent.
+  // `exponent` must not be negative. As in torch, a negative base needs a whole exponent.
   static DETOPS_INLINE V pow(V base, T exponent) {
     return exponent == 2 ? base * base : any_power(base, exponent);
   }
@@ -39,7 +39,7 @@ class VecMath {
   using Bits = native::Register<Word>;
   using Register = typename V::Register;
 
-  // Takes numbers too.
+  // Unlike the template fused_multiply_add, this converts scalar arguments to vectors.
   static DETOPS_INLINE V fused(V a, V b, V c) { return fused_multiply_add(a, b, c); }
 
   static consteval T inverse_factorial(int n) {

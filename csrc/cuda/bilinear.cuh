@@ -66,7 +66,8 @@ class Corners {
   Channels<T> values_[4] = {};
 };
 
-// This many adjacent lanes share the channels of a sample: as many as the usual head of 32 needs.
+// This many adjacent lanes share the channels of a sample. One load each covers the usual attention
+// head of 32 channels.
 template <class T>
 inline constexpr int kLanesPerSample = 32 / Channels<T>::kSize;
 

@@ -18,8 +18,9 @@ inline constexpr unsigned kAllLanes = 0xffffffffu;
 inline constexpr int kThreads = 256;
 inline constexpr int kWarps = kThreads / kWarp;
 
-// Blocks per multiprocessor, for a kernel that computes in these types. Four leave a thread 64
-// registers, and half of the multiprocessor's warps resident. float64 needs more.
+// The minimum of blocks per multiprocessor in __launch_bounds__, for a kernel that computes in
+// these types. Four blocks limit a thread to 64 registers, and keep half of the multiprocessor's
+// warps resident. float64 needs more registers than that.
 template <class... Acc>
 inline constexpr int kMinBlocks = ((sizeof(Acc) == 8) || ...) ? 1 : 4;
 
@@ -30,7 +31,8 @@ inline void throw_if_failed(cudaError_t status) {
                            cudaGetErrorString(status));
 }
 
-// One block per job, as far as a grid goes. Kernels that may have more jobs stride over them.
+// Launches one block per job, up to the largest grid. A kernel that may have more jobs must stride
+// over them.
 template <class... Parameters, class... Arguments>
 void launch(void (*kernel)(Parameters...), int64_t jobs, int threads, const Context& context,
             const Arguments&... arguments) {

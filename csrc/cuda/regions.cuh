@@ -6,7 +6,7 @@
 
 namespace detops::cuda {
 
-// One thread per box should call this.
+// Stops the kernel on a bad batch index or level. At least one thread per box must call this.
 __device__ __forceinline__ void assert_batch_index(RoiStatus status) {
   if (status != RoiStatus::kBadIndex) return;
   __assert_fail(

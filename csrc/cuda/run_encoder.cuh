@@ -8,7 +8,7 @@
 
 namespace detops::cuda {
 
-// A block's columns. Their boundaries are a stretch of the list of all.
+// The boundaries of one block's columns, as a range in the list of all boundaries.
 struct RunPiece {
   int64_t start, count;
 };
@@ -40,7 +40,7 @@ struct RunEncoding {
   }
 };
 
-// Pieces take their places in any order, and the host puts them right.
+// Blocks claim their ranges of the list in any order, and the host puts the pieces back in order.
 template <class Columns>
 __global__ void __launch_bounds__(kThreads)
     count_boundaries_kernel(const __grid_constant__ RunEncoding<Columns> call) {

@@ -3,9 +3,10 @@
 // Note [Reproducible scatter]
 // Floating-point atomics round in whatever order the threads arrive. Integer ones do not round, so
 // the deterministic route sums in fixed point. It visits the terms twice: once to find the largest
-// exponent that each element receives, and once to add them, scaled to that exponent. An element
-// of float32 keeps 62 bits less those that its count of terms may carry into, and one of float64
-// twice that. Infinities and NaN are added as they are, since their sum is the same in any order.
+// exponent that each element receives, and once to add them, scaled to that exponent. A float32 sum
+// is one 64-bit integer, or *limb*, and a float64 sum is two. A term gets 62 bits of each limb,
+// less the bits reserved for carries from max_terms additions. Infinities and NaN are added as they
+// are, since their sum is the same in any order.
 #pragma once
 
 #include <bit>
@@ -92,8 +93,8 @@ struct Scatter {
   int64_t max_terms;  // that any one element can get
   bool deterministic;
 
-  // Thread i calls source(i, add), which calls add(element, term) for each of its terms. That may
-  // happen twice, and must give the same terms.
+  // Thread i calls source(i, add), which calls add(element, term) for each of its terms. The
+  // deterministic route calls `source` twice, and needs the same terms both times.
   template <class Source>
   void add(int64_t threads, const Source& source, Context& context) const {
     const auto send = [&]<class Add>(const Add& add) {

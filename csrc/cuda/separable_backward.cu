@@ -18,8 +18,9 @@ constexpr int kChannelsPerLane = 2, kTileChannels = kChannelsPerLane * kWarp;
 constexpr int kPatchesAtOnce = kThreads / (2 * kPatch), kColumnsAtOnce = 4;
 static_assert(kWarps == kTile);
 
-// Sets of boxes, as bits. One per map holds the boxes on it, and one per row or column of patches
-// and of tiles holds those in which the two meet. A tile intersects three of them.
+// Sets of boxes, with a bit for each box. Each map has the set of the boxes on it. Each pair of a
+// patch row and a tile row has the set of the boxes whose patch row touches that tile row, and
+// likewise for columns. Intersecting three sets gives the boxes in which a patch touches a tile.
 struct BoxSets {
   int patch_side, patch_rows, patch_columns;
   int levels, tiles;  // tiles: along the longest side
@@ -191,9 +192,10 @@ struct Hits {
 template <class Acc>
 struct Patch {
   Vector<Acc, kTile> weights[2][kPatch];
-  // A bit per pixel. Multiplying by zero instead would spread a NaN to pixels it never touched.
+  // For each bin, a bit for each pixel of the tile that it touches. A weight of zero could not
+  // replace these bits, since it would spread a NaN gradient to the other pixels.
   Vector<uint8_t, kPatch> pixels[2];
-  int first_column, end_column;  // of the bins that touch any
+  int first_column, end_column;  // of the bins that touch the tile
   int64_t offset;                // in the gradient
 
   // A bit for each row of bins that touches row y. The product gathers a bit from each byte.
@@ -202,7 +204,7 @@ struct Patch {
            56;
   }
 
-  // Returns the bin's `pixels`.
+  // Stores the weights and `pixels` of one row or column of bins, and returns those bits.
   __device__ unsigned weigh(Taps<Acc> taps, int first_pixel, int axis, int bin) {
     // No pixel comes twice, so those in the tile are among the next eight taps.
     const int first = first_where({0, taps.count > kTile ? taps.count : 0},

@@ -42,7 +42,7 @@ struct PoolBin {
   Pyramid input;
   TapTable table;
   Maps output;
-  ElementOrder<Index> order;  // with a channel for each thread's
+  ElementOrder<Index> order;  // its channel axis counts groups of kChannels
   Index slices;               // input channels per output channel
   Acc outside;
 
@@ -97,7 +97,8 @@ struct PoolBin {
     if constexpr (Access::kPacked) *reinterpret_cast<Vector<Out, kChannels>*>(first) = values;
   }
 
-  // Rows are blended first, since products of the two weights would not add up to exactly 1.
+  // Each row is summed with its column weights, and then scaled by its row weight. Products of the
+  // two weights would round, and no longer add up to exactly 1.
   template <class Sum>
   __device__ __forceinline__ Sums sum(const Planes& planes, Taps<Acc> rows,
                                       Taps<Acc> columns) const {

@@ -78,8 +78,8 @@ struct TapTable {
   }
 };
 
-// A warp takes a box, and a lane a bin. It counts the taps to find their place, and then stores
-// them.
+// A warp takes a box, and each lane a row or column of bins. A lane counts its taps to find their
+// place in the table, and then stores them.
 template <class Coord, SeparableBoxes Boxes>
 __global__ void __launch_bounds__(kThreads, kMinBlocks<Coord>)
     tabulate_kernel(const __grid_constant__ Boxes boxes, int64_t first_box,

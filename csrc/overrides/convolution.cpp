@@ -16,12 +16,13 @@ Refusal refusal_of_layer(const StockCall& call, size_t first, size_t transposed)
     return "for layers that are grouped, transposed or not 2-D";
   }
   if (input.scalar_type() != at::kFloat) return "for dtypes other than float32";
-  // torch takes so few microseconds for these that even asking our operator would show.
+  // torch runs these tiny layers in so few microseconds that even calling our operator to choose a
+  // route would slow them noticeably.
   const int64_t batch = input.size(0), pixels = batch * input.size(2) * input.size(3);
   if ((batch == 1 || pixels == batch) && pixels <= 64 && pixels * weight.numel() < 1 << 18) {
     return kNoFaster;
   }
-  // Whoever turns oneDNN off is after torch's plainest arithmetic.
+  // A user who turns oneDNN off wants torch's plainest arithmetic, so we leave the call alone.
   return at::globalContext().userEnabledMkldnn() ? kServed : "while oneDNN was turned off";
 }
 

@@ -28,7 +28,7 @@ class Registration {
     return host == host_ && name == what_.name;
   }
 
-  // Returns why it cannot, or null.
+  // Returns null on success, and otherwise why the override cannot be installed.
   const char* switch_on(Trial trial) {
     trial_ = trial;
     if (!library_) {
@@ -70,7 +70,8 @@ class Registration {
     void process(const c10::Warning&) override {}
   };
 
-  // A kernel that hides another, or one for the CPU where torch has one kernel for every device.
+  // Whether someone else has overridden the operator. The signs are a kernel that hides an inactive
+  // one, or a CPU kernel where torch has only one kernel for all devices.
   static bool is_overridden(const c10::OperatorHandle& op) {
     const bool is_composite =
         op.hasKernelForDispatchKey(c10::DispatchKey::CompositeExplicitAutograd);

@@ -16,7 +16,8 @@
 
 namespace detops {
 
-// Why a call goes to the stock kernel, to follow "ran as stock". Null if we served it.
+// Why a call goes to the stock kernel, worded to follow "ran as stock" in a report. It is null if
+// we served the call.
 using Refusal = const char*;
 
 inline constexpr Refusal kServed = nullptr;
@@ -39,7 +40,7 @@ class StockCall {
   // which is not the stock result.
   bool has_one_wide_dtype(std::initializer_list<size_t> tensors) const;
 
-  // Replaces the arguments.
+  // Serves the call, by replacing its arguments on the stack with `results`.
   template <class... Results>
   Refusal give(Results... results) {
     torch::jit::drop(stack_, count_);
@@ -52,7 +53,8 @@ class StockCall {
   size_t count_;
 };
 
-// An error of the caller's that the stock kernel must not meet, since it would read out of bounds.
+// An error in the arguments on which the stock kernel would read out of bounds. Unlike our other
+// errors, it reaches the caller, and the call is not passed on.
 struct UnsafeForStock : c10::Error {
   explicit UnsafeForStock(std::string message) : c10::Error(std::move(message), nullptr) {}
 };

@@ -10,8 +10,8 @@ namespace {
 
 constexpr Refusal kNotFinite = "for values that are not finite";
 
-// contiguous() keeps the stride of an axis of size 1, from which the next operator may take a
-// layout.
+// Gives a result the standard contiguous strides. contiguous() would keep the stride of an axis of
+// size 1, from which the next operator might infer channels_last.
 at::Tensor with_plain_strides(const c10::IValue& result) {
   return result.toTensor().reshape(-1).view(result.toTensor().sizes());
 }
@@ -20,7 +20,7 @@ Refusal serve_nms(StockCall& call) {
   if (!call.has_one_wide_dtype({0, 1})) return kOtherDtypes;
   const at::Tensor &boxes = call.tensor(0), &scores = call.tensor(1);
   double threshold = call[2].toDouble();
-  // Below 0, an infinite box suppresses there, and not here.
+  // With a negative threshold, an infinite box suppresses others in torchvision, but not in ours.
   if (boxes.dim() != 2 || threshold < 0) return kOtherArguments;
   if (boxes.is_cuda()) threshold = static_cast<float>(threshold);  // as their CUDA kernel takes it
   static const OurOperator ours("detops::nms");
@@ -51,8 +51,8 @@ bool has_finite_first_pixels(const at::Tensor& maps, const at::Tensor& rois) {
   return true;
 }
 
-// Measured on two Zen 5 cores. We prepare each box, and each image of a gradient, and it takes some
-// samples to repay that.
+// Measured on two Zen 5 cores. We have a fixed cost for each box, and in backward for each image,
+// which only enough samples repay.
 bool roi_align_pays(const at::Tensor& rois, int64_t channels, int64_t height, int64_t width,
                     int64_t sampling_ratio, int64_t images) {
   const double per_axis = sampling_ratio > 0 ? sampling_ratio : 2;

@@ -11,7 +11,7 @@ inline constexpr Target kTarget = Target::kAvx512;
 namespace native {
 
 inline constexpr int kVectorBytes = 64, kRegisters = 32;
-inline constexpr int kMaxShiftedLoads = 1;  // any other would straddle two cache lines
+inline constexpr int kMaxShiftedLoads = 1;  // a shifted load would straddle two cache lines
 
 template <class T>
 using Register = Vector<T, kVectorBytes>;

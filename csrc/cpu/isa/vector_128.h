@@ -14,7 +14,8 @@ inline constexpr int kMaxShiftedLoads = 12;  // a LaneShift reaches no further t
 template <class T>
 using Register = Vector<T, kVectorBytes>;
 
-// On words of 32 bits: GCC 12 folds nested choices of 64 into one that SSE2 lacks, and crashes.
+// This works on 32-bit words for every type. With 64-bit lanes, GCC 12 folds nested selects into an
+// operation that SSE2 lacks, and crashes.
 template <class Mask, class R>
 DETOPS_INLINE R select(Mask mask, R a, R b) {
   using Words = Register<int32_t>;
