@@ -30,7 +30,7 @@ class OverlapWriter {
               [&](int i) { return overlap(box, columns.at(i), measure); });
       }
     };
-    // The commonest metric is so short that the choice between metrics would show.
+    // The plain IoU is so cheap that a branch on the metric would slow it, so it gets its own loop.
     if (kIs<Shape, Box> && task.measure.metric == Metric::kPlainIou) {
       return write_rows({Metric::kPlainIou});
     }

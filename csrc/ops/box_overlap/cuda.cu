@@ -130,7 +130,7 @@ template <>
 void BoxOverlapBackward::run<Target::kCuda>(Context& context) const {
   with_shape([&]<class Shape>(Shape) {
     if (paired) return for_each<kBlocks<Shape>>(rows, context, WritePairGradient<Shape>{*this});
-    // Few boxes with many pairs each are split, until the warps fill a large GPU.
+    // Where boxes are few, each one's pairs are split among several warps, to fill a large GPU.
     constexpr int kEnoughWarps = 4096, kMaxParts = 64, kLeastPairs = 8 * kWarp;
     const int64_t boxes = batch * rows;
     const int parts = static_cast<int>(

@@ -6,7 +6,7 @@
 
 namespace detops {
 
-// By the values that Shape::from reads.
+// The derivatives by a box's values, in the order that Shape::from reads them.
 template <class Coord, int kValues>
 struct Gradient {
   Coord by[kValues];
@@ -45,7 +45,7 @@ struct ByAreas {
     return {by_shared + by_union, Coord(0) - by_union};
   }
 
-  // See area_ratio.
+  // Differentiates area_ratio.
   static DETOPS_INLINE ByAreas of_ratio(Metric metric, Coord grad, Coord shared, Coord first,
                                         Coord second) {
     const Coord whole =
@@ -136,7 +136,7 @@ DETOPS_INLINE GradientOf<Shape> overlap_gradient(const Shape& a, const Shape& b,
   return gradient;
 }
 
-// Of signed_intersection, by the y of each corner of `a`. See Note [Polygon overlap].
+// The gradient of signed_intersection by the y of each corner of `a`. See Note [Polygon overlap].
 template <class Coord>
 DETOPS_INLINE Gradient<Coord, 4> intersection_by_y(Quad<Coord> a, const Quad<Coord>& b) {
   const Coord half(0.5), scale = Coord(-0.5) * sign(a.signed_area) * sign(b.signed_area);
@@ -161,7 +161,7 @@ DETOPS_INLINE Gradient<Coord, 4> intersection_by_y(Quad<Coord> a, const Quad<Coo
   return corners;
 }
 
-// Of signed_intersection, by the values of `a`.
+// The gradient of signed_intersection by the values of `a`.
 template <class Coord>
 DETOPS_INLINE Gradient<Coord, 8> intersection_gradient(Quad<Coord> a, Quad<Coord> b) {
   // The second pass transposes both outlines, so one copy of the code gives both derivatives.
@@ -227,7 +227,8 @@ struct Intersection {
 
   static DETOPS_INLINE Intersection of(const Quad<Coord>& a, const Quad<Coord>& b) {
     const Coord whole = signed_intersection(a, b), cap = min_of(a.area(), b.area());
-    // An outline inside another meets the cap too, to rounding, and must keep its edges' gradient.
+    // An outline inside another reaches the cap too, up to rounding. The margin keeps it from
+    // counting as capped, which would lose the gradient of its edges.
     const Coord rounding = Coord(1e-12) * (a.bounds().area() + b.bounds().area());
     const auto capped = magnitude(whole) > cap + rounding;
     return {min_of(magnitude(whole), cap), choose(capped, Coord(0), sign(whole)),

@@ -6,7 +6,8 @@
 namespace detops {
 namespace {
 
-// Only torchvision's losses guard the areas, and its CIoU loss keeps the default for the diagonal.
+// Places eps as torchvision does. Only its losses add eps to the areas, and its CIoU loss uses the
+// caller's eps only for the aspect term.
 Measure<double> measure_of(const Checks& check, Metric metric, double eps, bool as_loss) {
   check.not_nan("eps", eps);
   return {.metric = metric,
@@ -71,7 +72,7 @@ at::Tensor iou_loss(const at::Tensor& boxes1, const at::Tensor& boxes2, std::str
   return sum_over(losses, divisor, losses.scalar_type());
 }
 
-// Without a metric, it is that of box_iou.
+// Without a metric, this is the gradient of box_iou.
 at::Tensor box_overlap_backward(const at::Tensor& grad, const at::Tensor& boxes1,
                                 const at::Tensor& boxes2, std::optional<std::string_view> metric,
                                 bool paired, std::string_view fmt, double eps, bool as_loss,

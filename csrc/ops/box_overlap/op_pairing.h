@@ -36,8 +36,8 @@ class MatrixAxes {
     gather(false, false);
   }
 
-  // A view of a result, or of boxes, whose last axis stays last. If the axes are `in_order`, only
-  // those of size 1 would move, which changes nothing in memory.
+  // Permutes a result, or a set of boxes, into that order. The axis of a box's values stays last.
+  // If the axes are `in_order`, only those of size 1 would move, which changes nothing in memory.
   at::Tensor arranged(const at::Tensor& tensor) const {
     if (in_order) return tensor;
     at::DimVector axes = order;
@@ -109,7 +109,7 @@ class Pairing {
     return output;
   }
 
-  // Of the first boxes or the second, which had the shape `given`.
+  // The gradient of the first boxes or of the second. `given` is the shape that the caller passed.
   at::Tensor gradient(const at::Tensor& grad, Measure<double> measure, bool of_second,
                       at::IntArrayRef given) const {
     const Side &own = of_second ? second_ : first_, &other = of_second ? first_ : second_;

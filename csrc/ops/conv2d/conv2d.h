@@ -15,8 +15,8 @@ enum class Activation { kNone, kRelu, kSilu };
 struct Conv2d {
   // Dense, and both planar or both channels_last.
   Maps input, output;
-  // [outputs, inputs, height, width]. It is dense, and channels_last only where the maps are.
-  // With those, a 1 x 1 window may also have any strides.
+  // [outputs, inputs, height, width]. It is dense, and channels_last only where the maps are. With
+  // channels_last maps, the weights of a 1 x 1 window may also have any strides.
   Maps weight;
   bool channels_last;
   ConvAxis y, x;  // the padding may be negative, and the output's size says where windows end
@@ -58,7 +58,7 @@ struct Conv2dBiasGradient {
 };
 
 // Makes weights of any strides, negative ones too, dense. If `to` has its input channels innermost,
-// `from` must have its output channels so.
+// `from` must have its output channels innermost.
 struct GatherWeights {
   Maps from, to;
 

@@ -1,8 +1,9 @@
-// The direct route for channels_last: output[pixel, channel] = windows[pixel, :] * weight[:,
-// channel].
+// The direct route for channels_last maps:
 //
-// The weights are packed into panels, tap by tap. The windows are the left operand: pixels where
-// they are for a 1 x 1 window, and otherwise copies.
+//   output[pixel, channel] = windows[pixel, :] * weight[:, channel]
+//
+// The weights are packed into panels, tap by tap. The windows are the left operand. A pointwise
+// layer reads them in place, and any other copies them.
 #include <cstring>
 
 #include "ops/conv2d/weights.h"
@@ -13,8 +14,8 @@ inline namespace DETOPS_ISA {
 namespace {
 
 void pack_weights(const Conv2d& task, int64_t panels, float* packed) {
-  const int64_t channels = task.input.channels,
-                slices = ceil_div<int64_t>(channels, WeightSlice::kInputs);
+  const int64_t channels = task.input.channels;
+  const int64_t slices = ceil_div<int64_t>(channels, WeightSlice::kInputs);
   const double cycles = 0.5 * WeightSlice::kInputs * task.taps() * kPanelWidth;
   parallel_for<WeightSlice>(panels * slices, cycles, [&](int64_t job, WeightSlice& slice) {
     const int64_t panel = job / slices, first = job % slices * WeightSlice::kInputs;
@@ -37,14 +38,15 @@ struct ChannelsLastState {
 
 void convolve_channels_last(const Conv2d& task) {
   const int64_t depth = task.depth(), outputs = task.output.channels;
-  const int64_t pixels = task.output.batch * task.output.area(),
-                panels = ceil_div<int64_t>(outputs, kPanelWidth);
+  const int64_t pixels = task.output.batch * task.output.area();
+  const int64_t panels = ceil_div<int64_t>(outputs, kPanelWidth);
   const Buffer<float> weights(panels * depth * kPanelWidth);
   pack_weights(task, panels, weights.data());
 
   const bool is_in_place = task.is_pointwise();
   const int64_t stride = is_in_place ? depth : padded_stride(depth + kFloatLanes);
-  // Weights that stay in the cache need no reuse, and short passes write whole pixels in turn.
+  // A long pass over the rows saves reloading each panel. If all the weights fit in the cache,
+  // short passes are better, since they finish writing each pixel sooner.
   const int pass = panels * depth * kPanelWidth <= kCachedFloats
                        ? (is_in_place ? 1 : 4) * kProductRows
                        : kRowsPerPass;

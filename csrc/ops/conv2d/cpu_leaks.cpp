@@ -12,7 +12,8 @@ namespace {
 using winograd::kOutputs;
 using winograd::kPoints;
 
-// Rounding moves an output by a few 1e-7 of the largest value, so this leaves it under 1e-3.
+// Rounding moves an output by a few 1e-7 of the tile's largest value. This limit keeps the error
+// under 1e-3 of the largest value in the output's own window.
 constexpr float kLargestRatio = 512;
 
 Rectangle within(const Maps& maps, Rectangle area) {
@@ -197,8 +198,8 @@ void convolve_tiles_directly(const Conv2d& task, std::span<const Tile> tiles) {
   for (size_t first = 0; first < tiles.size(); first += kTilesAtOnce) {
     const auto some = tiles.subspan(first, min_of(kTilesAtOnce, tiles.size() - first));
     const int64_t count = std::ssize(some);
-    const Squares input(count, task.input.channels, kPoints),
-        output(count, task.output.channels, kOutputs);
+    const Squares input(count, task.input.channels, kPoints);
+    const Squares output(count, task.output.channels, kOutputs);
     parallel_for(count, 2.0 * input.maps.image_stride, [&](int64_t i, Stateless&) {
       const Tile& tile = some[i];
       input.read(i, task.input, tile.image, task.y.position(tile.y, 0), task.x.position(tile.x, 0));

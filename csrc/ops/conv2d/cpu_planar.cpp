@@ -30,8 +30,8 @@ void convolve_planar(const Conv2d& task) {
 
   division.for_each_job<PlanarState>(
       groups, [&](int64_t block, int64_t begin, int64_t end, PlanarState& state) {
-        const int64_t image = block / blocks_per_image,
-                      first = block % blocks_per_image * division.block;
+        const int64_t image = block / blocks_per_image;
+        const int64_t first = block % blocks_per_image * division.block;
         const int count = static_cast<int>(min_of(division.block, area - first));
         const float* panels = state.windows.pack(task, image * area + first, count);
         const int64_t last = min_of(end * kProductRows, outputs);

@@ -82,8 +82,8 @@ class PixelTerms {
           float* to = panel(set, job % plan.panels);
           for (int64_t pixel = first + set * plan.block; pixel < end;) {
             // In channels_last, one image follows another as one pixel does.
-            const int64_t image = task_.channels_last ? 0 : pixel / grad.area(),
-                          skipped = pixel - image * grad.area();
+            const int64_t image = task_.channels_last ? 0 : pixel / grad.area();
+            const int64_t skipped = pixel - image * grad.area();
             const int64_t pixels =
                 task_.channels_last ? end - pixel : min_of(end - pixel, grad.area() - skipped);
             interleave(
@@ -102,7 +102,7 @@ class PixelTerms {
 
   void add(const Part& part, State& state) const {
     Conv2d slice = task_;
-    slice.input.data = task_.input.at<float>(0, part.channel),
+    slice.input.data = task_.input.at<float>(0, part.channel);
     slice.input.channels = part.rows.inputs;
     const int stride = static_cast<int>(
         padded_stride((task_.channels_last ? slice.depth() : part.count) + kFloatLanes));
@@ -253,8 +253,8 @@ void add_rows(const float* from, int64_t rows, int columns, float* to) {
 template <class Terms>
 void sum_terms(const Conv2d& task, Terms terms) {
   const Plan& plan = terms.plan;
-  const int64_t part_size = int64_t{plan.slice} * task.taps() * kPanelWidth,
-                round = plan.sets * plan.block;
+  const int64_t part_size = int64_t{plan.slice} * task.taps() * kPanelWidth;
+  const int64_t round = plan.sets * plan.block;
   const auto rows_of = [&](int64_t index) {
     return WeightRows(task.weight, index % plan.panels, index / plan.panels * plan.slice,
                       plan.slice);

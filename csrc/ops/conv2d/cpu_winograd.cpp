@@ -2,7 +2,7 @@
 //
 // A job transforms a block of tiles, multiplies it with some panels of the transformed weights, and
 // transforms the sums back, all from its own caches. The weights are transformed on every call:
-// beforehand if several blocks will use them, and otherwise by the job, just before it does.
+// beforehand if several blocks will use them, and otherwise by the job, just before it uses them.
 #include <algorithm>
 #include <atomic>
 #include <functional>
@@ -16,10 +16,11 @@ inline namespace DETOPS_ISA {
 namespace winograd {
 namespace {
 
-// Enough rows of the product to fetch the next weights behind.
+// A product of this many rows lasts long enough to hide the prefetch of the next weights.
 constexpr int kBlockTiles = 8 * kProductRows;
 
-// Writes one slice of a panel's [points, channels, kPanelWidth]. Returns whether all are modest.
+// Writes one slice of a panel's [points, channels, kPanelWidth]. Returns whether every weight's
+// magnitude is below kLargestForWinograd.
 DETOPS_FLATTEN bool transform_weights(const Conv2d& task, int64_t panel, int64_t first_input,
                                       WeightSlice& slice, float* points) {
   const int64_t step = padded_stride(task.input.channels * kPanelWidth);
@@ -130,10 +131,10 @@ struct WinogradState {
   Buffer<float> weights;
 };
 
-// Returns whether the weights are modest.
+// Returns false if a weight is NaN or too large for Winograd. The output is then unusable.
 bool convolve_tiles(const Conv2d& task, std::span<const Tile> listed) {
-  const int64_t channels = task.input.channels,
-                panels = ceil_div<int64_t>(task.output.channels, kPanelWidth);
+  const int64_t channels = task.input.channels;
+  const int64_t panels = ceil_div<int64_t>(task.output.channels, kPanelWidth);
   const int64_t tiles = std::ssize(listed);
   const int64_t panel_size = kTilePoints * padded_stride(channels * kPanelWidth);
   const int64_t slices = ceil_div<int64_t>(channels, WeightSlice::kInputs);
@@ -185,8 +186,8 @@ void convolve_by_winograd(const Conv2d& task) {
   if (4 * unsound.size() > 3 * count) return convolve_directly(task);
   std::erase_if(tiles, [](const Tile& tile) { return !tile.is_sound; });
 
-  // Behind a sampler, most tiles of a gradient are zeros. One tile stays, so that the weights are
-  // still looked at.
+  // Where a loss samples only a few anchors or boxes, most tiles of a gradient are zeros and can be
+  // skipped. One tile stays, so that weights that are not finite are still detected.
   const bool keeps_zeros = !task.scale && !task.bias && !task.residual;
   if (keeps_zeros && 8 * std::ranges::count_if(tiles, &Tile::has_only_zeros) > std::ssize(tiles)) {
     parallel_zero(task.output.data, task.output.numel() * sizeof(float));

@@ -29,7 +29,7 @@ at::Tensor fused_conv2d(const at::Tensor& input, const at::Tensor& weight,
                 " with one value for each output channel of weight ", weight.sizes(), ", got ",
                 (*values)->sizes());
   }
-  const MutedTally counted_as_ours;  // under `install`, torch's convolution comes by us again
+  const MutedTally counted_as_ours;  // under `install`, torch's convolution calls our override
   return call.by_torch(groups);
 }
 
@@ -53,7 +53,7 @@ OptionalTensor conv2d_by_route(const at::Tensor& input, const at::Tensor& weight
   return output.defined() ? OptionalTensor(output) : std::nullopt;
 }
 
-// Of input, weight and bias. Each that is not wanted has no elements.
+// Returns the gradients of input, weight and bias. Each that is not wanted has no elements.
 std::tuple<at::Tensor, at::Tensor, at::Tensor> fused_conv2d_backward(
     const at::Tensor& grad, const at::Tensor& input, const at::Tensor& weight,
     at::IntArrayRef stride, at::IntArrayRef padding, at::IntArrayRef dilation, bool wants_input,

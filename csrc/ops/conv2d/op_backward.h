@@ -13,7 +13,7 @@
 
 namespace detops {
 
-// Of input, weight and bias. Any may be undefined.
+// The gradients of input, weight and bias. Any may be undefined.
 using ConvGradients = std::array<at::Tensor, 3>;
 
 class ConvBackward {
@@ -27,7 +27,7 @@ class ConvBackward {
         task_(call_.shape()),
         wanted_(wanted) {}
 
-  // Leaves out those that torch must compute, or computes sooner.
+  // Leaves undefined each gradient that only torch can compute, or that torch computes faster.
   ConvGradients by_our_kernels(std::optional<ConvRoute> forced) const {
     if (!task_ || is_in_torch_) return {};
     const std::vector<Phase> phases = wanted_[0] ? phases_of_input() : std::vector<Phase>();
@@ -54,7 +54,7 @@ class ConvBackward {
     return found;
   }
 
-  // It raises torch's errors too.
+  // Computes the wanted gradients that are still undefined. Bad arguments get torch's own errors.
   void complete_by_torch(ConvGradients& found) const {
     std::array<bool, 3> missing;
     for (const int i : {0, 1, 2}) missing[i] = wanted_[i] && !found[i].defined();
@@ -84,7 +84,8 @@ class ConvBackward {
     }
   };
 
-  // Those that meet any tap. There are none for a stride with a dilation, or for a very long one.
+  // The phases that meet any tap. The list is empty, which leaves the gradient to torch, if an axis
+  // has both a stride and a dilation, or a stride above 4.
   std::vector<Phase> phases_of_input() const {
     const ConvAxis y = task_->y, x = task_->x;
     const auto fits = [](ConvAxis axis) {
@@ -191,11 +192,13 @@ class ConvBackward {
     return {input, weight, bias};
   }
 
-  // Under `install`, torch's backward comes by us again, and must then stay with torch.
+  // Under `install`, torch's backward calls our override, which must then pass the call on.
   static inline thread_local bool is_in_torch_ = false;
 
   const at::Tensor& grad_;
-  const OptionalTensor none_, as_residual_ = grad_;  // which must have the same shape and dtype
+  const OptionalTensor none_;
+  // Passing the gradient as the residual makes ConvCall::shape check its shape and dtype.
+  const OptionalTensor as_residual_ = grad_;
   const ConvCall call_;
   const std::optional<Conv2d> task_;
   const std::array<bool, 3> wanted_;

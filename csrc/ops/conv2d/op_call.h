@@ -23,7 +23,8 @@ struct ConvCall {
   const OptionalTensor &scale, &residual;
   Activation activation;
 
-  // Undefined where torch's convolution must run, or is the faster. It raises torch's errors too.
+  // Returns an undefined tensor where torch's convolution must run, or is faster. That includes bad
+  // arguments, so that torch raises its own errors.
   at::Tensor by_our_kernels(std::optional<ConvRoute> forced = {}) const {
     std::optional<Conv2d> task = shape();
     if (!task) return {};
@@ -56,7 +57,7 @@ struct ConvCall {
 
   // The same in torch's operators, for every device, dtype and number of groups.
   at::Tensor by_torch(int64_t groups) const {
-    // Autograd would forbid changing a result in place if it knew that as a view.
+    // Autograd would forbid changing a result in place if it knew that the result is a view.
     const at::AutoDispatchBelowADInplaceOrView untracked;
     const OptionalTensor added = scale ? std::nullopt : bias;
     at::Tensor output =

@@ -55,7 +55,7 @@ class ConvCost {
             suits_winograd() ? winograd() : kInfinity<double>, may_round()};
   }
 
-  // We compute it as these convolutions. With a stride, each gives only some of the pixels.
+  // We compute this gradient as one convolution for each phase. See Note [Input gradient].
   RouteCosts of_input_gradient(std::span<const Conv2d> phases) const {
     const double per_weight = task_.taps() > 1 ? 3 : task_.channels_last ? 0 : 1.2;
     const double gathering = per_weight * weights() + 10'000;
@@ -104,7 +104,8 @@ class ConvCost {
     return fits(task_.y) && fits(task_.x);
   }
 
-  // People count and dilate masks with a few channels, and expect whole numbers to stay exact.
+  // Whether Winograd's rounding is acceptable. Convolutions of a few channels are used to count and
+  // to dilate masks, where whole numbers must stay exact.
   bool may_round() const { return min_of(inputs(), outputs()) >= 16; }
 
   double inputs() const { return task_.input.channels; }
@@ -127,7 +128,7 @@ class ConvCost {
     return live / axis.kernel / outputs / axis.stride;
   }
 
-  // `fresh` are the maps that it must allocate.
+  // The cycles of torch's route. `fresh` are the maps that torch must allocate.
   double torch(const TorchsRates& both, const Maps& fresh) const {
     const double input = task_.input.numel(), output = task_.output.numel();
     const bool is_smallest =
@@ -142,7 +143,7 @@ class ConvCost {
     }
     // malloc hands blocks of this size back to the system, so their pages fault anew.
     const double faults = fresh.numel() >= 8 << 20 ? 10.0 * fresh.numel() : 0;
-    // It reads the three planes of an image as they are.
+    // torch reads an input of up to three channels in place.
     const double copied = output + (task_.input.channels > 3) * input;
     const double maps = task_.channels_last ? 0 : rates.planar * copied;
     return work + rates.weight * weights() + maps + faults + rates.call;

@@ -37,7 +37,8 @@ class Patch {
     strip_.next = kFloatLanes * maps.channel_stride;
     is_in_place_ = channels_last && channels == kFloatLanes;
     if (is_in_place_) {
-      first_ = strip_.first.as<float>(), row_stride_ = maps.row_stride,
+      first_ = strip_.first.as<float>();
+      row_stride_ = maps.row_stride;
       pixel_stride_ = maps.pixel_stride;
     } else if (area.columns.size() == maps.width) {
       strip_.pixels = area.area();

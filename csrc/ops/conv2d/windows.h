@@ -72,13 +72,13 @@ class WindowPanels {
     }
   }
 
-  // kStride is 3 for any greater one too.
+  // A kStride of 3 stands for any stride of 3 or more.
   template <int kStride>
   DETOPS_FLATTEN void copy(const Conv2d task, float* panels) const {
     const Maps& input = task.input;
     const std::span<const Piece> pieces = pieces_;
     const int64_t step = int64_t{task.x.kernel} * width_;
-    // Few planes are walked often enough for the hardware to fetch them.
+    // With only a few planes, the hardware's own prefetcher keeps up.
     const int64_t ahead = input.channels > 8 ? 4 * input.channel_stride : 0;
     for (int64_t channel = 0; channel < input.channels; ++channel) {
       for (int i = 0; i < task.y.kernel; ++i, panels += step) {
@@ -113,7 +113,7 @@ class WindowPanels {
   int width_ = 0;
 };
 
-// Both may write up to a vector past `count`.
+// copy_floats and zero_floats may write up to a vector past `count`.
 DETOPS_INLINE void copy_floats(const float* from, int64_t count, float* to) {
   int64_t i = 0;
   for (; i + kFloatLanes < count; i += kFloatLanes) store(to + i, load<FloatVec>(from + i));

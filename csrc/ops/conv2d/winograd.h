@@ -64,11 +64,11 @@ DETOPS_INLINE Points evaluated(const std::array<FloatVec, kTerms>& c) {
           c.back()};
 }
 
-// The adjoint of that: for each power of the points, its sum with these weights.
+// The adjoint of `evaluated`: for each power of the points, its sum with these weights.
 template <int kTerms>
 DETOPS_INLINE std::array<FloatVec, kTerms> power_sums(const Points& m) {
-  const FloatVec even_a = m[1] + m[2], odd_a = m[1] - m[2], even_b = m[3] + m[4],
-                 odd_b = m[3] - m[4];
+  const FloatVec even_a = m[1] + m[2], odd_a = m[1] - m[2];
+  const FloatVec even_b = m[3] + m[4], odd_b = m[3] - m[4];
   const FloatVec first = m[0] + even_a + even_b, second = multiply_add(kA, odd_a, odd_b * kB);
   if constexpr (kTerms == 3) {
     return {first, second, multiply_add(kA2, even_a, multiply_add(kB2, even_b, m[5]))};
@@ -78,7 +78,8 @@ DETOPS_INLINE std::array<FloatVec, kTerms> power_sums(const Points& m) {
   }
 }
 
-// The divisors of the interpolation go with the weights, which are the fewest.
+// The divisors of the interpolation are applied to the weights, since there are fewer of those than
+// of inputs or outputs.
 DETOPS_INLINE Points divided(const Points& p) {
   constexpr float kByA = 1 / (2 * kA2 * (kA2 - kB2)), kByB = 1 / (2 * kB2 * (kB2 - kA2));
   return {p[0] * (1 / (kA2 * kB2)), p[1] * kByA, p[2] * kByA, p[3] * kByB, p[4] * kByB, p[5]};

@@ -26,7 +26,7 @@ struct ConvTile {
   DETOPS_INLINE int pixel_stride() const { return groups * channels; }
   DETOPS_INLINE int64_t column_stride() const { return int64_t{taps()} * pixel_stride(); }
 
-  // Of the first pixel, in `input`.
+  // Where a group's channels start in `input`, at the image's first pixel.
   DETOPS_INLINE int64_t offset_of(int64_t image, int group) const {
     return image * height * width * pixel_stride() + group * channels;
   }
@@ -58,8 +58,8 @@ struct SampleColumns {
   DETOPS_EXPORT void run(Context&) const;
 };
 
-// Reads the gradient of the columns in their place. Gradients are of the AccType, and null where
-// they are not wanted.
+// Here `tile.columns` holds the gradient of the columns. Gradients are of the AccType, and null
+// where they are not wanted.
 struct SampleColumnsBackward {
   ConvTile tile;
   Array grad_input;              // is added to

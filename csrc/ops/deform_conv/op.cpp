@@ -76,8 +76,8 @@ class DeformConvCall {
     offset_ = offset.to(acc).contiguous();
     if (mask) mask_ = mask->to(acc).contiguous();
     pixels = batch * height * width;
-    // The sampled columns have their channels innermost, and planar weights their taps. We reorder
-    // whichever are the fewer.
+    // The sampled columns have their channels innermost, and planar weights their taps. The product
+    // needs one order, so we reorder whichever of the two is smaller.
     reorders_columns_ =
         !uses_cuda_kernels(device_) && weight.is_contiguous() && pixels * groups_ < weight.size(0);
     filters = (reorders_columns_ ? weight.to(type) : to_nhwc(weight.to(type)))
@@ -193,7 +193,8 @@ at::Tensor deform_conv2d(const at::Tensor& input, const at::Tensor& offset,
   return in_format_of(input, output);
 }
 
-// Of input, offset, weight and mask. Each that is not `wanted` has no elements.
+// Returns the gradients of input, offset, weight and mask. Each that is not wanted has no elements.
+// `wants_offset` covers the mask too.
 std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor> deform_conv2d_backward(
     const at::Tensor& grad, const at::Tensor& input, const at::Tensor& offset,
     const at::Tensor& weight, at::IntArrayRef stride, at::IntArrayRef padding,

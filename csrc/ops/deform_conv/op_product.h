@@ -19,12 +19,12 @@ class GroupedProduct {
 
   at::Tensor forward(const at::Tensor& columns) const {
     if (!convolves_) return columns.transpose(0, 1).bmm(filters_.mT()).transpose(0, 1);
-    // A convolution packs its weights, so the smaller operand plays those.
+    // A convolution packs its weights, so we pass the smaller operand as the weights.
     if (groups() == 1 && columns.size(0) < filters_.size(1)) {
       const GroupedProduct swapped(columns.transpose(0, 1).contiguous());
       return swapped.forward(filters_.transpose(0, 1)).transpose(0, 2);
     }
-    // That is our product wherever it is the faster.
+    // detops::conv2d chooses the faster of our kernels and torch's.
     static const OurOperator convolve("detops::conv2d");
     const MutedTally part_of_this_call;
     const auto image = convolve(as_image(columns), as_kernel(), std::nullopt, kStride, kPadding,
@@ -46,7 +46,7 @@ class GroupedProduct {
 
  private:
   static constexpr std::array<int64_t, 1> kStride{1}, kPadding{0};
-  // It has no effect on a 1 x 1 kernel, but keeps torch on oneDNN when it has one thread.
+  // A dilation has no effect on a 1 x 1 kernel, but keeps torch on oneDNN when it has one thread.
   static constexpr std::array<int64_t, 2> kDilation{1, 2};
 
   int64_t groups() const { return filters_.size(0); }
@@ -69,7 +69,8 @@ class GroupedProduct {
     const std::array wanted{!by_filters, by_filters, false};
     const at::Tensor image = as_image(grad), input = as_image(columns), kernel = as_kernel();
     const MutedTally part_of_this_call;
-    // Even where torch's product is as fast as ours, each tile's result would be on fresh pages.
+    // Force our direct route. Even where torch's product is as fast, it would put each tile's
+    // result on fresh pages, which fault.
     if (groups() == 1 && is_timed_for_products(cpu_target())) {
       static const OurOperator ours("detops::_conv2d_backward_by_route");
       const auto found = ours(image, input, kernel, kStride, kPadding, kDilation, wanted, "direct");

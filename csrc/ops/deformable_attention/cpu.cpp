@@ -105,7 +105,7 @@ class Sampler {
 
   alignas(kCacheLine) Acc locations_[2 * kBatch]{}, weights_[kBatch]{};
   int heights_[kBatch], widths_[kBatch], first_pixels_[kBatch];
-  Span points_;  // that those three describe
+  Span points_;  // the points that the three arrays above describe
 };
 
 double cycles_of(const Attention& task) {
@@ -158,7 +158,7 @@ class HeadAttender {
         });
   }
 
-  // Without `copies`, it adds onto the gradient of the values.
+  // Without `copies`, the sums are added to `grad_value` in place, so the caller must zero it.
   void backward(const AttentionBackward& call, int64_t image, int head, Span levels, bool copies) {
     const Attention& task = call.inputs;
     const int channels = task.channels;

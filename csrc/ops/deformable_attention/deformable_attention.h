@@ -30,7 +30,7 @@ struct Attention {
 
   DETOPS_INLINE int64_t pixel_stride() const { return int64_t{heads} * channels; }
 
-  // Of the first pixel, in `value`.
+  // Where a head's channels start in `value`, at the image's first pixel.
   DETOPS_INLINE int64_t offset_of(int64_t image, int head) const {
     return image * pixels * pixel_stride() + int64_t{head} * channels;
   }

@@ -1,5 +1,5 @@
-// Tiles that stay in the first cache. Other dtypes are widened into one, and labels are spread into
-// one, so a single loop does all the arithmetic.
+// The loss is computed in tiles that stay in the first-level cache. Narrow dtypes are widened into
+// a tile, and labels become a one-hot tile, so a single loop does all the arithmetic.
 #include <algorithm>
 
 #include "cpu/parallel.h"

@@ -16,7 +16,8 @@ struct DeviceMath {
   }
 };
 
-// A block takes kElementsPerSum. A thread issues the loads of several before it computes any.
+// A block takes kElementsPerSum logits. A thread loads several before it computes any, so that the
+// loads overlap.
 template <class T, bool kBackward>
 __global__ void __launch_bounds__(kThreads, kMinBlocks<T>)
     focal_loss_kernel(const __grid_constant__ FocalLoss task, Divisor<int> classes) {

@@ -35,7 +35,8 @@ class FocalTerms {
 
   DETOPS_INLINE Pack loss() const { return factor_ * cross_entropy_; }
 
-  // By the logit. The power of gamma - 1 would be infinite where nothing is missed.
+  // The derivative by the logit. It avoids (1 - p_t)^(gamma - 1), which is infinite at p_t = 1 for
+  // gamma < 1.
   DETOPS_INLINE Pack slope() const {
     const Pack zero(0);
     const Pack spread = choose(one_minus_pt_ == zero, zero, positive_ * negative_ / one_minus_pt_);

@@ -26,7 +26,7 @@ struct CubicTaps {
 };
 
 struct GridAxis {
-  // Cost follows the box, so a side that no JPEG can have is refused.
+  // The cost grows with the box's area, so a side longer than any JPEG's is refused.
   static constexpr int kMaxPoints = 65535;
 
   int points, size;  // size: of the heatmap

@@ -19,7 +19,7 @@ std::tuple<at::Tensor, at::Tensor> heatmaps_to_keypoints(const at::Tensor& maps,
                            .boxes = array_of(corners),
                            .keypoints = keypoints.data_ptr<float>(),
                            .scores = scores.data_ptr<float>()};
-  if (!uses_cuda_kernels(check.device())) {  // there, the kernel checks
+  if (!uses_cuda_kernels(check.device())) {  // on CUDA, the kernel checks this
     for (int64_t map = 0; map < scores.numel(); map += task.heatmaps.channels) {
       check.expect(task.grid(map).fits(), "boxes with sides of at most ", GridAxis::kMaxPoints,
                    ", got a larger one in row ", map / task.heatmaps.channels);

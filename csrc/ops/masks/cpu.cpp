@@ -31,7 +31,7 @@ void decode(const DecodeRle& task, int64_t mask) {
   }
 }
 
-// Of pixels that are in the order of their runs.
+// Encodes a column-major mask, whose pixels are already in the order of the runs.
 std::string encode_in_order(const uint8_t* pixels, int count, std::vector<int32_t>& boundaries) {
   constexpr int kWords = 64;
   boundaries.clear();

@@ -104,8 +104,8 @@ at::Tensor decode_rle(const std::vector<std::string>& texts,
   const auto [masks, zeroed] =
       allocate_canvas({count, height, width}, like.options().dtype(at::kBool));
   if (masks.numel() == 0) return masks;
-  const at::Tensor flips = moved_to(like.device(), boundaries),
-                   firsts = moved_to(like.device(), starts);
+  const at::Tensor flips = moved_to(like.device(), boundaries);
+  const at::Tensor firsts = moved_to(like.device(), starts);
   run(check.device(), DecodeRle{.boundaries = flips.const_data_ptr<int32_t>(),
                                 .starts = firsts.const_data_ptr<int64_t>(),
                                 .masks = byte_masks_of(masks, zeroed)});

@@ -67,7 +67,7 @@ template <class Coord>
 void match(const MatchBoxes& task) {
   using V = Vec<Coord>;
   const double cycles = (task.target_count + 10.0) * task.anchor_count;
-  // No overlap equals NaN, so such a target claims nothing.
+  // A target that must claim nothing gets NaN as its best overlap, since nothing equals NaN.
   std::vector<Coord> best = task.has_claims() ? best_overlaps<Coord>(task, cycles)
                                               : std::vector<Coord>(task.target_count, kNaN<Coord>);
   std::ranges::replace_if(

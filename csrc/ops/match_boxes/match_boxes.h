@@ -17,9 +17,9 @@ struct MatchBoxes {
   Array targets{}, anchors{};  // of one dtype
   int target_count = 0;
   int64_t anchor_count = 0;
-  double min_union = -kInfinity<double>;  // a smaller one counts as this
+  double min_union = -kInfinity<double>;  // a smaller union counts as this
   double min_claim;                       // infinite for no claims
-  // Under these, the match of an unclaimed anchor is one of the codes.
+  // An unclaimed anchor whose overlap is under these gets kBetween or kBelowLow as its match.
   double high_threshold = -kInfinity<double>, low_threshold = -kInfinity<double>;
   int64_t* matches;
   Array overlaps{};  // of the matches; written only with `claims`

@@ -24,8 +24,8 @@ class BlockPooler {
   void pool(const Volume& input, const Window& window, const Volume& output, const Patch& patch) {
     const int64_t height = patch.rows;
     const WindowAxis down = window.axis[1], across = window.axis[2];
-    const int64_t width = input.size[2], in_step = input.pixel_stride,
-                  out_step = output.pixel_stride;
+    const int64_t width = input.size[2];
+    const int64_t in_step = input.pixel_stride, out_step = output.pixel_stride;
     const Pack padding(kLowest<Acc>);
     Pack* lines = lines_.reserve(height * width);
     Pack* parts = parts_.reserve(output.size[2]);

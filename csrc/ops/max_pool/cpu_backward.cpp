@@ -61,8 +61,8 @@ void sum_band(const MaxPoolBackward& task, const Voxel corner, int64_t rows,
 
   const Taps zs = task.window.axis[0].windows_over(corner.z, corner.z + 1, output.size[0]);
   const Taps ys = task.window.axis[1].windows_over(corner.y, corner.y + rows, output.size[1]);
-  const int64_t count = (ys.end - ys.begin) * output.size[2] * lanes,
-                step = lanes > 1 ? lanes : count;
+  const int64_t count = (ys.end - ys.begin) * output.size[2] * lanes;
+  const int64_t step = lanes > 1 ? lanes : count;
   for (int64_t z = zs.begin; z < zs.end && count > 0; ++z) {
     const int64_t offset = output.offset({corner.image, corner.channel, z, ys.begin, 0});
     for (int64_t i = offset; i < offset + count; i += step) {

@@ -173,8 +173,8 @@ void search_along_rows(const MaxPoolWithIndices& task, const Voxel& out, Taps xs
   using Acc = AccType<T>;
   using V = Vec<Acc>;
   const Volume& input = task.input;
-  const Taps zs = task.window.axis[0].taps(out.z, input.size[0]),
-             ys = task.window.axis[1].taps(out.y, input.size[1]);
+  const Taps zs = task.window.axis[0].taps(out.z, input.size[0]);
+  const Taps ys = task.window.axis[1].taps(out.y, input.size[1]);
   const int64_t corner = input.pixel(zs.begin, ys.begin, xs.begin);
   const T* data = input.array.as<T>() + input.offset(out.image, out.channel, corner);
   Maximum<V, 1> best(V(kLowest<Acc>), {0});
@@ -199,8 +199,8 @@ void search_along_rows(const MaxPoolWithIndices& task, const Voxel& out, Taps xs
       winner = i;
   }
   if (task.indexing.as_torch && values[winner] != values[winner]) return task.pool_one<T>(out);
-  const int64_t pixel = static_cast<int64_t>(places[winner]) + winner,
-                offset = task.output.offset(out);
+  const int64_t pixel = static_cast<int64_t>(places[winner]) + winner;
+  const int64_t offset = task.output.offset(out);
   task.output.array.as<T>()[offset] = data[pixel];
   task.indices[offset] = task.indexing.index(input, out.image, out.channel, corner + pixel);
 }

@@ -35,7 +35,7 @@ struct Axis {
             Divisor<Index>(axis.dilation)};
   }
 
-  // They are `dilation` apart.
+  // The pixels of a window that are on the map. They are `dilation` apart.
   __device__ Range pixels_of(Index window) const {
     const Index start = window * stride - pad;
     const Index skipped = by_dilation.divide(max_of<Index>(-start, 0) + dilation - 1);
@@ -109,7 +109,7 @@ struct Geometry {
     return (depth * y.windows + row) * x.windows + column;
   }
 
-  // Of the first pixel of a plane, in the logical [N, C, ...] input.
+  // The index of a plane's first pixel, in the logical [N, C, ...] input.
   __device__ Index plane_index(Index image, Index channel) const {
     return (image * channels + channel) * input_pixel(z.size, 0, 0);
   }
@@ -191,8 +191,9 @@ struct GatherGradient {
     constexpr int kCount = kChannels<Index>;
     const Geometry<Index>& g = geometry;
     const auto at = g.place_of(thread);
-    const auto zs = g.z.windows_over(at.z), ys = g.y.windows_over(at.y),
-               xs = g.x.windows_over(at.x);
+    const auto zs = g.z.windows_over(at.z);
+    const auto ys = g.y.windows_over(at.y);
+    const auto xs = g.x.windows_over(at.x);
     const Index pixel = g.input_pixel(at.z, at.y, at.x);
     const Index planes = at.image * g.output.image + at.channel * g.output.channel;
     AccType<T> sums[kCount] = {};

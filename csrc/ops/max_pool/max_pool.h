@@ -70,7 +70,7 @@ struct WindowAxis {
     return {first, end, dilation};
   }
 
-  // Drops the taps that meet padding in every window, so that cost follows the map.
+  // Drops the taps that meet padding in every window, so that the map's size bounds the cost.
   void trim(int64_t size, int64_t windows) {
     const int64_t first = max_of<int64_t>(-start(windows - 1), 0) / dilation;
     const int64_t end = min_of(kernel, ceil_div(size + pad, dilation));

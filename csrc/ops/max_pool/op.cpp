@@ -195,7 +195,7 @@ at::Tensor max_pool_backward(const at::Tensor& grad, const at::Tensor& indices,
                           Layout(channels_last), {});
 }
 
-// The next two have torch's indices, for the override of its pooling.
+// The next two operators use torch's convention for indices, for the override of its pooling.
 std::tuple<at::Tensor, at::Tensor> max_pool2d(const at::Tensor& input, bool channels_last,
                                               at::IntArrayRef kernel, at::IntArrayRef strides,
                                               at::IntArrayRef pads, at::IntArrayRef dilations,

@@ -141,8 +141,8 @@ class PlanePooler {
   template <int kKernel, int kStride>
   DETOPS_OUTLINE void slide_along(const Pack* lines, int64_t height, int64_t width,
                                   float* out) const {
-    constexpr int kLoads = min_of(kKernel, native::kMaxShiftedLoads),
-                  kSteps = std::bit_width((kKernel - 1u) / kLoads);
+    constexpr int kLoads = min_of(kKernel, native::kMaxShiftedLoads);
+    constexpr int kSteps = std::bit_width((kKernel - 1u) / kLoads);
     static_assert(kKernel <= kLoads + kWidth || kKernel <= 2 * kWidth, "a shift exceeds a vector");
     std::array<LaneShift, kSteps> shifts;
     for (int i = 0; i < kSteps; ++i) {

@@ -1,4 +1,5 @@
-// Windows of stride 1 in three maxima each, whatever their size (van Herk, Gil and Werman).
+// Pools windows of stride 1 with three comparisons each, whatever their size (van Herk, Gil and
+// Werman).
 #pragma once
 
 #include "cpu/isa.h"

@@ -33,7 +33,7 @@
 namespace detops {
 inline namespace DETOPS_ISA {
 
-// About where a grid starts to repay its upkeep.
+// Up to about this many kept boxes, a plain list is faster than a grid.
 inline constexpr int kLongestList = 192;
 
 template <BoxShape Shape>
@@ -94,7 +94,7 @@ class BoxGrid {
 
   DETOPS_FLATTEN bool suppresses(const Shape& shape) const {
     const Search outcome = with_probe(shape, criterion_, [&](auto probe) {
-      // A look at every chunk is cheaper than one at more cells.
+      // If there are more cells to search than chunks in all, testing every chunk is cheaper.
       return search(shape, std::ssize(older_),
                     [&](int chunk) { return probe(chunks_[chunk]) != 0; });
     });
@@ -169,7 +169,7 @@ class BoxGrid {
     bool has_older = false;  // spares most searches a look at `older_`
   };
 
-  // Calls test(chunk) on those that can hold a suppressor, until it passes.
+  // Calls test(chunk) on the chunks that can hold a suppressor, until it returns true.
   template <class Test>
   DETOPS_INLINE Search search(const Shape& shape, int64_t max_cells, Test test) const {
     if (!has_cells(shape)) return Search::kTooWide;

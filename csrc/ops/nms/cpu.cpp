@@ -49,8 +49,8 @@ class GroupSuppressor {
  public:
   virtual ~GroupSuppressor() = default;
 
-  // `members` are the indices of the group's candidates, best first. Returns the places in it of
-  // those that are kept.
+  // `members` are the indices of the group's candidates, best first. Returns the positions in
+  // `members` of those that are kept.
   virtual std::span<const int> select(const Suppress& task, int64_t row,
                                       std::span<const int> members) = 0;
 };

@@ -31,7 +31,7 @@ DETOPS_INLINE void search_along_classes(const Score* scores, int classes, Score*
   if (true_lanes(largest.is_nan()))
     return search_across_boxes<Score>(scores, classes, 1, best, label);
   const V wanted(*best = largest.largest_lane());
-  // From the end, with no branch that depends on where it is.
+  // Searching from the end finds the first maximum without a branch that depends on its place.
   int found = 0;
   for (int end = classes; end > 0; end -= kLanes<V>) {
     const int first = max_of(end - kLanes<V>, 0);

@@ -42,7 +42,8 @@ IndexSorter<int> arrange(const Candidates& candidates) {
     }
   }
 
-  // One far larger box would stretch the bounds of its leaf. A size spans 8 octaves of area.
+  // One far larger box would stretch the bounds of its leaf, so boxes are first grouped into size
+  // classes, each of 8 octaves of area.
   const auto octave = [&](int i) {
     return std::bit_cast<uint32_t>(static_cast<float>(box_of(i).area())) >> 23 & 255;
   };
@@ -252,7 +253,8 @@ class DecayTree {
     const Box<V> box{selection.box.x1, selection.box.y1, selection.box.x2, selection.box.y2};
     unsigned near = 0;
     for (int i = 0; i < kFanOut; i += kLanes<V>) {
-      // The most that it shares with any box there, against the least that they cover together.
+      // An upper bound on the selected box's IoU with any box under a child: the most that the two
+      // can share, over the least that they can cover together.
       const V shared =
           min_of(intersection(box, branch.template box<V>(i)), load<V>(branch.max_area + i));
       const V covered = max_of(box.area(), load<V>(branch.min_area + i));

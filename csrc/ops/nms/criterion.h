@@ -49,19 +49,19 @@ struct Criterion {
   // lift the GIoU of two that are just apart above 0.
   bool is_local() const { return threshold >= (metric == Metric::kGiou ? Coord(1e-5) : 0); }
 
-  // The t of Note [Box grid]. Cells would shrink to nothing towards 1.
+  // The t of Note [Box grid]. It is capped, since cells would shrink to nothing as t nears 1.
   Coord grid_threshold() const {
     return kIs<Shape, Quad> || kIs<Shape, MaskBox> ? 0 : min_of(min_area_ratio(), Coord(0.8));
   }
 
-  // Of the areas of two boxes that can suppress each other. It holds for any outline, and its
-  // slack covers the rounding of the IoU.
+  // The least ratio of the areas of two boxes that can suppress each other. It holds for any
+  // outline, and its slack covers the rounding of the IoU.
   DETOPS_INLINE Coord min_area_ratio() const {
     return divides_by_one_box(metric) ? 0
                                       : max_of(threshold * Coord(0.999) - Coord(1e-5), Coord(0));
   }
 
-  // Of the sizes of two boxes that can suppress each other.
+  // The least ratio of the sizes of two boxes that can suppress each other.
   Coord min_size_ratio() const { return grid_threshold() / (kIs<Shape, RotatedBox> ? 2 : 1); }
 };
 

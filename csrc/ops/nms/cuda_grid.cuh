@@ -4,7 +4,8 @@
 // A box goes to the level whose square cells are the next power of two above its longest side, and
 // there to the cell of its lowest corner. Cells and labels are hashed into one open table. A box
 // that finds no free slot nearby, or is too odd for cells, goes to a list that every candidate
-// meets. Which do so depends on the order of the threads, but what a search finds does not.
+// meets. Which boxes go there depends on the order of the threads, but what a search finds does
+// not.
 #pragma once
 
 #include <bit>
@@ -111,14 +112,15 @@ class KeptGrid {
     return kAxes == 2 ? max_of(side(0), side(1)) : max_of(max_of(side(0), side(1)), side(2));
   }
 
-  // Of a box that can suppress this one. An outline in the plane has at most its size squared.
+  // The least size of a box that can suppress this one. The area of an outline is at most its size
+  // squared, which gives a second bound.
   __device__ Coord least_size(const Shape& shape) const {
     const Coord by_sides = size_of(extent_of(shape)) * min_ratio_;
     return AxisAligned<Shape> ? by_sides
                               : max_of(by_sides, std::sqrt(shape.area() * min_area_ratio_));
   }
 
-  // From 0 to kLevels. Those two stand for any smaller and any larger size.
+  // Returns 0 to kLevels. Sizes too small for cells give 0, and those too large give kLevels.
   static __device__ int level_of(Coord size) {
     return std::ilogb(clamp<Coord>(size, 0x1p-33, 0x1p31)) + 1 + kUnitLevel;
   }

@@ -1,5 +1,5 @@
 // NMS with a block per row, which filters, sorts and suppresses in one kernel, and stops when it
-// has kept enough. Scratch follows the limit, and holds nothing for each candidate.
+// has kept enough. Its scratch is the kept boxes and, for long rows, a shortlist.
 #include "ops/nms/cuda_select.cuh"
 
 namespace detops::cuda {

@@ -153,7 +153,8 @@ __global__ void __launch_bounds__(kThreads, kMinBlocks<typename Shape::Coord>)
   if (index >= task.candidates.count || __any_sync(kAllLanes, task.owners[index] >= 0)) return;
   const auto candidate = Candidate<Shape>::of(task.candidates, 0, index, call.criterion);
   const Rule<Shape, kPlain> rule{call.criterion};
-  // The best kept boxes first: a large box would search many cells, and its owner is usually one.
+  // Try the best kept boxes first. A large box would search many cells, and its owner is usually
+  // among those best.
   int best = call.sorted.first_suppressor(candidate, min_of(kept, 4 * kWarp), rule);
   if (best >= 0) {
     if (lane() == 0) task.owners[index] = task.kept[best];
@@ -165,8 +166,9 @@ __global__ void __launch_bounds__(kThreads, kMinBlocks<typename Shape::Coord>)
     return false;
   });
   best = warp_reduce(best, [](int a, int b) { return min_of(a, b); });
-  // What is left is the list of all, if the cells could not tell, or else the grid's overflow list.
-  // That has no positions, so a hit there sends us to the list of all too.
+  // `search.rest` is the list of all kept boxes if the cells could not tell, or else the grid's
+  // overflow list. The overflow list stores no positions, so a hit there also needs a scan of all
+  // kept boxes.
   if (search.rest.boxes == call.sorted.boxes ||
       search.rest.first_suppressor(candidate, search.rest_count, rule) >= 0) {
     const int first = call.sorted.first_suppressor(candidate, best, rule);

@@ -55,7 +55,7 @@ class Greedy {
 
   // A grid costs most for the boxes that it stores, so the list lasts longer where many are kept.
   bool grid_repays(int next) const {
-    constexpr int kChunksPerInsert = 36;  // that a list tests in the time
+    constexpr int kChunksPerInsert = 36;  // a list tests this many in the time of one insert
     const double rest = static_cast<double>(std::ssize(boxes_) - next);
     const double share_kept = static_cast<double>(listed_) / next;
     const double mean_length = listed_ + min_of<double>(share_kept * rest, limit_ - listed_) / 2;

@@ -167,7 +167,7 @@ std::tuple<at::Tensor, at::Tensor> nms_padded(const at::Tensor& boxes, const at:
   return suppression.select_padded(max_output);
 }
 
-// Of [B, N, C] scores, as two of [B, N].
+// Reduces [B, N, C] scores to each box's best score and its class, both [B, N].
 std::tuple<at::Tensor, at::Tensor> best_scores_and_classes(const Checks& check,
                                                            const at::Tensor& scores) {
   check.within("scores with a number of classes", scores.size(2), 1, 1 << 24);

@@ -22,7 +22,7 @@ DETOPS_FLATTEN unsigned suppressors(const Chunk<Shape>& kept, const Shape& box,
   }
 }
 
-// Returns body(probe). That of the plain IoU makes no call, so its box stays in registers.
+// Returns body(probe). The probe for the plain IoU is inlined, so its box stays in registers.
 template <BoxShape Shape, class Body>
 DETOPS_INLINE auto with_probe(const Shape& box, const Criterion<Shape>& criterion, Body body) {
   if constexpr (kIs<Shape, Box> || kIs<Shape, RotatedBox>) {
@@ -36,7 +36,7 @@ DETOPS_INLINE auto with_probe(const Shape& box, const Criterion<Shape>& criterio
   }
   return body([&](const Chunk<Shape>& kept) {
     if constexpr (AxisAligned<Shape>) {
-      if (!has_penalty(criterion.metric)) {  // these are so short that a call would show
+      if (!has_penalty(criterion.metric)) {  // these metrics cost less than a call
         const auto &a = kept.boxes, b = Chunk<Shape>::repeating(box).boxes;
         const auto ratio = area_ratio(criterion.metric, intersection(a, b), a.area(), b.area());
         return true_lanes(ratio > criterion.threshold);

@@ -15,7 +15,7 @@ inline namespace DETOPS_ISA {
 
 struct Ranking {
   std::span<const int> order;
-  bool complete;  // or else only its start
+  bool complete;  // if false, `order` holds only the best candidates
 };
 
 class Ranker {

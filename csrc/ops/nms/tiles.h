@@ -125,8 +125,8 @@ class Tiling {
 
   std::vector<Decision> decide_all() const {
     // Runs of boxes are binned in parallel, each in lists of its own.
-    const int64_t count = std::ssize(boxes_), tiles = side_ * side_,
-                  runs = threads_for(20.0 * count);
+    const int64_t count = std::ssize(boxes_), tiles = side_ * side_;
+    const int64_t runs = threads_for(20.0 * count);
     std::vector<std::vector<Member>> lists(runs * tiles);
     std::atomic<bool> overflows = false;
     parallel_jobs<Stateless>(runs, 20.0 * count, [&](int64_t run, Stateless) {

@@ -28,8 +28,8 @@ struct AlignedAxis {
     return {low, high - low, cropped ? between(low, high) : reach, size};
   }
 
-  // Through grid_sample's range of -1 to 1, for its rounding. A box without length repeats the
-  // middle of its mask, as in mmdetection.
+  // The position goes through grid_sample's range of -1 to 1, so that it rounds the same way. A box
+  // without length repeats the middle of its mask, as in mmdetection.
   DETOPS_INLINE Sample<float> source(int pixel) const {
     const float place = (pixel + 0.5f - start) / length * 2 - 1;
     if (place != place) return {-1, 0};

@@ -28,7 +28,7 @@ PasteBoxes paste_boxes_of(const at::Tensor& corners, int64_t mask_width, int64_t
           .growth = static_cast<double>(mask_width + 2 * padding) / mask_width};
 }
 
-// Calls body(Pasting), which has all but the memory of its images.
+// Calls body(Pasting). The images in that Pasting have a size, but no memory yet.
 template <class Body>
 auto with_pasting(const Checks& check, const at::Tensor& masks, const at::Tensor& boxes,
                   int64_t height, int64_t width, int64_t padding, std::optional<double> threshold,

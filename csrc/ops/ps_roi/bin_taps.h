@@ -34,7 +34,8 @@ struct Slab {
   int64_t first_group;  // of its first bin
   int bins;
 
-  // From pixel to pixel. An odd number of groups spreads one bin over all sets of the cache.
+  // The elements from one pixel of the copy to the next. An odd number of groups spreads one bin
+  // over all sets of the cache.
   int step() const { return (bins | 1) * kGroup; }
 };
 
@@ -89,8 +90,8 @@ class SnappedTaps {
       if (!region.pooled()) return;
       for (int i = 0; i < pooled.height; ++i) rows_[at(box, i)] = region.y.pixel_span({i, i + 1});
       for (int j = 0; j < pooled.width; ++j) columns_[at(box, j)] = region.x.pixel_span({j, j + 1});
-      const Span ys = region.y.pixel_span({0, pooled.height}),
-                 xs = region.x.pixel_span({0, pooled.width});
+      const Span ys = region.y.pixel_span({0, pooled.height});
+      const Span xs = region.x.pixel_span({0, pooled.width});
       footprints_[box] = {0, region.image, ys, xs,
                           1.0 * (ys.size() + pooled.height) * (xs.size() + pooled.width)};
     });
@@ -148,7 +149,7 @@ struct Bins {
   }
 };
 
-// The dtype of the boxes ends here, so the loops below are not copied for it.
+// Only this function depends on the boxes' dtype, so the pooling loops are not compiled for each.
 template <BinTaps Taps, template <class> class Axis>
 Bins<Taps> make_bins(const Maps& maps, const PsBoxes<Axis>& boxes, const Maps& pooled) {
   const Pyramid pyramid = Pyramid::of(maps);

@@ -1,5 +1,5 @@
-// A job owns a few slices of one image. They are written whole, so it can afford to sum in vectors
-// and transpose once. Every route adds the same terms in the same order.
+// A job owns a few slices of one image. They are written whole, so the job can afford to sum in
+// vectors and transpose once. Every route adds the same terms in the same order.
 #include "ops/ps_roi/bin_taps.h"
 
 namespace detops {

@@ -52,7 +52,7 @@ struct PsRois {
   int sampling_ratio;
 };
 
-// Models SeparableBoxes.
+// Satisfies the concept SeparableBoxes.
 template <template <class> class Axis>
 struct PsBoxes : PsRois {
   template <class Coord>

@@ -10,13 +10,14 @@
 
 namespace detops {
 
-// The level of the pyramid paper, rounded step by step as torchvision rounds it.
+// The FPN paper's rule for a box's level, rounded step by step as torchvision rounds it.
 struct LevelRule {
   double canonical_scale = 224;
   int64_t canonical_level = 4;
   std::optional<at::Tensor> given;  // a level for each box, which overrides the rule
 
-  // Found by bisection, so that the kernels compare areas and need no logarithm of their own.
+  // The least area of a box that reaches `level`. It is found by bisection, so that the kernels
+  // compare areas and need no logarithm of their own.
   template <class Coord>
   double min_area(int level) const {
     uint64_t low = 0, high = std::bit_cast<uint64_t>(kInfinity<double>);

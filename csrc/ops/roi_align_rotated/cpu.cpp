@@ -4,7 +4,8 @@
 namespace detops {
 namespace {
 
-// Taps are found again for each block of channels. Storing them would take more than the map.
+// Taps are found again for each block of channels. Storing them would take more memory than the
+// map.
 template <class Coord>
 class RotatedRegions {
  public:

@@ -51,7 +51,8 @@ struct RotatedRegion : Region<BinAxis<Coord>> {
                              static_cast<Coord>(window.columns.end)};
     const Coord half_y = (ys.high - ys.low) / 2, dy = (ys.low + half_y) - centre_y;
     const Coord half_x = (xs.high - xs.low) / 2, dx = (xs.low + half_x) - centre_x;
-    // Covers rounding, but never so much that cost would follow the box.
+    // The slack covers rounding. It is capped, so that a huge box does not bring more samples into
+    // view.
     const Coord slack =
         min_of(Coord(1e-6) * (std::abs(dy) + std::abs(dx) + ys.high + xs.high), Coord(16));
     const auto project = [&](Coord by_y, Coord by_x) {

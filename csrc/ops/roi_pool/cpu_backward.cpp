@@ -1,5 +1,6 @@
-// A job owns a Block of channels of one image, so sums need no atomics and keep one order. Where
-// its boxes repay that, it works on copies with those channels innermost.
+// A job owns a Block of channels of one image, so sums need no atomics and keep one order. If the
+// image has enough boxes to repay a transpose, the job works on copies with those channels
+// innermost.
 #include "cpu/band.h"
 #include "cpu/boxes_by_image.h"
 #include "cpu/order.h"
@@ -8,7 +9,8 @@
 namespace detops {
 namespace {
 
-// Relative to one channel of a box's search, and per pixel of the map.
+// Searching a Block costs kCostOfBlock times as much as searching one channel. Transposing costs
+// kCyclesToTranspose for each pixel of the map.
 constexpr double kCostOfBlock = 1.5, kCyclesToTranspose = 10;
 
 template <class Acc, class Coord>

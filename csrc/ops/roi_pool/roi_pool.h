@@ -17,7 +17,7 @@ DETOPS_INLINE OutOfRangeIndex out_of_range_of(BinRule rule) {
   return rule == BinRule::kNormalized ? OutOfRangeIndex::kPadding : OutOfRangeIndex::kRefused;
 }
 
-// Corners stay real numbers, which no box can overflow.
+// Corners stay in floating point until they are clipped, so a huge box cannot overflow an int.
 template <class Coord>
 struct PixelAxis {
   Coord start, bin_size;
@@ -25,7 +25,7 @@ struct PixelAxis {
   BinRule rule;
 
   static DETOPS_INLINE PixelAxis over(Coord low, Coord high, int bins, int size, BinRule rule) {
-    if (rule == BinRule::kContinuous) {  // whose bins round as NNAPI's do
+    if (rule == BinRule::kContinuous) {  // its bins round as NNAPI's do
       return {high > low ? low : Coord(0), max_of(high - low, Coord(0)) / bins, size,
               BinRule::kNnapi};
     }
