@@ -39,7 +39,7 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
-        # These subclass torchvision's, which is imported only for those who ask.
+        # Both need torchvision, so they are imported only on first use.
         if name not in ("MultiScaleRoIAlign", "models"):
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return (

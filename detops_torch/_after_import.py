@@ -52,13 +52,16 @@ class _Finder:
 
 
 def imported(pattern: str) -> list[ModuleType]:
-    """The modules of that name, in which * stands for anything, that have been imported."""
+    """The imported modules whose names match `pattern`, in which * stands for anything."""
     names = fnmatch.filter([*sys.modules], pattern) if "*" in pattern else [pattern]
     return [module for module in map(sys.modules.get, names) if module is not None]
 
 
 def after_import(pattern: str, action: _Action) -> Callable[[], None]:
-    """Calls `action` on each such module, now or once it is imported. The result cancels that."""
+    """Calls `action` on each module that matches, now or once it is imported.
+
+    Returns a function that cancels this.
+    """
 
     def finish(module: ModuleType) -> None:
         if "*" not in pattern:
@@ -105,7 +108,7 @@ class _LastResort(_Loader):
 
 
 def if_import_fails(name: str, stand_in: Callable[[], ModuleType]) -> Callable[[], None]:
-    """Supplies a module that is absent, or that does not load. The result cancels that.
+    """Supplies a module that is absent or does not load. Returns a function that cancels this.
 
     Only the loader calls `stand_in`, since a finder runs under Python's global import lock.
     """

@@ -111,7 +111,7 @@ def _wait_for(lock: IO[str]) -> None:
 
 
 def compiled_binding(package: Path) -> Path:
-    """From the user's cache. Of several processes that find it missing, one compiles it."""
+    """The binding in the user's cache. If several processes miss it, only one compiles it."""
     sources = package / "share" / "detops" / "binding"
     binding = _cache_folder(sources) / f"libdetops{_SUFFIX}"
     try:

@@ -8,7 +8,7 @@ from ._private import require
 
 
 def is_forward_mode() -> bool:
-    """Within a `dual_level`, which torch.func.jvp enters too. True if torch will not tell."""
+    """Whether a `dual_level` is open, as under torch.func.jvp. True if torch will not tell."""
     return getattr(forward_ad, "_current_level", 0) >= 0
 
 

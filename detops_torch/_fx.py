@@ -12,7 +12,7 @@ def is_traced_by_fx(module: nn.Module, input: Any) -> bool:
 
 
 def is_feature_leaf(module: nn.Module, input: Any, cls: type[nn.Module]) -> bool:
-    """Under torchvision's feature extraction, to which its own poolers are leaves.
+    """Whether torchvision's feature extraction is tracing, which keeps its own poolers whole.
 
     FX must have entered `cls.forward` directly, or code on the way there would run twice.
     """
@@ -25,7 +25,7 @@ def is_feature_leaf(module: nn.Module, input: Any, cls: type[nn.Module]) -> bool
 
 
 def as_leaf(module: nn.Module, proxy: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """For use inside `forward`."""
+    """Records a call of `module` as one node of the graph. It may be used inside `forward`."""
     path = proxy.tracer.path_of_module(module)
     return proxy.tracer.create_proxy("call_module", path, args, kwargs)
 

@@ -1,6 +1,6 @@
 """Keeps Inductor from misreading a convolution whose batch size depends on the data.
 
-Inductor moves convolutions to channels_last, but takes the result of such a one for contiguous.
+Inductor moves such a convolution to channels_last, but then assumes that its result is contiguous.
 torch.compile then raises, and AOTInductor silently gives wrong values. A head that follows NMS is
 just that case, so those graphs keep the layouts that they have.
 """

@@ -21,13 +21,13 @@ _ONNX_ATTRIBUTES = ("pooled_", "crop_", "kernel_")
 
 
 def exporting_to_onnx() -> bool:
-    """By either exporter. Asking torch.onnx would import it."""
+    """Whether either ONNX exporter is running. This avoids importing torch.onnx just to ask."""
     return "torch.onnx" in sys.modules and torch.onnx.is_in_onnx_export()
 
 
 @constant_when_compiled
 def _in_torch_export() -> bool:
-    """Asked outside the graph, since torch 2.11's compiler always answers True."""
+    """Runs outside the graph, since within one torch 2.11's `is_exporting` is always True."""
     return torch.compiler.is_exporting()
 
 

@@ -13,8 +13,8 @@ from .sample import Sample, results_and_gradients
 from .samples import all_samples
 from .trials import assert_agree
 
-# Of a tensor's largest value. It is loose, since the program may have allowed TF32 or bfloat16 in
-# matrix products. Indices and maxima must still be equal.
+# A fraction of a tensor's largest value. It is loose, since the program may have allowed TF32 or
+# bfloat16 in matrix products. Indices and maxima must still be equal.
 _TOLERANCE = 2e-2
 
 _failures: dict[int, dict[str, str]] = {}
@@ -52,7 +52,7 @@ def _synchronising_allowed() -> Iterator[None]:
 
 
 def _try_apart(gpu: int) -> None:
-    """On a new thread, which no tracer, transform, hook, autocast or mode of the caller reaches."""
+    """Runs the trial on a new thread, out of reach of the caller's tracers, hooks and modes."""
 
     def record() -> None:
         native.detops_mute_tally_on_this_thread()

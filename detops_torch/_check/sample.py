@@ -11,13 +11,13 @@ class Sample(NamedTuple):
     function: Callable[..., Any]
     tensors: list[Any]  # the leading arguments: each a tensor, or a list of them
     options: list[Any]
-    differentiable: int = 0  # how many of the tensors
+    differentiable: int = 0  # how many of the leading tensors have a gradient
     module: torch.nn.Module | None = None
     has_onnx: bool = True
     first_opset: int = 11
     data_dependent: bool = False  # whether the size of its result depends on the values
     box_gradient: bool = False  # whether its second tensor has a first derivative, and no more
-    derivatives: int = 2  # how many are those of its values; CIoU holds a weight constant
+    derivatives: int = 2  # how many orders are exact; CIoU holds a weight constant
     empty_results: list[Tensor] | None = None  # without boxes, unless they merely lose their rows
     takes_bare_empty: bool = True  # whether torch.tensor([]) may stand for no boxes
     exact: bool = False  # whether its first result, a maximum, is the same on every device

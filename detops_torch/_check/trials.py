@@ -23,7 +23,7 @@ FORMATS = {
     "float16": (torch.float16, False),
     "bfloat16 channels_last": (torch.bfloat16, True),
 }
-# Of the largest value in a tensor.
+# Each is a fraction of the largest value in a tensor.
 _TOLERANCE = {torch.float32: 1e-4, torch.float16: 4e-3, torch.bfloat16: 3e-2}
 
 
@@ -114,7 +114,7 @@ def in_graph(name: str, device: str) -> str:
 
 
 def _in_torchvision(sample: Sample) -> Sample | None:
-    """The same call there, if it is installed and has one."""
+    """The same call in torchvision, if that is installed and has the function."""
     with contextlib.suppress(ImportError, RuntimeError, AttributeError, TypeError):
         function = getattr(importlib.import_module("torchvision.ops"), sample.function.__name__)
         inspect.signature(function).bind(*sample.arguments())

@@ -52,6 +52,6 @@ class Worker:
 
 
 def _started() -> int:
-    """Reaching this has imported torch, which no trial's time limit should pay for."""
+    """The worker's first job. It waits out the import of torch, so that no trial's limit has to."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends us
     return os.getpid()

@@ -14,7 +14,7 @@ _HERE = os.path.dirname(os.path.abspath(__file__))
 
 
 def _light(name: str) -> Any:
-    """One of our modules that need no torch, without running the package, which imports it."""
+    """Imports one of our torch-free modules without the package's __init__, which imports torch."""
     alias = sys.modules.setdefault("_detops_light", ModuleType("_detops_light"))
     alias.__path__ = [os.path.dirname(_HERE)]
     return importlib.import_module(f"{alias.__name__}.{name}")

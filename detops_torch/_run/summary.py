@@ -18,7 +18,7 @@ def _write(path: str) -> None:
 
 
 def write_if_first_process() -> None:
-    """At the end of a Python program, so that the summary comes before the shell's prompt."""
+    """Runs as a Python program exits, so that the summary comes before the shell's prompt."""
     path = os.environ.get(tally.FILE_VARIABLE, "")
     if os.path.basename(path).startswith(f"detops-{os.getpid()}-"):
         _write(path)
@@ -39,7 +39,7 @@ def start(quiet: bool) -> None:
         return os.close(ended)
     try:
         os.setsid()  # out of the way of the terminal's signals
-        if os.fork() == 0:  # and no child of the program's
+        if os.fork() == 0:  # a second fork, so that the watcher is not the program's child
             for unused in (0, 1, running):
                 with contextlib.suppress(OSError):
                     os.close(unused)

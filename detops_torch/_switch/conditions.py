@@ -38,7 +38,7 @@ def package_of(cls: type) -> str:
 
 
 def doubt_about_code(function: Any, package: str, name: str) -> str:
-    """The one rule for a host's code: empty if it is the host's own, from a source that we know.
+    """Why we cannot stand in for `function`. Empty if it is the host's own, from a known source.
 
     It goes by where a function was written, since a patch may be older than our import.
     functools.wraps copies a function's names onto its wrapper, but not its globals.
@@ -78,7 +78,7 @@ def _doubt_in(home: ModuleType, name: str, package: str) -> str:
 def functions(home: ModuleType, *names: str, package: str = "") -> Condition:
     """The `function`s and `Class.method`s that stock code looks up in `home`.
 
-    They are the code of that library, or else of `package`.
+    They must be the unchanged code of `package`, which is by default the library of `home`.
     """
     prefix, package = home.__name__, package or home.__name__.partition(".")[0]
 
@@ -159,7 +159,7 @@ def applied(home: ModuleType, name: str, class_name: str) -> Condition:
 
 @constant_when_compiled
 def _has_users_call(cls: type) -> bool:
-    """Some of our own classes have a `__call__` too, for FX."""
+    """Whether `__call__` was written outside detops. Some of our classes have one too, for FX."""
     written_in = getattr(cls.__call__, "__globals__", {}).get("__name__", "")
     return written_in.partition(".")[0] != __name__.partition(".")[0]
 

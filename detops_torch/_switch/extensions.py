@@ -33,7 +33,7 @@ class Attribute(Replacement):
     def __init__(
         self, home: ModuleType, ours: Any, *needs: Need, host: str = "", is_only: bool = False
     ) -> None:
-        """`is_only` says that the stock callable has no kernel to run."""
+        """`is_only` says that the stock callable has no kernel, so ours runs even in exports."""
         super().__init__(host or home.__name__.partition(".")[0], ours.__name__, ours, needs)
         self.home, self.runs_in_exports = home, is_only or isinstance(home, _StandIn)
 
@@ -87,7 +87,7 @@ def module_of_kernels(host: str, name: str, operator: str, *kernels: Any) -> Mod
 
 
 class Extension(Piece):
-    """`members` complete a stand-in, beyond its kernels."""
+    """A host's extension module. Where that is absent, a stand-in gets `members` as attributes."""
 
     def __init__(self, name: str, **members: object) -> None:
         super().__init__(name.partition(".")[0], name)

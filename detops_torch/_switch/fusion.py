@@ -36,7 +36,7 @@ def is_plain(layer: object, cls: type) -> bool:
 
 
 def is_skippable(layer: Any, host: str) -> bool:
-    """For a class of a host, or our subclass of it: whether a call would run only known code."""
+    """Whether calling `layer`, of a host's class or our subclass of it, runs only known code."""
     cls, base = type(layer), type(layer).__bases__[0]
     stock: Any = base if SUBCLASSES.get(base) is cls else cls
     return not is_watched(layer) and not doubt_about_code(stock.forward, host, "forward")
@@ -51,7 +51,7 @@ def are_plain_convs(*layers: Any) -> bool:
 
 
 def is_plain_block(block: Any, activations: Iterable[str] = ("relu",)) -> bool:
-    """A ResNet block, as torchvision, timm and mmdet all lay it out."""
+    """Whether a ResNet block of torchvision, timm or mmdet has only layers that we can fuse."""
     convs = [block._modules[name] for name in ("conv1", "conv2", "conv3") if name in block._modules]
     shortcut = block.downsample
     if shortcut is not None and not (is_plain(shortcut, nn.Sequential) and len(shortcut) == 2):
@@ -80,7 +80,7 @@ def is_foldable(norm: Any) -> bool:
 
 
 def gives_private_maps(norm: Any) -> bool:
-    """Whether nobody else can hold its result, so that we may change that in place."""
+    """Whether no hook or patch can keep the norm's result, so that we may change it in place."""
     is_torchs = type(norm) in (nn.BatchNorm2d, nn.SyncBatchNorm, nn.GroupNorm)
     return is_skippable(norm, "torch") if is_torchs else is_foldable(norm)
 
@@ -94,7 +94,7 @@ def folded(
 
 
 def finished(x: Tensor, residual: Tensor | None, activation: str | None) -> Tensor:
-    """In place; see `gives_private_maps`."""
+    """Applies the residual and the activation. It may change `x`; see `gives_private_maps`."""
     if residual is not None:
         x += residual
     if activation is not None:
@@ -122,7 +122,7 @@ _WITH_NORM = """\
     if self.{name}_folds:
         norm = {norm}
         is_live = False
-        if hasattr(norm, "momentum"):  # it may be using the batch
+        if hasattr(norm, "momentum"):  # a batch norm, which uses the batch while it trains
             is_live = norm.training
         if not is_live:
             eps = 1e-5  # transformers' frozen norms have it in their code
@@ -145,8 +145,8 @@ class Fusion:
 
     Args:
         conv, norm: expressions that find those layers from `self`.
-        activation: its name, or a function from the module to that.
-        has_norm: for a module that may lack the norm.
+        activation: its name, or a function that takes the module and returns the name.
+        has_norm: a function that says whether a module has the norm. By default, all do.
     """
 
     def __init__(
@@ -220,5 +220,5 @@ class FusedStep(Step):
 def fused_step(
     host: str, fits: Callable[[Any], bool], *needs: Need, **options: bool
 ) -> Callable[[Any], Any]:
-    """`step`, for a method that skips the calls of layers. `fits` says whether it may."""
+    """Like `step`, for a method that skips calls of layers. `fits(module)` says whether it may."""
     return lambda ours: FusedStep(host, fits, needs, ours, **options)

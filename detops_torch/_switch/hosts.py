@@ -15,8 +15,8 @@ class Host(NamedTuple):
     versions: tuple[str, ...] | None = None
     # Where one of its models keeps a copy of its network, outside the tree of its modules.
     copy: str = ""
-    # Whether it cannot run at all without its extension. Then any release gets our stand-in, which
-    # the row of `modules` for its package declares.
+    # Whether it cannot run at all without its extension. If so, even an unknown release gets our
+    # stand-in, which is declared by the module that `modules` lists for the top-level package.
     needs_extension: bool = False
     # Whether it is switched on only for those who name it in `include`.
     is_optional: bool = False

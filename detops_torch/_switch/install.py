@@ -39,7 +39,7 @@ class Piece:
 
 excluded: set[str] = set()
 _watching: dict[str, contextlib.ExitStack] = {}  # the hosts that are on, with their import hooks
-_pieces: dict[Piece, contextlib.ExitStack | None] = {}  # with the undoing of those in place
+_pieces: dict[Piece, contextlib.ExitStack | None] = {}  # with an undo stack if it is in place
 _for_run: set[str] | None = set()  # the hosts that `run` has switched on; None once uninstalled
 _memory = tally.open_memory()
 _counts_before = tally.Counts()
@@ -100,7 +100,10 @@ def unknown_version(host: str) -> str:
 
 
 def load_adapter(host: str, ours: str, home: ModuleType) -> None:
-    """Has our module declare its pieces. One that serves many of the host's has an `adapt`."""
+    """Imports our module `ours`, which declares its pieces.
+
+    An adapter that serves several of the host's modules has an `adapt`, which is called for each.
+    """
     try:
         adapter = importlib.import_module(f"{_PACKAGE}.{ours}")
         if hasattr(adapter, "adapt"):
@@ -110,7 +113,7 @@ def load_adapter(host: str, ours: str, home: ModuleType) -> None:
 
 
 def stand_in(host: str, name: str) -> ModuleType:
-    """Ours for an extension whose import has failed. It can be imported while its host is on."""
+    """Our module for an extension that failed to import. It lasts only while its host is on."""
     if host not in _watching:
         raise ModuleNotFoundError(f"No module named {name!r}", name=name)
     adapter = importlib.import_module(f"{_PACKAGE}.{HOSTS[host].extensions[name]}")
@@ -165,7 +168,7 @@ def _switch_to(hosts: Iterable[str], exclude: Iterable[str]) -> None:
 
 
 def _switch_or_stay(hosts: Iterable[str], exclude: Iterable[str]) -> contextlib.ExitStack:
-    """Closing the result switches back, and so does an error on the way."""
+    """Switches to `hosts`, or changes nothing if that fails. Closing the result switches back."""
     hosts_before, excluded_before = [*_watching], [*excluded]
     with contextlib.ExitStack() as back:
         back.callback(lambda: _switch_to([*hosts_before, *(_for_run or ())], excluded_before))
@@ -197,10 +200,10 @@ def install(
 ) -> contextlib.AbstractContextManager[object]:
     """Switches the whole process to detops, for every library that it knows.
 
-    That reaches torch, torchvision, transformers, mmcv, mmdet, detectron2 and Ultralytics, whether
-    they are imported before or after, and the extensions of research code. No module changes its
-    class, and saved files stay as they were. A later call replaces both arguments, and a `with`
-    block puts back the state that it found.
+    That reaches torch, torchvision, transformers, timm, mmcv, mmdet, detectron2 and Ultralytics,
+    whether they are imported before or after, and the extensions of research code. No module
+    changes its class, and saved files stay as they were. A later call replaces both arguments, and
+    a `with` block puts back the state that it found.
 
     Args:
         exclude: names of libraries, or of detops' operators, that stay as they are.

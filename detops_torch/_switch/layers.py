@@ -12,7 +12,8 @@ from .conditions import functions, imported
 from .fusion import are_plain_convs, has_plain_window, is_plain
 from .tensors import objection
 
-# The code of torch's that a step skips if it calls `linear`, or `rectified_children`.
+# Conditions on the code of torch's that a step skips: LINEAR if the step calls `linear` or
+# `through`, and TRANSPOSED if it calls `rectified_children`.
 LINEAR = functions(nn, "Linear.forward"), imported(functional, "linear", functional.linear)
 TRANSPOSED = (
     functions(nn, "ConvTranspose2d.forward"),
@@ -32,7 +33,7 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None, activation: str | Non
 
 
 def through(layers: Iterable[Any], x: Tensor) -> Tensor:
-    """Calls the layers in turn, but takes torch's plain convolutions and linear layers to ours."""
+    """Calls the layers in turn, but runs torch's plain convolutions and linear layers on detops."""
     for layer in layers:
         if are_plain_convs(layer):
             window = layer.stride, layer.padding, layer.dilation, layer.groups
@@ -45,8 +46,9 @@ def through(layers: Iterable[Any], x: Tensor) -> Tensor:
 
 
 # A mask head ends with a transposed convolution that doubles the size, a ReLU, and a 1 x 1 layer.
-# Each of a pixel's four children is a 1 x 1 convolution of it. They stay apart until only the few
-# channels of the logits are left to interleave.
+# The first turns each pixel into four, its *children*, and each child is a 1 x 1 convolution of
+# that pixel. We keep the children in four separate blocks of rows, and interleave them only at the
+# end, because the logits have far fewer channels to move.
 
 
 def doubles_then_mixes(up: Any, last: Any) -> bool:
@@ -71,7 +73,7 @@ def interleaved(logits: Tensor) -> Tensor:
 
 
 def mask_logits(maps: Tensor, up: Any, relu: Any, last: Any) -> Tensor:
-    """Outside TorchScript, which passes no module to a function."""
+    """`last(relu(up(maps)))`. TorchScript cannot use it, as it passes no module to a function."""
     if maps.dim() != 4 or not maps.is_contiguous():
         return last(relu(up(maps)))
     children = rectified_children(maps, up.weight, up.bias)

@@ -15,7 +15,7 @@ from .steps import SUBCLASSES
 
 
 def load_steps_for(model: object) -> None:
-    """Fills SUBCLASSES. A model holds no class of a library that has not been imported."""
+    """Fills SUBCLASSES for the hosts that are imported, since a model can hold no other's class."""
     if not isinstance(model, nn.Module) or isinstance(model, jit.ScriptModule):
         raise TypeError(f"detops takes an nn.Module that is not yet scripted, got {type(model)}")
     for name, host in HOSTS.items():
@@ -42,7 +42,7 @@ def named_parts(model: nn.Module, prefix: str = "", each_once: bool = True) -> I
 
 
 def subclass_for(part: object) -> type | None:
-    """Ours for the nearest stock class that it derives from."""
+    """Our subclass of the nearest stock class that `part` derives from, if there is one."""
     return next((SUBCLASSES[cls] for cls in type(part).__mro__ if cls in SUBCLASSES), None)
 
 

@@ -37,7 +37,10 @@ def _forwarded(parameters: ast.arguments) -> str:
 
 
 def code_with_prologue(function: FunctionType, hook: Callable[..., Any]) -> CodeType:
-    """For `function.__code__`. The hook gets every argument, by position where it can."""
+    """A new `__code__` for `function`, which first passes every argument to `hook`.
+
+    Arguments go by position, unless they are keyword-only.
+    """
     stock, node = function.__code__, copy.copy(node_of(function))
     prologue = ast.parse(_PROLOGUE.format(index=id(hook), arguments=_forwarded(node.args)))
     hooks[id(hook)] = hook

@@ -48,7 +48,10 @@ class Rebound:
         self.function.__kwdefaults__ = plain.__kwdefaults__
 
     def is_current(self, _: object) -> list[Obstacle]:
-        """A condition. Except under torch.compile, it catches up with any change."""
+        """A condition that refreshes the copy if the method or its globals have changed.
+
+        torch.compile cannot trace a refresh, so under it a change is an obstacle.
+        """
         home, copy = self._home, self._copy
         same = all(getattr(home, key, None) is getattr(copy, key) for key in self._names)
         if same and getattr(self._stock, self._method) is self._original:

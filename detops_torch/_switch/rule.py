@@ -24,7 +24,7 @@ from .tensors import objection
 # of the host's code that it stands in for and does not itself call.
 Need = str | Condition
 
-# Whoever excludes the plain operator means these too.
+# Excluding the operator on the right also excludes the one on the left.
 _FAMILIES = {"batched_nms": "nms", "multi_scale_roi_align": "roi_align"}
 
 
@@ -81,7 +81,7 @@ class Replacement(Piece):
         return self.offer(None, args, kwargs)
 
     def intercept(self, found: Any, undo: contextlib.ExitStack) -> None:
-        """Has the stock function, within whatever wraps it, offer us each call first."""
+        """Gives the stock function, beneath its decorators, a prologue that offers us each call."""
         stock: Any = inspect.unwrap(found)
         if doubt := doubt_about_code(stock, self.package, self.name.rpartition(".")[2]):
             return leave_alone(self.name, f"it {doubt}", warn=doubt == UNTESTED)

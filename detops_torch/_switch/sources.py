@@ -75,7 +75,7 @@ def node_of(function: FunctionType) -> ast.FunctionDef:
 
 @functools.cache
 def fingerprint(home: ModuleType, name: str) -> str:
-    """Of a `function` or a `Class.method`, without its comments, annotations and layout."""
+    """A hash of a `function` or `Class.method` that ignores comments, annotations and layout."""
     return hashlib.sha256(ascii(_spelled(_nodes(home, name))).encode()).hexdigest()[:16]
 
 

@@ -183,7 +183,7 @@ class Step(Replacement):
     # Under `convert`
 
     def converted_obstacles(self, module: object, cls: type | None = None) -> list[Obstacle]:
-        """They include the method that we override, which a patch or a base class may replace."""
+        """The step's obstacles, plus one if a patch or a base class replaces the stock method."""
         cls = cls or type(module)
         base = cls.__mro__[_place_of_stock(cls, self.owner, self.method)]
         doubt = doubt_about_code(getattr(base, self.method), self.package, self.method)
@@ -209,7 +209,7 @@ class Step(Replacement):
         cls = type(module)  # read once, since it may change
         base = cls.__mro__[_place_of_stock(cls, self.owner, self.method)]
         stock = functools.partial(getattr(base, self.method), module)
-        # Scripts for the older exporter rely on the very graph that the stock code gives.
+        # Programs that use the older ONNX exporter rely on the exact graph of the stock code.
         gives_way = torch.jit.is_tracing() and exporting_to_onnx() if self.exports else exporting()
         if gives_way or not issubclass(cls, self.owner) or self.misfit(module, args):
             return stock(*args, **kwargs)

@@ -27,14 +27,14 @@ def public_name(operator: str) -> str:
 
 
 def open_memory() -> mmap.mmap:
-    """Without `run`, or once it has ended, only forked children share it."""
+    """The memory for the counts: the file of `run`, or else a map that only forks share."""
     with contextlib.suppress(KeyError, OSError), open(os.environ[FILE_VARIABLE], "r+b") as file:
         return mmap.mmap(file.fileno(), SIZE)
     return mmap.mmap(-1, SIZE)
 
 
 def read(memory: mmap.mmap | bytes) -> Counts:
-    """By subject and reason. A served call has no reason, and a remark no subject."""
+    """Counts by subject and reason. A served call has no reason, and a remark has no subject."""
     counts = Counts()
     for _, count, text in _ROW.iter_unpack(memory):
         subject, _, reason = text.partition(b"\0")[0].decode(errors="replace").partition("\t")

@@ -30,7 +30,10 @@ def has_kernels(device: torch.device) -> bool:
 
 
 def advice_for(device: torch.device) -> str:
-    """To end a sentence about a device without kernels. pip hides what the build said of CUDA."""
+    """Advice to append to a message about a device without kernels.
+
+    pip hides the build's own messages, so the user may not know why CUDA is missing.
+    """
     return f". {_known_obstacle(device.index)}" if device.type == "cuda" else ""
 
 
@@ -55,7 +58,10 @@ def doubt_about(device: torch.device, operators: Operators) -> str:
 
 @constant_when_compiled
 def _has_kernels_of_its_own(cls: type[Tensor]) -> bool:
-    """As DTensor has. The fake and functional tensors of an export stand for plain ones."""
+    """Whether this subclass handles operators itself, as DTensor does.
+
+    The fake and functional tensors of an export do not count, since they stand for plain ones.
+    """
     is_stand_in = cls.__module__.startswith("torch._subclasses.")
     return not is_stand_in and cls.__torch_dispatch__ is not Tensor.__torch_dispatch__
 
@@ -76,7 +82,10 @@ def _warn_once(device_type: str, advice: str) -> None:
 
 
 def _take_tangents(operators: Operators) -> bool:
-    """Where they do, ours must run: torchvision's kernels drop a tangent without a word."""
+    """Whether these operators support forward mode here.
+
+    If they do, ours must run, because torchvision's kernels silently drop a tangent.
+    """
     if torch.compiler.is_compiling() or is_nested_jvp():
         return False
     return "box_overlap" not in operators and "heatmaps_to_keypoints" not in operators

@@ -18,7 +18,7 @@ MAX_ATTENTION_LEVELS = 32
 
 
 def _rounded_to_pixels(locations: Tensor, shapes: Any, points: list[int]) -> Tensor:
-    """The stock code finds its pixels in half precision, and so others than we would."""
+    """Picks pixels in half precision as the stock code does. In float32 we would pick others."""
     sides = [
         [width, height] for (height, width), count in zip(shapes, points) for _ in range(count)
     ]
@@ -46,7 +46,7 @@ def attend_as_grid_sample(
 
 
 def _attend_if_shallow(value: Tensor, shapes: Any, locations: Tensor, weights: Tensor) -> Any:
-    """For the plain torch that mmcv, GroundingDINO and Ultralytics run.
+    """Stands in for the plain-torch attention of mmcv, GroundingDINO and Ultralytics.
 
     Ultralytics has levels and points in one axis.
     """
@@ -58,7 +58,7 @@ def _attend_if_shallow(value: Tensor, shapes: Any, locations: Tensor, weights: T
 
 @functools.cache
 def adapt(home: ModuleType) -> None:
-    """Replaces that function, which has the same name in all three."""
+    """Replaces the plain-torch attention in `home`. All three hosts give it the same name."""
     sampler = imported(home, "F", functional), functions(functional, "grid_sample")
     ours = _attend_if_shallow, "multi_scale_deformable_attention"
     Function(home, "multi_scale_deformable_attn_pytorch", *ours, *sampler)
@@ -74,7 +74,7 @@ def past_centre(locations: Tensor) -> float:
 
 
 def packed_levels(shapes: Tensor, starts: Tensor) -> list[Any] | None:
-    """The shapes on the host, if the levels follow each other, as detops needs them to."""
+    """The shapes as a list. None if the levels are too many, or do not follow each other."""
     rows = torch.cat([shapes, starts[:, None]], 1).tolist()
     ends = itertools.accumulate(height * width for height, width, _ in rows)
     is_packed = [start for *_, start in rows] == [0, *ends][:-1]
@@ -95,7 +95,7 @@ def attention_gradients(
     weights: Tensor,
     method: str = "bilinear",
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Those of value, locations and weights."""
+    """The gradients of value, locations and weights."""
     sides = [side for shape in shapes for side in shape]
     return torch.ops.detops._multi_scale_deformable_attention_backward(
         grad, value, None, sides, locations, weights, None, method

@@ -35,17 +35,20 @@ def at_least(threshold: float) -> float:
 
 
 def above(threshold: float) -> float:
-    """The same for being more than `threshold`."""
+    """The t for which `x > t` says whether x, rounded to float32, is more than `threshold`."""
     return (to_float32(threshold) + next_float32(threshold, 1)) / 2
 
 
 def misses_a_target(targets: Tensor, anchors: Tensor) -> bool:
-    """Whether one touches no anchor. Hosts then make every anchor positive, and we none."""
+    """Whether some target touches no anchor.
+
+    For such a target, the hosts' matchers make every anchor positive, and ours makes none.
+    """
     return targets.numel() > 0 and not bool((box_iou(targets, anchors) > 0).any(1).all())
 
 
 def unfolded(boxes: Tensor) -> Tensor:
-    """For them, a rotated box with two negative sides is the same rectangle, half a turn on."""
+    """Negates the sides of a rotated box if both are negative, as the hosts in effect do."""
     if boxes.size(-1) != 5:
         return boxes  # empty, or for the operator to refuse
     sides = boxes[..., 2:4]
@@ -56,6 +59,6 @@ def unfolded(boxes: Tensor) -> Tensor:
 def suppress_rotated(
     boxes: Tensor, scores: Tensor, threshold: float, idxs: Tensor | None = None
 ) -> Tensor:
-    """An IoU on the threshold suppresses on the CPU, and not on CUDA."""
+    """As in the hosts, an IoU equal to the threshold suppresses on the CPU, but not on CUDA."""
     rule = above if boxes.is_cuda else at_least
     return nms_rotated(unfolded(boxes), scores, rule(threshold), idxs)

@@ -37,7 +37,7 @@ def nan_as_outside(positions: Tensor) -> Tensor:
 
 
 def check_offset_groups(offset: Tensor, weight: Tensor, groups: int) -> None:
-    """They are told the number of groups, which detops reads from the offsets."""
+    """The hosts pass the number of groups, but detops infers it, so the two must agree."""
     channels = 2 * groups * weight.shape[2:].numel()
     if offset.dim() != 4 or offset.size(1) != channels:
         raise RuntimeError(
@@ -75,7 +75,7 @@ def gradients_of(
     of_samples: bool,
     of_weight: bool,
 ) -> tuple[Tensor, ...]:
-    """Those of input, offset, weight and mask."""
+    """The gradients of input, offset, weight and mask."""
     gradients = torch.ops.detops._deform_conv2d_backward(
         grad,
         input,

@@ -14,7 +14,7 @@ def _options(layer: Any) -> tuple[Any, ...]:
 
 
 def are_fusable(layers: Sequence[Any]) -> bool:
-    """Alike but for their scales, which run from fine to coarse."""
+    """Whether the poolers differ only in their scales, which must run from fine to coarse."""
     scales = [layer.spatial_scale for layer in layers]
     is_pyramid = (
         0 < len(scales) <= MAX_LEVELS and scales == sorted(scales, reverse=True) and scales[-1] > 0
@@ -31,7 +31,10 @@ def are_alike(features: Sequence[Tensor]) -> bool:
 
 
 def on_the_pyramid(levels: Tensor, count: int) -> Tensor:
-    """An inverted box has no size, and so gets a level that the library's loop never visits."""
+    """Turns a level outside the pyramid into -1, which pools to zeros.
+
+    An inverted box gets such a level, and the host's loop over the levels never visits it.
+    """
     return levels.where((levels >= 0) & (levels < count), -1)
 
 

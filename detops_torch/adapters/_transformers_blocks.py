@@ -93,6 +93,9 @@ _BLOCKS = {
 
 
 def members_for(stock: Any) -> dict[str, Any]:
-    """Those of our subclass. A block that we do not know still gains from the kernel's override."""
+    """The members of our subclass of `stock`, or none for a block that we do not know.
+
+    Under `install`, such a block still gains from the override of torch's convolution.
+    """
     makers = [make for ending, make in _BLOCKS.items() if stock.__name__.endswith(ending)]
     return makers[0]() if makers and is_listed("transformers", f"{stock.__name__}.forward") else {}

@@ -149,7 +149,10 @@ class Shared4Conv1FCBBoxHead(roi_heads.Shared4Conv1FCBBoxHead, ConvFCBBoxHead):
 
 
 def _ends_plainly(head: Any) -> bool:
-    """mmcv has subclasses of torch's layers, which differ only for a torch of long ago."""
+    """Whether the head ends with layers that `mask_logits` can stand in for.
+
+    They are mmcv's subclasses of torch's layers, which act differently only on a very old torch.
+    """
     up, last = head.upsample, head.conv_logits
     if head.upsample_method != "deconv" or not is_plain(head.relu, nn.ReLU):
         return False

@@ -11,7 +11,7 @@ from .._switch.steps import HasSteps
 
 
 def _is_classic(block: Any) -> bool:
-    """Without attention, anti-aliasing or anything that drops."""
+    """Whether the block is plain, and has no attention, anti-aliasing, DropBlock or DropPath."""
     activations = [name for name in ("act1", "act2", "act3") if name in block._modules]
     passes = is_plain(block.drop_block, nn.Identity) and is_plain(block.aa, nn.Identity)
     is_bare = passes and block.se is None and block.drop_path is None

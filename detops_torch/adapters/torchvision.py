@@ -18,7 +18,10 @@ from ._conventions import to_float32
 
 
 def _are_wide(*tensors: Any) -> bool:
-    """All float32 or all float64, on one device and outside autocast, so that dtypes agree."""
+    """Whether all are float32 or all float64, on one device and outside autocast.
+
+    Our results then have the same dtype as stock's.
+    """
     first = tensors[0]
     is_wide = isinstance(first, Tensor) and first.dtype in (torch.float32, torch.float64)
     if not is_wide or first.is_meta or torch.is_autocast_enabled(first.device.type):
@@ -75,7 +78,11 @@ def sigmoid_focal_loss(inputs: Tensor, targets: Tensor, *options: Any) -> Any:
 
 
 def _pools(name: str) -> Any:
-    """Their operators return indices too, so ours replace the functions. On a GPU, theirs win."""
+    """A decorator that replaces torchvision's pooling function of this name, on the CPU.
+
+    torchvision's operators also return indices, so we replace the function and not its kernel. On a
+    GPU, torchvision's kernels are faster.
+    """
     home = ops_module(name)
 
     def ours(pool: Any, maps: Tensor, boxes: Any, size: Any, scale: float, *ratio: int) -> Any:
@@ -102,13 +109,13 @@ _pools("roi_pool")(pooled_as_stock)
 
 @_pools("ps_roi_pool")
 def _ps_roi_pool(maps: Tensor, *arguments: Any) -> Tensor | None:
-    """At the last row and column, their backward is not the derivative of their forward."""
+    """Declines to train, as stock's gradient differs from the true one at the map's far edges."""
     return None if _learns(maps) else ops.ps_roi_pool(maps, *arguments)
 
 
 @_pools("ps_roi_align")
 def _ps_roi_align(maps: Tensor, rois: Tensor, size: Any, scale: float, ratio: int) -> Tensor | None:
-    """They give NaN for a box without samples, and for an infinite pixel without weight."""
+    """Declines where stock gives NaN: a box without samples, or an infinite pixel of weight 0."""
     has_samples = ratio > 0 or bool((rois[:, 3:] > rois[:, 1:3]).all())
     fits = has_samples and ratio <= MAX_SAMPLING_RATIO
     pooled = ops.ps_roi_align(maps, rois, size, scale, ratio) if fits else None

@@ -95,7 +95,10 @@ def _for_user_of(home: ModuleType, stock: Any, name: str, holds_it: bool) -> Any
 
 
 def _step_of(home: ModuleType, stock: type, functions: list[str]) -> Any:
-    """Goes by the source, which a patch does not change. Without one, names must do."""
+    """The attention step for this class, if it needs one.
+
+    This reads the class's source, which a patch does not change. Without source, it goes by names.
+    """
     if stock.__name__ == _MODULE:
         return _for_module(home)
     if functions and (nodes := definitions(home).get(stock.__name__)):

@@ -5,7 +5,7 @@ from torch import Tensor
 
 
 def at_least_float32(values: Tensor) -> Tensor:
-    """At least float32. In bfloat16, a coordinate near 1,000 moves in steps of four pixels."""
+    """Widens half precision. In bfloat16, a coordinate near 1,000 moves in steps of four pixels."""
     return values.float() if values.dtype in [torch.float16, torch.bfloat16] else values
 
 

@@ -78,7 +78,7 @@ def _matched(values: Tensor, matches: Tensor) -> Tensor:
 
 
 def _interleaved(maps: Tensor) -> Tensor:
-    """The many logits of channels_last maps come out in the order of `_by_anchor`."""
+    """Makes maps channels_last, so that their logits come out in the order of `_by_anchor`."""
     return maps.contiguous(memory_format=torch.channels_last) if maps.dim() == 4 else maps
 
 

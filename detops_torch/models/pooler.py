@@ -62,7 +62,8 @@ def pooled_as_stock(
 ) -> Tensor:
     """torchvision's maxima start from the lowest float32, which neither NaN nor -inf beats."""
     lowest = torch.full([], -3.4028234663852886e38, dtype=torch.float32).to(maps.dtype)
-    # Few maps hold those, so where it is cheap to look, the result says whether this one does.
+    # Few maps hold NaN or -inf. So where it is cheap to read the result, pool first, and clean the
+    # maps only if the result shows such a value.
     can_look = maps.is_cpu
     if not torch.jit.is_scripting():
         can_look = can_look and not is_transformed(maps)

@@ -193,7 +193,10 @@ class RoIHeads(roi_heads.RoIHeads, Converted):
             return maps.narrow(0, 0, pooled.size(0)).contiguous()
 
     def _padded(self, pooled: Tensor, images: int) -> Tensor:
-        """Inductor gets a convolution's layout wrong if its batch size depends on the data."""
+        """Under torch.compile, pads the RoIs to a fixed number.
+
+        Inductor gets a convolution's layout wrong if its batch size depends on the data.
+        """
         if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips only a whole branch)
             if torch.compiler.is_dynamo_compiling() and self._keeps_to_limit() and self._can_pad():
                 most = images * self.detections_per_img

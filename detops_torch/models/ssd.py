@@ -61,7 +61,8 @@ class SSD(ssd.SSD, Converted):
 
     def _match(self, boxes: Tensor, anchors: Tensor) -> Tensor:
         overlaps = from_kernels(box_iou(to_kernels(boxes), to_kernels(anchors)), anchors)
-        # A target that touches no anchor takes the first for its best, which only stock should.
+        # Stock gives the first anchor to a target that touches none. `install` keeps that, and
+        # `convert` leaves such a target out.
         touching = nonzero_indices((overlaps != 0).any(1) | self._is_installed)
         if len(touching) == 0:
             return torch.full([len(anchors)], -1, dtype=torch.int64, device=anchors.device)

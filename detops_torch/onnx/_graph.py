@@ -23,7 +23,7 @@ _BUILDER: contextvars.ContextVar[Any] = contextvars.ContextVar("builder", defaul
 
 
 class _Operators:
-    """Those of opset 18: onnxscript's, unless the older exporter is building."""
+    """The operators of opset 18: onnxscript's, or `_legacy`'s under the older exporter."""
 
     def __getattr__(self, name: str) -> Any:
         return getattr(_BUILDER.get() or importlib.import_module("onnxscript").opset18, name)
@@ -42,7 +42,7 @@ def building_with(builder: Any) -> Iterator[None]:
 
 
 def target_opset() -> int:
-    """That of the graph being built."""
+    """The opset of the graph being built."""
     if builder := _BUILDER.get():
         return builder.graph.opset
     return importlib.import_module("onnxscript.evaluator").default().opset.version

@@ -57,7 +57,7 @@ class _Value:
 
 
 class _Outputs:
-    """Of a node with several. It is made with only those that are asked for."""
+    """The outputs of a node that has several. The node gets only as many as are asked for."""
 
     def __init__(self, make: Callable[[int], list[_Value]], schema: Any) -> None:
         self.make, self.schema = make, schema

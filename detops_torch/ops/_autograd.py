@@ -85,7 +85,7 @@ def backward_of(
 
 
 def gradient_of_terms(grad: Tensor, shape: Sequence[int], reduction: str) -> Tensor:
-    """From that of a loss. It has this shape, but repeats one number without copying it."""
+    """The gradient of each term of a loss, from that of the loss. It is an expanded view."""
     if reduction == "mean":
         # torch cannot divide a tensor without axes under an empty vmap.
         grad = grad.reshape([1] * len(shape)) / math.prod(shape)

@@ -9,11 +9,11 @@ _Result = TypeVar("_Result")
 
 
 class ArgumentError(ValueError, RuntimeError):
-    """torchvision raises the first of these, and every other check of ours the second."""
+    """Both a ValueError, as torchvision raises, and a RuntimeError, as our other checks raise."""
 
 
 def raises_value_errors(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:
-    """The checks are in C++, which can raise only one type at a time."""
+    """Turns the operator's own errors into ArgumentError, which its C++ checks cannot raise."""
 
     def call(*args: _Parameters.args, **kwargs: _Parameters.kwargs) -> _Result:
         try:

@@ -52,7 +52,7 @@ class Checks:
 
 
 def acc_dtype(*tensors: Tensor) -> torch.dtype:
-    """That of sums and of geometry."""
+    """The dtype of sums and of geometry: float64 if any tensor is, and otherwise float32."""
     return torch.float64 if any(t.dtype == torch.float64 for t in tensors) else torch.float32
 
 

@@ -24,7 +24,7 @@ class Operator:
         self.returns_list = isinstance(results[0].type, torch.ListType)
 
     def spread(self, arguments: Sequence[Any]) -> tuple[Any, ...]:
-        """Also puts back the last arguments, which the dispatcher drops if they are the default."""
+        """Spreads a leading list, and restores the trailing defaults that the dispatcher drops."""
         first, *rest = *arguments, *self.defaults[len(arguments) :]
         return (*first, *rest) if self.takes_list else (first, *rest)
 
@@ -42,7 +42,7 @@ class Operator:
 def function_of(
     operator: Operator, save: Callable[..., None], differentiate: Callable[..., Sequence[Any]]
 ) -> Any:
-    """It takes spread arguments. `save` and `differentiate` get them as the schema has them."""
+    """The Function takes spread arguments. `save` and `differentiate` get them gathered."""
 
     def forward(ctx: Any, *flat: Any) -> Any:
         output = operator.call_spread(*flat)

@@ -117,8 +117,8 @@ def _in_plain_torch(
     return output if activation is None else getattr(functional, activation)(output)
 
 
-# Under autocast it is torch's operators, each with the dtype that autocast gives it. So it is on
-# the devices that the binding registers no autograd for.
+# Under autocast, conv2d runs as torch's operators, so that each gets the dtype that autocast gives
+# it. It does the same on devices for which the binding registers no autograd kernel.
 for _key in ("AutocastCPU", "AutocastCUDA", "Autograd"):
     LIBRARY.impl("conv2d", _in_plain_torch, _key)
 
@@ -177,7 +177,7 @@ def _torchs_gradients(
 
 
 def _gradients(call: Call, grad: Tensor, weight: Tensor, wanted: list[bool]) -> Sequence[Any]:
-    """Those of a plain convolution, by input, weight and bias."""
+    """The gradients of a plain convolution's input, weight and bias."""
     if not any(wanted):
         return [None] * 3
     window = call.stride, call.padding, call.dilation

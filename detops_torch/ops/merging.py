@@ -1,4 +1,4 @@
-"""Greedy suppression that also says which box took each, and joins the groups."""
+"""Greedy suppression that also says which kept box owns each box, and merges those groups."""
 
 import torch
 from torch import Tensor

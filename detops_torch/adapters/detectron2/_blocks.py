@@ -46,7 +46,7 @@ class Conv2d(layers.Conv2d, HasSteps):
 
 
 def are_bare(*convs: Any) -> bool:
-    """With no activation of their own, since the block applies that."""
+    """Whether these can be fused and have no activation, which the caller applies itself."""
     known = all(type(conv) in (layers.Conv2d, Conv2d) and not is_watched(conv) for conv in convs)
     return known and all(_is_fusable(conv) and conv.activation is None for conv in convs)
 

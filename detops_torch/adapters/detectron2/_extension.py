@@ -37,7 +37,10 @@ _LIBRARY = torch.library.Library("detectron2", "FRAGMENT")
 
 
 def _kernel(operator: str) -> Any:
-    """Without `_C`, it is in `torch.ops` too. It stays there, as a script may outlive uninstall."""
+    """Declares a kernel of `_C`. If `_C` is absent, it also registers it in `torch.ops`.
+
+    That registration is never undone, since a scripted model may outlive `uninstall`.
+    """
 
     def run(kernel: Any, *args: object) -> Tensor:
         if refusal := objection(args, (operator,)):

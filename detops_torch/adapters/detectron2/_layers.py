@@ -20,7 +20,7 @@ _nms, _deformable, _masks = (
     for name in ("nms", "deform_conv", "mask_ops")
 )
 
-# It calls `torch.ops`, even beside a compiled extension.
+# detectron2's `nms_rotated` calls `torch.ops` and not `_C`, so we replace the function itself.
 Function(_nms, "nms_rotated", nms_rotated, "nms_rotated")
 
 

@@ -58,7 +58,7 @@ class ROIPooler(poolers.ROIPooler, Converted):
 
 
 class _Pairs(NamedTuple):
-    """In the place of their IoU matrix, which only the matcher reads."""
+    """Stands in for the IoU matrix of these boxes, which only the matcher would read."""
 
     targets: Boxes
     anchors: Boxes

@@ -16,9 +16,9 @@ kernel = EXTENSION.kernel
 
 
 def composed(*operators: str) -> Callable[[Any], Any]:
-    """For one that mmcv has only for CUDA, and that we put together from other operators.
+    """Declares a kernel that mmcv has only for CUDA, and that we build from other operators.
 
-    A compiled mmcv keeps its own there, which is the faster.
+    On CUDA, a compiled mmcv keeps its own kernel, which is faster.
     """
 
     def declare(ours: Any) -> Any:
@@ -33,5 +33,5 @@ def composed(*operators: str) -> Callable[[Any], Any]:
 
 
 def corrected(*operators: str) -> Callable[[Any], Any]:
-    """For one whose results differ on purpose from mmcv's. A compiled mmcv keeps its own."""
+    """Declares a kernel that differs on purpose from mmcv's. A compiled mmcv keeps its own."""
     return (lambda ours: ours) if EXTENSION.is_compiled else kernel(*operators)

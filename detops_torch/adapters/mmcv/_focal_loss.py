@@ -92,7 +92,7 @@ def softmax_focal_loss_backward(
     gamma: float,
     alpha: float,
 ) -> None:
-    """The slope is by the logits."""
+    """The gradient is with respect to the logits, although `input` has been through the softmax."""
     labels, chance, logarithm, factor = _own_class(input, target, weight, alpha)
     miss = 1 - chance
     # The ratio tends to -1 as the chance does to 1.

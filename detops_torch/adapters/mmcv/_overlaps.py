@@ -79,7 +79,7 @@ def from_above(boxes: Tensor) -> Tensor:
 
 @kernel("box_overlap")
 def iou3d_boxes_overlap_bev_forward(boxes_a: Tensor, boxes_b: Tensor, ans_iou: Tensor) -> None:
-    """The areas that they share."""
+    """Writes the area that each pair of boxes shares, seen from above."""
     first, second = from_above(boxes_a.detach()), from_above(boxes_b.detach())
     shares = ops.box_overlap(first, second, "iof", fmt="cxcywhr")
     ans_iou.copy_(shares.mul_(first[:, 2:3] * first[:, 3:4]))

@@ -28,7 +28,10 @@ def soften(
     min_score: float,
     method: str,
 ) -> Selection:
-    """An IoU on the threshold lowers a score, and a score on `min_score` stays."""
+    """mmcv's soft NMS, which includes both limits.
+
+    An IoU equal to `threshold` lowers a score, and a score equal to `min_score` stays.
+    """
     threshold, floor = at_least(threshold), next_float32(min_score, -1)
     if method != "naive":
         sigma = sigma if method == "gaussian" else 1

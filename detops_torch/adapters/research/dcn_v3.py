@@ -94,7 +94,7 @@ def dcnv3_forward(input: Tensor, offset: Tensor, mask: Tensor, *rest: Any) -> Te
 
 
 def dcnv3_backward(input: Tensor, offset: Tensor, mask: Tensor, *rest: Any) -> list[Tensor]:
-    """The same, with the output's gradient after the eleven options."""
+    """`rest` is as in `dcnv3_forward`, with the output's gradient after the eleven options."""
     samples = _Samples(input, offset, mask, rest[:11], *rest[13:])
     nudge = past_centre(samples.by_pixel)
     samples.by_pixel.add_(offset == 0, alpha=nudge)
