@@ -231,6 +231,13 @@ library = torch.library.Library("torchvision", "IMPL")
 library.impl("nms", lambda *_: torch.tensor([7]), "CPU")
 detops_torch.install()
 assert torchvision.ops.nms(torch.rand(99, 4), torch.rand(99), 0.5).tolist() == [7]
+
+# A backward of the user's keeps the forward kernel stock too.
+detops_torch.uninstall()
+library.impl("_roi_align_backward", lambda *_: None, "CPU")
+detops_torch.install()
+torch.ops.torchvision.roi_align(torch.rand(1, 64, 9, 9), torch.zeros(50, 5), 1, 7, 7, 2, False)
+assert "roi_align 1" not in detops_torch.explain()
 print(detops_torch.explain())
 """
     process = run_python("-c", script)

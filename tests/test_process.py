@@ -34,6 +34,7 @@ import multiprocessing, os, sys, torch
 from concurrent.futures import ThreadPoolExecutor
 
 def work(boxes):
+    open("/proc/self/comm", "w").write("worker (1) of 2")
     import detops_torch
     torch.set_num_threads(2)
     boxes = torch.tensor(boxes)

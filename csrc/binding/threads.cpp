@@ -14,10 +14,12 @@
 #include <atomic>
 #include <cstdio>
 #include <exception>
+#include <fstream>
 #include <functional>
 #include <future>
 #include <memory>
 #include <mutex>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -29,11 +31,12 @@ namespace {
 // Linux flags a process that has forked and not yet called exec.
 bool forked_before_loading() {
   constexpr unsigned kForkNoExec = 0x40;
+  std::string stat;
+  std::getline(std::ifstream("/proc/self/stat"), stat, '\0');
+  // The fields follow the process's name, which is in parentheses and may hold some too.
+  const char* fields = stat.c_str() + (stat.rfind(')') + 1);
   unsigned flags = 0;
-  if (FILE* stat = std::fopen("/proc/self/stat", "r")) {
-    if (std::fscanf(stat, "%*[^)]) %*c %*d %*d %*d %*d %*d %u", &flags) != 1) flags = 0;
-    std::fclose(stat);
-  }
+  std::sscanf(fields, " %*c %*d %*d %*d %*d %*d %u", &flags);
   return flags & kForkNoExec;
 }
 

@@ -7,7 +7,7 @@ namespace detops {
 inline namespace DETOPS_ISA {
 
 template <class Shape, int kSize>
-struct Panel {
+struct BoxPanel {
   using Coord = typename Shape::Coord;
   using V = Vec<Coord>;
   static constexpr int kFields = Chunk<Shape>::kFields;
@@ -18,7 +18,7 @@ struct Panel {
   // Holds read(i) for each i below both `available` and kSize. `available` must be at least 1. The
   // last box repeats to fill the last vector.
   template <class Read>
-  DETOPS_INLINE Panel(int64_t available, Read read)
+  DETOPS_INLINE BoxPanel(int64_t available, Read read)
       : count(static_cast<int>(min_of<int64_t>(kSize, available))) {
     std::array<Coord, kFields> box{};
     for (int i = 0, end = round_up(count, kLanes<V>); i < end; ++i) {

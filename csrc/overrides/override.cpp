@@ -120,6 +120,8 @@ class Registration {
       throw;
     } catch (const c10::Error&) {
       return kOtherArguments;  // the stock kernel has an answer, or an error of its own
+    } catch (const std::length_error&) {
+      return kOtherArguments;  // too large for our CUDA kernels
     }
   }
 
@@ -161,19 +163,22 @@ bool declare_overrides(const char* host, std::initializer_list<Override> overrid
 }
 
 // For Python, through ctypes. Each switches an operator together with its backward.
-extern "C" DETOPS_EXPORT const char* detops_override(const char* host, const char* name,
-                                                     Trial trial) {
-  for (Registration& each : registrations()) {
-    if (!each.is(host, name)) continue;
-    if (const char* obstacle = each.switch_on(trial)) return obstacle;
-  }
-  return nullptr;
-}
-
 extern "C" DETOPS_EXPORT void detops_restore(const char* host, const char* name, bool deregister) {
   for (Registration& each : registrations()) {
     if (each.is(host, name)) each.switch_off(deregister);
   }
+}
+
+extern "C" DETOPS_EXPORT const char* detops_override(const char* host, const char* name,
+                                                     Trial trial) {
+  for (Registration& each : registrations()) {
+    if (!each.is(host, name)) continue;
+    if (const char* obstacle = each.switch_on(trial)) {
+      detops_restore(host, name, /*deregister=*/false);
+      return obstacle;
+    }
+  }
+  return nullptr;
 }
 
 }  // namespace detops

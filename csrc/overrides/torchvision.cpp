@@ -34,6 +34,7 @@ bool has_finite_first_pixels(const at::Tensor& maps, const at::Tensor& rois) {
   const auto rows = rois.accessor<const T, 2>();
   const auto planes = maps.accessor<const T, 4>();
   std::vector<bool> seen(maps.size(0));
+  bool are_finite = true;
   for (int64_t row = 0; row < rows.size(0); ++row) {
     const T index = rows[row][0];
     if (!(index > -1 && index < planes.size(0))) {
@@ -45,10 +46,19 @@ bool has_finite_first_pixels(const at::Tensor& maps, const at::Tensor& rois) {
     if (seen[image]) continue;
     seen[image] = true;
     for (int64_t channel = 0; channel < planes.size(1); ++channel) {
-      if (!std::isfinite(planes[image][channel][0][0])) return false;
+      are_finite &= std::isfinite(planes[image][channel][0][0]);
     }
   }
-  return true;
+  return are_finite;
+}
+
+// torchvision truncates a batch index, and we refuse a fraction. On the CPU that passes the call
+// on, but on a GPU it would be an assertion that ends the process's use of the device.
+at::Tensor with_whole_indices(const at::Tensor& rois) {
+  if (rois.is_cpu()) return rois;
+  at::Tensor whole = rois.clone();
+  whole.select(1, 0).trunc_();
+  return whole;
 }
 
 // Measured on two Zen 5 cores. We have a fixed cost for each box, and in backward for each image,
@@ -77,7 +87,8 @@ Refusal serve_roi_align(StockCall& call) {
     if (!is_sound(maps, rois)) return kNotFinite;
   }
   static const OurOperator ours("detops::roi_align");
-  const auto pooled = ours(maps, rois, call[2], call[3], call[4], call[5], call[6], "avg");
+  const auto pooled =
+      ours(maps, with_whole_indices(rois), call[2], call[3], call[4], call[5], call[6], "avg");
   // Where a sample gives an infinite pixel no weight, they have NaN, and we may have infinity.
   if (maps.is_cpu() && !std::isfinite(pooled[0].toTensor().sum().item<double>())) return kNotFinite;
   return call.give(with_plain_strides(pooled[0]));
@@ -95,7 +106,8 @@ Refusal serve_roi_align_backward(StockCall& call) {
     return kNoFaster;
   }
   static const OurOperator ours("detops::_roi_align_backward");
-  return call.give(ours(grad, rois, size, false, call[2], call[9], call[10], false)[0]);
+  return call.give(
+      ours(grad, with_whole_indices(rois), size, false, call[2], call[9], call[10], false)[0]);
 }
 
 // The arguments that their deformable convolution shares with its backward, from `first` on.

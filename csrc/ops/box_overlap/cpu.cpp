@@ -13,7 +13,7 @@ template <BoxShape Shape>
 class OverlapWriter {
  public:
   using Coord = typename Shape::Coord;
-  using Boxes = Panel<Shape, kColumnsPerJob>;
+  using Boxes = BoxPanel<Shape, kColumnsPerJob>;
   static constexpr double kCyclesPerPair = AxisAligned<Shape> ? 1 : 10;
 
   explicit OverlapWriter(const BoxOverlap& task) : task_(task) {}

@@ -37,7 +37,7 @@ class GradientWriter {
 
  private:
   static_assert(kRowsPerJob == kColumnsPerTile, "a job of pairs needs as many of both");
-  using Boxes = Panel<Shape, kRowsPerJob>;
+  using Boxes = BoxPanel<Shape, kRowsPerJob>;
   using Sums = Gradient<V, Shape::kValues>;
 
   DETOPS_FLATTEN void add_tile(int64_t left, const Boxes& others) {
@@ -57,7 +57,7 @@ class GradientWriter {
     }
   }
 
-  // The last row repeats to fill the vector, as in a Panel.
+  // The last row repeats to fill the vector, as in a BoxPanel.
   void gather_grads(int row, int64_t left, int columns, Coord (*grads)[kLanes<V>]) const {
     with_type(ComputeTypes{}, task_.grad.dtype, [&]<class T>(T) {
       const int64_t stride = task_.column_stride;

@@ -14,9 +14,9 @@ constexpr int kPanel = 256;
 
 // The anchors from kPanel * index on.
 template <class Coord>
-struct AnchorPanel : Panel<Box<Coord>, kPanel> {
+struct AnchorPanel : BoxPanel<Box<Coord>, kPanel> {
   AnchorPanel(const MatchBoxes& task, int64_t index)
-      : Panel<Box<Coord>, kPanel>(
+      : BoxPanel<Box<Coord>, kPanel>(
             task.anchor_count - index * kPanel,
             [&](int i) { return box_at<Coord>(task.anchors, index * kPanel + i); }),
         min_union(static_cast<Coord>(task.min_union)) {}

@@ -11,6 +11,7 @@ namespace detops {
 
 // Dense copies, where needed, that order and compare as the originals do.
 
+// Integers beyond 2^53 can tie.
 inline at::Tensor as_scores(const at::Tensor& scores) {
   return as_geometry(scores.is_floating_point() ? scores : scores.to(at::kDouble));
 }
