@@ -28,14 +28,15 @@ def _exception(name: str, part: Any, step: Step, weights: list[nn.Parameter]) ->
         reasons += [step.exclusion(), "its weights are in half precision" * is_half]
     if listed := " and ".join(filter(None, reasons)):
         return f"{step.method} runs as stock, because {listed}"
-    if misfit := step.misfit(part, ()):
-        return f"{step.method} runs as stock, {misfit}"
     expected = inspect.getattr_static(step.owner if is_converted else step.stock_class, step.method)
     if getattr(getattr(part, step.method), "__func__", None) is not expected:
         if hasattr(part, "kernel_layer_name") and step.method in vars(part):
             return _FROM_THE_HUB
-        return f"{step.method} is your own, and runs on detops only where it calls ours"
-    return ""
+        is_users = is_users_class(part) or step.method in vars(part)
+        whose = "your own" if is_users else "overridden"
+        return f"{step.method} is {whose}, and runs on detops only where it calls ours"
+    misfit = step.misfit(part, ())
+    return misfit and f"{step.method} runs as stock, {misfit}"
 
 
 def _why_not_converted(part: object, ours: type) -> str:

@@ -36,21 +36,26 @@ class Attribute(Replacement):
         """`is_only` says that the stock callable has no kernel, so ours runs even in exports."""
         super().__init__(host or home.__name__.partition(".")[0], ours.__name__, ours, needs)
         self.home, self.runs_in_exports = home, is_only or isinstance(home, _StandIn)
-
-        def call(*args: Any, **kwargs: Any) -> Any:
-            result = self.offer(None, args, kwargs)
-            return vars(call)["displaced"](*args, **kwargs) if result is NotImplemented else result
-
-        # pickle finds a function by its name, so the same one serves every `install`.
-        call.__module__, call.__qualname__ = home.__name__, self.name
-        self._call = call
+        self._call: Any = None
         declare(self)
 
     def install(self, undo: contextlib.ExitStack) -> None:
         stock = getattr(self.home, self.name, None)
-        if stock is not None and stock is not self._call:
-            vars(self._call)["displaced"] = stock
-            put(undo, vars(self.home), self.name, self._call)
+        if stock is None:
+            return
+        # pickle finds a function by its name, so a later `install` puts back the same one.
+        if self._call is None or self._call.displaced != stock:
+            self._call = self._in_place_of(stock)
+        put(undo, vars(self.home), self.name, self._call)
+
+    def _in_place_of(self, stock: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*args: Any, **kwargs: Any) -> Any:
+            result = self.offer(None, args, kwargs)
+            return stock(*args, **kwargs) if result is NotImplemented else result
+
+        call.__module__, call.__qualname__ = self.home.__name__, self.name
+        vars(call)["displaced"] = stock
+        return call
 
     def decline(self, refusal: str) -> None:
         if isinstance(self.home, _StandIn):
@@ -74,7 +79,12 @@ class _StandIn(ModuleType):
     def __getattr__(self, kernel: str) -> Callable[..., NoReturn]:
         if kernel.startswith("_"):
             raise AttributeError(f"module {self.__name__!r} has no attribute {kernel!r}")
-        return functools.partial(self.refuse, f"lacks {self.__name__}.{kernel}")
+        return _refusal(self, kernel)
+
+
+@functools.cache  # so that a name gives the same object each time, as in any module
+def _refusal(module: _StandIn, kernel: str) -> Callable[..., NoReturn]:
+    return functools.partial(module.refuse, f"lacks {module.__name__}.{kernel}")
 
 
 @functools.cache  # one module for each name, however often it is imported

@@ -59,6 +59,7 @@ def declare(piece: Piece) -> None:
     """Makes a piece known, and puts it in place or takes it out, as its host is on or off."""
     undo = _pieces.setdefault(piece, None)
     if piece.is_wanted() and undo is None:
+        del _pieces[piece]  # keeps those that are in place in the order of their arrival
         _pieces[piece] = undo = contextlib.ExitStack()
         piece.install(undo)
     elif not piece.is_wanted() and undo is not None:
@@ -163,7 +164,8 @@ def _switch_to(hosts: Iterable[str], exclude: Iterable[str]) -> None:
             _watch(host)
         elif host not in hosts and host in _watching:
             _watching.pop(host).close()
-    for piece in [*_pieces]:
+    # Pieces leave in reverse order, since one may have been put on top of another.
+    for piece in [*(piece for piece in reversed(_pieces) if not piece.is_wanted()), *_pieces]:
         declare(piece)
 
 

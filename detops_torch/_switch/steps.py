@@ -196,8 +196,8 @@ class Step(Replacement):
         devices = {weight.device for weight in module.parameters()}
         if (
             not all(map(has_kernels, devices))
-            or self.misfit(module, ())
             or self.converted_obstacles(module)
+            or self.misfit(module, ())
         ):
             return False
         # A pooler has no weights to say where it will run, so the GPU in use must be sound.
@@ -211,9 +211,10 @@ class Step(Replacement):
         stock = functools.partial(getattr(base, self.method), module)
         # Programs that use the older ONNX exporter rely on the exact graph of the stock code.
         gives_way = torch.jit.is_tracing() and exporting_to_onnx() if self.exports else exporting()
-        if gives_way or not issubclass(cls, self.owner) or self.misfit(module, args):
+        if gives_way or not issubclass(cls, self.owner) or self.converted_obstacles(module, cls):
             return stock(*args, **kwargs)
-        if self.converted_obstacles(module, cls) or objection((args, kwargs), self.operators):
+        # Only now is it safe to read the layers that the known code has.
+        if self.misfit(module, args) or objection((args, kwargs), self.operators):
             return stock(*args, **kwargs)
         result = self.ours(_StepSelf(module, self, stock), *args, **kwargs)
         return stock(*args, **kwargs) if result is NotImplemented else result

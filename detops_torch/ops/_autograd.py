@@ -26,7 +26,7 @@ class _Layout:
 
     def __init__(self, maps: Tensor) -> None:
         self.shape = maps.shape
-        self.channels_last = is_channels_last(maps)
+        self.channels_last = maps.dim() > 1 and is_channels_last(maps)
 
 
 def backward_of(

@@ -237,3 +237,8 @@ def test_focal_loss(models, weight, options):
         for loss in twins(models.losses.FocalLoss(gamma=1.5, alpha=0.4, loss_weight=2))
     )
     assert_values_and_gradients_near(ours, stock, torch.randn(30, 4) * 3)
+
+
+def test_explain_takes_a_head_that_has_dropped_layers_of_its_base(models):
+    with detops_torch.install():
+        assert "forward is overridden" in detops_torch.explain(models.CoarseMaskHead())

@@ -258,3 +258,15 @@ def test_a_function_still_pickles_after_a_second_install():
         held = importlib.import_module(NAMES[0]).ms_deform_attn_forward
     with detops_torch.install():
         assert pickle.loads(pickle.dumps(held)) is held
+
+
+def test_a_users_wrapper_of_a_function_survives_a_second_install(monkeypatch):
+    with detops_torch.install():
+        module = importlib.import_module(NAMES[0])
+        first = module.ms_deform_attn_forward
+        monkeypatch.setitem(vars(module), "ms_deform_attn_forward", lambda *a: first(*a))
+    with detops_torch.install():
+        assert first.displaced is not module.ms_deform_attn_forward.displaced
+        assert module.ms_deform_attn_forward(*attention_inputs(), 64).shape == (2, 7, 15)
+    monkeypatch.undo()
+    del module.ms_deform_attn_forward

@@ -61,3 +61,11 @@ def test_a_converted_one_scripts():
     scripted = jit.script(convert(copy.deepcopy(stock)))
     assert "detops::conv2d" in str(scripted.inlined_graph)
     assert_close(scripted(image), stock(image), rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.filterwarnings("ignore:detops")
+def test_a_block_with_other_code_need_not_have_the_usual_layers(monkeypatch):
+    block = convert(timm.models.resnet.Bottleneck(8, 2))
+    monkeypatch.setattr(timm.models.resnet.Bottleneck, "forward", lambda self, x: x + 1)
+    del block.drop_block
+    assert block(torch.zeros(1, 8, 4, 4)).eq(1).all()

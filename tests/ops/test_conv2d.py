@@ -250,3 +250,15 @@ def test_autocast_is_that_of_torchs_operators():
 def test_bad_arguments_are_named(options, message):
     with pytest.raises(RuntimeError, match=message):
         conv2d(torch.ones(1, 2, 9, 9), torch.ones(4, 2, 3, 3), **options)
+
+
+@pytest.mark.parametrize("shape", [(), (7,), (4, 1, 1), (1, 4, 7, 1)], ids=str)
+def test_a_residual_broadcasts(shape):
+    input, weight = torch.randn(2, 3, 7, 7), torch.randn(4, 3, 3, 3)
+    residual = torch.randn(shape, requires_grad=True)
+    outputs = [
+        function(input, weight, padding=1, residual=residual, activation="relu")
+        for function in (conv2d, plain)
+    ]
+    assert_close(*outputs)
+    assert_close(*(torch.autograd.grad(output.sum(), residual) for output in outputs))
