@@ -48,6 +48,9 @@ def test_released_pickles_still_run(path):
     images = saved["images"]
     for model, expected in saved["detectors"]:
         assert_same_detections(model(images), expected)
+        # Since 0.3.0, a converted model pickles as stock.
+        if path.name not in ("pickled-0.1.0.pt", "pickled-0.2.0.pt"):
+            detops_torch.convert(model)
         assert libraries_run_by(lambda model=model: model(images)) == {"detops"}
         assert "_stands_in" not in str([vars(module) for module in model.modules()])
         assert_same_detections(detops_torch.jit.script(model)(images)[1], expected)
