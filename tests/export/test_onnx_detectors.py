@@ -4,7 +4,6 @@ import pytest
 import torch
 from detectors import (
     AWKWARD_SIZES,
-    EXPORTED_FAMILIES,
     FAMILIES,
     Flattened,
     Resizing,
@@ -24,10 +23,8 @@ ANY_SIZE = dict.fromkeys((1, 2), torch.export.Dim.DYNAMIC)
 @pytest.mark.parametrize(
     "family, most",
     [
-        ("mask_rcnn", 12),
-        ("ssd", 12),
+        *((f, 12) if f in ("mask_rcnn", "fcos", "ssd") else extended(f, 12) for f in FAMILIES),
         extended("mask_rcnn", 0),
-        *(extended(f, 12) for f in FAMILIES if f not in EXPORTED_FAMILIES),
     ],
 )
 def test_any_image_size(family, most):
