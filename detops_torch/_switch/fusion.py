@@ -69,10 +69,18 @@ def activation_of(layer: Any) -> str | None:
     return _ACTIVATIONS.get(type(layer))
 
 
+def _is_batch_norm(cls: type) -> bool:
+    """mmengine's two kinds differ from torch's only in how they check the input's dimensions."""
+    if package_of(cls) == "mmengine":
+        return cls.__name__ in ("SyncBatchNorm", "_BatchNormXd")
+    return cls in (nn.BatchNorm2d, nn.SyncBatchNorm)
+
+
 def is_foldable(norm: Any) -> bool:
     """Whether it is a scale and a bias for each channel, at least in eval mode."""
     cls, package = type(norm), package_of(type(norm))
-    if cls is nn.BatchNorm2d:
+    if _is_batch_norm(cls):
+        package = "torch"
         is_affine = norm.affine and norm.bias is not None and norm.running_var is not None
     else:
         is_affine = cls.__name__.endswith("FrozenBatchNorm2d") and package in HOSTS
@@ -81,7 +89,7 @@ def is_foldable(norm: Any) -> bool:
 
 def gives_private_maps(norm: Any) -> bool:
     """Whether no hook or patch can keep the norm's result, so that we may change it in place."""
-    is_torchs = type(norm) in (nn.BatchNorm2d, nn.SyncBatchNorm, nn.GroupNorm)
+    is_torchs = _is_batch_norm(type(norm)) or type(norm) is nn.GroupNorm
     return is_skippable(norm, "torch") if is_torchs else is_foldable(norm)
 
 

@@ -30,9 +30,10 @@ def _best_of_level(
         # GPU, waiting for their number could cost more than that saves.
         peaks = _scores(logits.amax(1, keepdim=True), centres)
         hopeful = nonzero_indices(~(peaks < 0.999 * threshold))
-        if not torch.jit.is_scripting() and torch.compiler.is_exporting():
-            # Unless told that their scores fit in a tensor, export asserts a bound beyond int64.
-            torch._check(hopeful.size(0) <= 2**62 // logits.size(1))
+        if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips only a whole branch)
+            if torch.compiler.is_exporting():
+                # Unless told that their scores fit in a tensor, it asserts a bound beyond int64.
+                torch._check(hopeful.size(0) <= 2**62 // logits.size(1))
         logits, centres = logits[hopeful], None if centres is None else centres[hopeful]
     scores = _scores(logits, centres)
     best, classes = topk_above(scores, threshold, most), logits.size(1)

@@ -120,6 +120,24 @@ def test_mask_rcnn_runs_every_step_and_pickles_as_stock():
     assert report.count("(MaxIoUAssigner): not converted") == 2
 
 
+@pytest.mark.parametrize("is_reverted", [False, True])
+@pytest.mark.parametrize("training", [False, True])
+def test_a_conv_module_fuses_with_a_synchronised_norm(is_reverted, training):
+    from mmcv.cnn import ConvModule
+    from mmengine.model import revert_sync_batchnorm
+
+    module = ConvModule(8, 16, 3, norm_cfg={"type": "SyncBN"}, act_cfg={"type": "SiLU"})
+    for values in module.norm.running_mean, module.norm.running_var, module.norm.bias.data:
+        values.uniform_(0.5, 2)
+    # mmdet does this to a model that runs in a single process.
+    stock, ours = twins((revert_sync_batchnorm(module) if is_reverted else module).train(training))
+    maps = torch.randn(2, 8, 12, 14)
+    torch.testing.assert_close(ours(maps), stock(maps), rtol=1e-4, atol=1e-4)
+    torch.testing.assert_close(ours.state_dict(), stock.state_dict())
+    events = events_of(lambda: ours(maps))
+    assert "detops::conv2d" in events and ("aten::batch_norm" in events) == training
+
+
 def extractor(models, strides=(4, 8, 16, 32), **options):
     layer = {"type": "RoIAlign", "output_size": (2, 3), **options}
     return models.SingleRoIExtractor(layer, 3, list(strides), finest_scale=16)
