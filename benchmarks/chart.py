@@ -10,7 +10,7 @@ from .results import Result, has_peer, ratio
 SETTINGS = {"2 threads": ("two threads each", 0.17), "1 thread": ("one thread each", -0.17)}
 
 
-def draw(results: list[Result], destination: Path) -> None:
+def draw_operators(results: list[Result], destination: Path) -> None:
     """A line per operator and a dot per row, for every row that is set beside another library."""
     by_operator = defaultdict(list)
     for result in filter(has_peer, results):
@@ -34,25 +34,16 @@ def draw(results: list[Result], destination: Path) -> None:
     chart.savefig(destination, dpi=110)
 
 
-def _table_under(page: str, heading: str) -> list[list[str]]:
-    lines = page[page.index(f"| {heading}") :].partition("\n\n")[0].splitlines()[2:]
-    return [[cell.strip() for cell in line.strip("|").split("|")] for line in lines]
-
-
-def draw_models(page: str, destination: Path) -> None:
-    """From the page's tables of whole models and of the runtimes, so that a figure stands once."""
-    chart, (left, right) = pyplot.subplots(1, 2, figsize=(9.5, 2.8), layout="constrained")
-    models, runtimes = _table_under(page, "Model | Stock, ms"), _table_under(page, "Mask R-CNN's")
-    gains = left.barh([row[0] for row in models], [float(row[2][:-1]) for row in models])
-    left.bar_label(gains, [row[2] for row in models], padding=3)
+def draw_models(gains: dict[str, str], times: dict[str, str], destination: Path) -> None:
+    """Each value is a figure as the tables print it, with its unit."""
+    chart, (left, right) = pyplot.subplots(1, 2, figsize=(9.5, 2.4), layout="constrained")
     left.axvline(1, color="black", linewidth=0.8)
-    left.set_title("Times as fast as stock torchvision", fontsize=10)
-    colours = ["C0" if "detops" in row[0] else "0.7" for row in runtimes]
-    times = [float(row[1].replace(",", "")) for row in runtimes]
-    bars = right.barh([row[0] for row in runtimes], times, color=colours)
-    right.bar_label(bars, [f"{row[1]} ms" for row in runtimes], padding=3)
+    left.set_title("Prediction, times as fast", fontsize=10)
     right.set_title("Mask R-CNN's backbone, pyramid and RPN head", fontsize=10, loc="right")
-    for axes in left, right:
+    for axes, figures in (left, gains), (right, times):
+        lengths = [float(text.rstrip("x ms").replace(",", "")) for text in figures.values()]
+        colours = ["C0" if axes is left or "detops" in name else "0.7" for name in figures]
+        axes.bar_label(axes.barh([*figures], lengths, color=colours), figures.values(), padding=3)
         axes.invert_yaxis()
         axes.set(xticks=[], xmargin=0.2)
         axes.spines[["top", "right", "bottom"]].set_visible(False)

@@ -53,9 +53,14 @@ def _repeated(host: Any, model: Any, work: str, size: Size, device: str) -> dict
     for side in [*calls][:: 1 if device == "cuda" else -2]:  # one side loads kernels for the next
         _switch(model, side)
         once = seconds(calls[side], device)
-    # Several calls a turn, since the first after the stock model finds the free pages cold.
-    rounds, turn = (5, min(1.5, 4 * once)) if device == "cpu" else (15, 0.08)
-    return median_milliseconds(calls, device, rounds, 10, turn, partial(_switch, model))
+
+    def prepare(side: str) -> None:
+        _switch(model, side)
+        if side == "installed":  # it follows the stock model, which leaves the free pages cold
+            step()
+
+    rounds, turn = (5, min(0.4, 3 * once)) if device == "cpu" else (15, 0.08)
+    return median_milliseconds(calls, device, rounds, 6, turn, prepare)
 
 
 def _in_its_own_process(host: str, path: Path, work: str, size: Size, side: str) -> list[float]:
@@ -107,16 +112,15 @@ def main() -> None:
     options = parser.parse_args()
     if options.device == "cuda" and options.host != "torchvision":
         parser.error("only torchvision's models are timed on a GPU")
-    for category in torch.jit.TracerWarning, FutureWarning:  # type: ignore[attr-defined]
+    for category in torch.jit.TracerWarning, FutureWarning:
         warnings.filterwarnings("ignore", category=category)
 
     host, report = _module_of(options.host), Report(options.json, options.device)
     for name, model, work, size in _cases(host, options.models):
         model = model.cuda() if options.device == "cuda" else model
         times = _repeated(host, model, work, size, options.device)
-        fresh, peak = {}, {}
-        if options.fresh and re.search(options.fresh, name) and size == host.sizes(name)[0]:
-            fresh, peak = _fresh(options.host, model, work, size)
+        is_chosen = options.fresh and re.search(options.fresh, name) and size == host.sizes(name)[0]
+        fresh, peak = _fresh(options.host, model, work, size) if is_chosen else ({}, {})
         report.add(name, {"repeated": times, **fresh}, work=work, size=size, peak_mb=peak)
         stock = times.pop("stock")
         gains = ", ".join(f"{side} {figure(stock / time, 'x')}" for side, time in times.items())

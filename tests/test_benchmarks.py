@@ -5,6 +5,7 @@ from samples import Recorder
 import detops_torch
 from benchmarks import page
 from benchmarks.measure import Load
+from benchmarks.results import recorded
 from benchmarks.rows import rows_matching
 
 
@@ -24,8 +25,8 @@ def test_every_operator_is_timed_by_some_row():
 
 
 def test_the_manual_has_the_recorded_figures_of_every_row():
-    text, results = page.PAGE.read_text(), page.load_results()
+    results, texts = recorded("operators"), [path.read_text() for path in page.PAGES]
     assert [result["row"] for result in results] == list(rows_matching())
-    assert page.with_tables(text, results) == text
-    shown = " ".join(line for line in text.splitlines() if line.startswith("<!-- table")).split()
-    assert {result["family"] for result in results} <= set(shown)
+    assert [*map(page.with_tables, texts)] == texts
+    shown = " ".join(line for line in texts[1].splitlines() if line.startswith("<!-- table"))
+    assert {result["family"] for result in results} <= set(shown.split())
