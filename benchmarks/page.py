@@ -16,7 +16,7 @@ from .results import RECYCLED_BYTES, Result, has_peer, ratio, recorded
 ROOT = Path(__file__).parents[1]
 PAGES = ROOT / "README.md", ROOT / "docs" / "performance.md"
 HEADLINES = [
-    ("torchvision", "Mask R-CNN", "[torchvision](docs/torchvision.md)"),
+    ("torchvision", "Mask R-CNN, frozen norms", "[torchvision](docs/torchvision.md)"),
     ("detectron2", "Mask R-CNN", "[detectron2](docs/detectron2.md)"),
     ("mmdet", "Mask R-CNN", "[mmdetection](docs/mmdetection.md)"),
     ("transformers", "Deformable DETR", "[transformers](docs/transformers.md)"),
@@ -53,11 +53,15 @@ def _at_full_size(host: str, name: str) -> list[Result]:
     return [result for result in results if result["size"] == results[0]["size"]]
 
 
+def _family(name: str) -> str:
+    return name.partition(",")[0]
+
+
 def _headline() -> Iterator[str]:
     yield table_head("Library", "Model", "Prediction", "Training step")
     for host, name, link in HEADLINES:
         gains = [*map(_gain, _at_full_size(host, name)), "not timed"]
-        yield table_row(link, name, *gains[:2])
+        yield table_row(link, _family(name), *gains[:2])
 
 
 def _models(host: str) -> Iterator[str]:
@@ -165,8 +169,8 @@ def main() -> None:
     images = ROOT / "docs" / "images"
     draw_operators(recorded("operators"), images / "speed.png")
     shown = [(host, name) for host, name, _ in HEADLINES]
-    shown.insert(1, ("torchvision", "RetinaNet"))
-    gains = {f"{name}, {host}": _gain(_at_full_size(host, name)[0]) for host, name in shown}
+    shown.insert(1, ("torchvision", "RetinaNet, frozen norms"))
+    gains = {f"{_family(n)}, {host}": _gain(_at_full_size(host, n)[0]) for host, n in shown}
     times = {name: f"{rounded(time)} ms" for name, time in _times_of_runtimes().items()}
     draw_models(gains, times, images / "models.png")
 
