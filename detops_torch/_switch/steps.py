@@ -92,7 +92,7 @@ class _StepSelf:
 
     def __getattr__(self, name: str) -> Any:
         if name == f"_stock_{self._step.method}":
-            return self._stock or (lambda *args, **kwargs: NotImplemented)
+            return (lambda *args, **kwargs: NotImplemented) if self._is_installed else self._stock
         helper = self._step.helpers.get(name)
         if isinstance(helper, scripting.Constant):
             return helper.compute(self._module)
