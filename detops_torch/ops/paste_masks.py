@@ -119,4 +119,6 @@ def _paste_masks_backward(call: Call, grad: Tensor) -> dict[str, Tensor]:
 @backward_of("_paste_masks_backward", layout_only=["grad"])
 def _paste_masks_double_backward(call: Call, grad: Tensor) -> dict[str, Tensor]:
     pasted = torch.ops.detops.paste_masks(grad, call.boxes, *call.grad.shape[2:], call.padding)
-    return {"grad": pasted.where(call.boxes.isfinite().all(1).view(-1, 1, 1, 1), 0)}
+    # Pasted zeros are NaN for just those boxes that have no gradient.
+    probe = torch.ops.detops.paste_masks(torch.zeros_like(grad), call.boxes, 1, 1, call.padding)
+    return {"grad": pasted.where(probe == 0, 0)}

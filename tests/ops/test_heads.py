@@ -79,6 +79,7 @@ def test_pasting_matches_torchvision(device, dtype, padding):
         ([-20_000, -20_000, 20_000, 20_000], 1),
         ([-1e30, -1e30, 1e30, 1e30], 1),
         ([0, 0, NAN, 4], NAN),
+        ([-3e38, 0, 3e38, 4], NAN),  # its width overflows
     ],
 )
 def test_pasting_odd_boxes(device, box, value):
@@ -86,6 +87,9 @@ def test_pasting_odd_boxes(device, box, value):
     image, gradient = value_and_gradient(lambda m: paste_masks(m, boxes, 8), masks)
     assert_near(image, torch.full((1, 1, 8, 8), float(value)))
     assert gradient.isfinite().all() and gradient.any() == (value == 1)
+
+    _, twice = torch.autograd.functional.jvp(lambda m: paste_masks(m, boxes, 8), masks, masks)
+    assert_near(twice, image.nan_to_num())
 
 
 def test_keypoints_match_torchvision(device):

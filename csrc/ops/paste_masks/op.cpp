@@ -122,11 +122,12 @@ at::Tensor paste_masks_backward(const at::Tensor& grad, const at::Tensor& boxes,
   const at::Tensor corners = checked_boxes(check, boxes, size, padding);
   const at::Tensor grad_masks = allocate(size, grad.options());
   if (grad_masks.numel() == 0) return grad_masks;
+  PasteBoxes places = paste_boxes_of(corners, width, padding);
+  places.if_not_finite = RoiStatus::kPadding;  // such a box has no gradient
   run(check.device(), PasteMasksBackward{.grad_images = pyramid_of(grad),
-                                         .boxes = paste_boxes_of(corners, width, padding),
+                                         .boxes = places,
                                          .grad_masks = maps_of(grad_masks)});
-  // The pooling kernel gives NaN for a non-finite box, which has no gradient.
-  return grad_masks.masked_fill_(corners.isfinite().all(1).logical_not_().view({-1, 1, 1, 1}), 0);
+  return grad_masks;
 }
 
 }  // namespace

@@ -60,6 +60,7 @@ struct PasteBoxes {
   Array boxes;  // [K, 4]
   int padding;
   double growth;  // padded over unpadded width, which torchvision applies to both axes
+  RoiStatus if_not_finite = RoiStatus::kNonFinite;  // a corner, or a side that overflows
 
   template <class Coord>
   DETOPS_INLINE Region<PasteAxis<Coord>> region_of(int64_t row, const Pyramid& images,
@@ -70,7 +71,7 @@ struct PasteBoxes {
     const auto factor = static_cast<Coord>(growth);
     const Axis y = Axis::over(box.y1, box.y2, factor, masks.height, padding, image.height);
     const Axis x = Axis::over(box.x1, box.x2, factor, masks.width, padding, image.width);
-    if (!all_finite(y.step, x.step)) return {RoiStatus::kNonFinite};
+    if (!all_finite(y.step, x.step)) return {if_not_finite};
     return {RoiStatus::kPooled, 0, row, y, x};
   }
 };
