@@ -124,9 +124,9 @@ at::Tensor paste_masks_backward(const at::Tensor& grad, const at::Tensor& boxes,
   if (grad_masks.numel() == 0) return grad_masks;
   PasteBoxes places = paste_boxes_of(corners, width, padding);
   places.if_not_finite = RoiStatus::kPadding;  // such a box has no gradient
-  run(check.device(), PasteMasksBackward{.grad_images = pyramid_of(grad),
-                                         .boxes = places,
-                                         .grad_masks = maps_of(grad_masks)});
+  run(check.device(),
+      PasteMasksBackward{
+          .grad_images = pyramid_of(grad), .boxes = places, .grad_masks = maps_of(grad_masks)});
   return grad_masks;
 }
 
