@@ -156,8 +156,10 @@ def test_max_pool2d():
 def test_convolution():
     def case():
         dims, dtype = random.choice([2, 2, 2, 2, 1]), some_dtype()
-        groups, kernel = random.choice([1, 1, 1, 2]), random.choice([1, 3, 3, 5])
-        shape = random.choice([(2, 32, 40, 50), (32, 70, 30), (1, 32, 5, 5), (9, 32, 1, 1)])
+        # Mostly 3x3 kernels on large maps, since with AVX2 most other layers here go to torch.
+        groups, kernel = random.choice([1] * 7 + [2]), random.choice([1, 3, 3, 3, 3, 5])
+        large, small = [(2, 32, 40, 50), (32, 70, 30)], [(1, 32, 5, 5), (9, 32, 1, 1)]
+        shape = random.choice(large * 3 + small)
         tensors = [
             spoiled(torch.randn(shape[: len(shape) - 2 + dims]), 1e-4),
             torch.randn(48, 32 // groups, *[kernel] * dims) / 10,

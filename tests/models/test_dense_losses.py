@@ -43,11 +43,14 @@ def test_losses_and_gradients_are_stocks(family, kind, fused, counts):
     if kind:
         stock.head.regression_head._loss_type = kind
     converted = convert(copy.deepcopy(stock))
-    expected = losses_and_gradients(stock, *inputs)
+    stock_losses, stock_gradients = losses_and_gradients(stock, *inputs)
     for model in [converted] + [jit.script(converted)] * (len(counts) > 1):
-        torch.testing.assert_close(
-            losses_and_gradients(model, *inputs), expected, rtol=1e-4, atol=1e-5
-        )
+        losses, gradients = losses_and_gradients(model, *inputs)
+        torch.testing.assert_close(losses, stock_losses, rtol=1e-4, atol=1e-5)
+        for gradient, expected in zip(gradients, stock_gradients, strict=True):
+            # A small entry is a sum of large terms, so it carries their rounding error.
+            noise = 1e-5 * max(1, expected.abs().max().item())
+            torch.testing.assert_close(gradient, expected, rtol=1e-4, atol=noise)
     ours = {name for name in events_of(lambda: converted(*inputs)) if name.endswith("_loss")}
     assert "detops::sigmoid_focal_loss" in ours
     assert fused is None or f"detops::{fused}_box_iou_loss" in ours
