@@ -36,6 +36,28 @@ def twins(module):
     return module, converted(copy.deepcopy(module))
 
 
+def sample_alike(*heads):
+    """Gives every RoI head its proposals in the order in which the first one got its own.
+
+    Rounding may swap two proposals of nearly one score, and the sampler picks them by place.
+    """
+    seen = []
+
+    def reordering(loss):
+        def reordered(maps, proposals, samples):
+            (found,) = proposals
+            boxes = getattr(found.bboxes, "tensor", found.bboxes)
+            seen.append(boxes)
+            order = torch.cdist(seen[0], boxes, p=1).argmin(1)
+            assert len(order) == len(boxes) and (order - torch.arange(len(order))).abs().max() <= 3
+            return loss(maps, [found[order]], samples)
+
+        return reordered
+
+    for head in heads:
+        head.loss = reordering(head.loss)
+
+
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:detops")
 @pytest.mark.parametrize(
@@ -57,6 +79,8 @@ def test_predicts_and_trains_as_it_does_unconverted(name, switch):
         elif is_ours or not is_compiled:
             detops_torch.adapters.mmcv.install()
 
+    if hasattr(stock, "roi_head"):
+        sample_alike(stock.roi_head, ours.roi_head)
     # DINO ranks its queries, so its gradient is not continuous in the backbone's rounding.
     assert_same_step(host, stock, ours, SIZE, prepare, 1e-2 if name == "DINO" else 2e-3)
     assert any(
