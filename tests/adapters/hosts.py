@@ -66,6 +66,13 @@ def assert_same_step(host, stock, ours, size, prepare=lambda is_ours: None, erro
         assert (actual - reference).norm() < error * reference.norm()
 
 
+def matching_order(expected, found):
+    """For each expected row, the index of the nearest found one, which must be close in rank."""
+    order = torch.cdist(expected, found, p=1).argmin(1)
+    assert len(order) == len(found) and (order - torch.arange(len(order))).abs().max() <= 3
+    return order
+
+
 def assert_same_detections(found, expected):
     """Rounding may swap two detections of nearly one score, or flip a pixel on the threshold."""
     assert found.keys() == expected.keys()
@@ -74,8 +81,7 @@ def assert_same_detections(found, expected):
         torch.cat([side[key].reshape(len(side[key]), -1).double() for key in numbers], 1)
         for side in (expected, found)
     ]
-    order = torch.cdist(*rows, p=1).argmin(1)
-    assert len(order) == len(rows[1]) and (order - torch.arange(len(order))).abs().max() <= 3
+    order = matching_order(*rows)
     for key, value in expected.items():
         if key.endswith("masks"):
             assert_same_masks(found[key][order], value)

@@ -6,7 +6,15 @@ import pickle
 
 import pytest
 import torch
-from hosts import assert_same_masks, assert_same_step, converted, installed, needs, touching_first
+from hosts import (
+    assert_same_masks,
+    assert_same_step,
+    converted,
+    installed,
+    matching_order,
+    needs,
+    touching_first,
+)
 from support import (
     assert_same,
     assert_values_and_gradients_near,
@@ -46,11 +54,8 @@ def sample_alike(*heads):
     def reordering(loss):
         def reordered(maps, proposals, samples):
             (found,) = proposals
-            boxes = getattr(found.bboxes, "tensor", found.bboxes)
-            seen.append(boxes)
-            order = torch.cdist(seen[0], boxes, p=1).argmin(1)
-            assert len(order) == len(boxes) and (order - torch.arange(len(order))).abs().max() <= 3
-            return loss(maps, [found[order]], samples)
+            seen.append(getattr(found.bboxes, "tensor", found.bboxes))
+            return loss(maps, [found[matching_order(seen[0], seen[-1])]], samples)
 
         return reordered
 
